@@ -1,0 +1,4 @@
+//! A client for kcp.
+
+#[cfg(feature = "testing")]
+pub mod testing;

@@ -1,0 +1,1 @@
+//! An embedded kcp for tests.
