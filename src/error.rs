@@ -1,0 +1,184 @@
+//! The one error type.
+
+use std::{convert::Infallible, fmt, sync::Arc, time::Duration};
+
+/// A result with this crate's [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Any error of a caller's own code, such as an edit or a reconciler.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// What went wrong, named for what the caller does next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A name, selector or body was refused before anything was sent.
+    InvalidInput,
+    /// The kubeconfig, the credentials or the source cannot work as given.
+    Config,
+    /// The server did not accept the credentials (401).
+    Unauthorized,
+    /// The caller lacks the rights (403).
+    Forbidden,
+    /// The workspace does not serve the resource or subresource.
+    NotServed,
+    /// The workspace serves the resource, but at no version that the caller can handle.
+    VersionNotServed,
+    /// Something that the request depends on is missing, such as its namespace or workspace.
+    NotFound,
+    /// An object of that name exists already.
+    AlreadyExists,
+    /// Other writers kept winning, or another field manager owns an applied field.
+    Conflict,
+    /// The server refused the request as it stands (400, 405, 413, 415, 422).
+    Rejected,
+    /// A resourceVersion or continue token is no longer, or not yet, valid.
+    Expired,
+    /// The server is unreachable, overloaded or failing.
+    Unavailable,
+    /// The deadline passed.
+    Timeout,
+    /// A write's reply was lost, and repeating it could apply it twice. Read the object again.
+    Uncertain,
+    /// A reply or an object in it could not be decoded.
+    Decode,
+    /// A reply went past one of the [`Limits`](crate::Limits).
+    LimitExceeded,
+    /// The caller's own edit, check or hook failed. [`source`](std::error::Error::source) has it.
+    Callback,
+}
+
+/// A failure, with what was attempted, why it failed and, where known, what to do.
+///
+/// It is cheap to clone, and never holds credentials or object bodies: what the server quotes of
+/// an object is cut from its message.
+#[derive(Clone, thiserror::Error)]
+#[error(transparent)]
+pub struct Error(Arc<Inner>);
+
+#[derive(Clone, Debug)]
+struct Inner {
+    kind: ErrorKind,
+    message: String,
+    reply: Option<Refusal>,
+    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
+}
+
+/// The parts of a server's error reply that decide what to do next.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Refusal {
+    pub(crate) code: u16,
+    pub(crate) retry_after: Option<Duration>,
+    /// `details.name`, `details.group` and `details.kind` (a plural) of a Status.
+    pub(crate) name: String,
+    pub(crate) group: String,
+    pub(crate) plural: String,
+    /// The `reason` of each of `details.causes`.
+    pub(crate) causes: Vec<String>,
+}
+
+impl Error {
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        let message = message.into();
+        Self(Arc::new(Inner {
+            kind,
+            message,
+            reply: None,
+            source: None,
+        }))
+    }
+
+    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::InvalidInput, message)
+    }
+
+    /// Wraps a failure of the caller's own code, as [`ErrorKind::Callback`]. One of our errors
+    /// passes through unchanged.
+    pub fn callback(error: impl Into<BoxError>) -> Self {
+        match error.into().downcast::<Self>() {
+            Ok(ours) => *ours,
+            Err(theirs) => Self::new(ErrorKind::Callback, theirs.to_string()).with_source(theirs),
+        }
+    }
+
+    /// What went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The HTTP status, if the server answered.
+    pub fn status_code(&self) -> Option<u16> {
+        self.refusal().map(|reply| reply.code)
+    }
+
+    /// How long the server asked callers to stay away.
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.refusal()?.retry_after
+    }
+
+    /// Whether the same call may succeed later without anybody changing code, rights or settings.
+    ///
+    /// After [`ErrorKind::Uncertain`], decide again from the object's current state.
+    pub fn is_retryable(&self) -> bool {
+        use ErrorKind::*;
+        matches!(
+            self.kind(),
+            NotServed | NotFound | Conflict | Expired | Unavailable | Timeout | Uncertain
+        )
+    }
+
+    pub(crate) fn refusal(&self) -> Option<&Refusal> {
+        self.0.reply.as_ref()
+    }
+
+    fn edit(mut self, edit: impl FnOnce(&mut Inner)) -> Self {
+        edit(Arc::make_mut(&mut self.0));
+        self
+    }
+
+    pub(crate) fn with_kind(self, kind: ErrorKind) -> Self {
+        self.edit(|inner| inner.kind = kind)
+    }
+
+    pub(crate) fn with_refusal(self, reply: Refusal) -> Self {
+        self.edit(|inner| inner.reply = Some(reply))
+    }
+
+    pub(crate) fn with_source(self, source: impl Into<BoxError>) -> Self {
+        self.edit(|inner| inner.source = Some(source.into().into()))
+    }
+
+    /// Says what was being attempted.
+    pub(crate) fn context(self, attempt: impl fmt::Display) -> Self {
+        self.edit(|inner| inner.message = format!("{attempt}: {}", inner.message))
+    }
+
+    /// Says what to do about it.
+    pub(crate) fn hint(self, advice: impl fmt::Display) -> Self {
+        self.edit(|inner| inner.message = format!("{}; {advice}", inner.message))
+    }
+}
+
+impl fmt::Display for Inner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Inner {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.source.as_deref().map(|source| source as _)
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {}", self.0.kind, self.0.message)
+    }
+}
+
+impl From<Infallible> for Error {
+    fn from(never: Infallible) -> Self {
+        match never {}
+    }
+}

@@ -1,0 +1,19 @@
+//! Validated names. Whatever goes into a URL is one of these, or is escaped by [`syntax`].
+
+mod cluster;
+mod endpoint;
+mod fields;
+mod key;
+mod origin;
+mod resource;
+mod selector;
+pub(crate) mod syntax;
+
+pub use cluster::ClusterName;
+pub use endpoint::Endpoint;
+pub(crate) use endpoint::EndpointKind;
+pub(crate) use fields::FieldSelector;
+pub use key::Key;
+pub(crate) use origin::{GroupKey, Origin, View};
+pub use resource::Resource;
+pub use selector::Selector;

@@ -1,0 +1,107 @@
+//! Where requests go and where objects come from.
+
+use super::{
+    cluster::ClusterName,
+    endpoint::{Endpoint, EndpointKind},
+    resource::Resource,
+};
+use std::{
+    fmt,
+    hash::{BuildHasher, Hash, Hasher, RandomState},
+    sync::{Arc, LazyLock},
+};
+
+/// One cluster behind an endpoint, or all of them.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct View {
+    pub(crate) endpoint: Endpoint,
+    /// `None` is the wildcard.
+    pub(crate) cluster: Option<ClusterName>,
+}
+
+impl View {
+    pub(crate) fn wildcard(endpoint: Endpoint) -> Self {
+        Self {
+            endpoint,
+            cluster: None,
+        }
+    }
+
+    pub(crate) fn single(endpoint: Endpoint, cluster: ClusterName) -> Self {
+        Self {
+            endpoint,
+            cluster: Some(cluster),
+        }
+    }
+
+    /// Whether this is a shard's `/clusters/*`, whose discovery knows only built-ins.
+    pub(crate) fn is_shard_wildcard(&self) -> bool {
+        self.cluster.is_none() && self.endpoint.kind() == EndpointKind::Server
+    }
+}
+
+impl fmt::Display for View {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.cluster {
+            None => write!(f, "all workspaces of {}", self.endpoint),
+            Some(cluster) if cluster.is_implicit() => write!(f, "{}", self.endpoint),
+            Some(cluster) => write!(f, "workspace {cluster}"),
+        }
+    }
+}
+
+/// The key of the discovery map: an API group as one view serves it. It is hashed once.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct GroupKey {
+    pub(crate) hash: u64,
+    pub(crate) view: View,
+    pub(crate) group: Arc<str>,
+}
+
+impl GroupKey {
+    pub(crate) fn new(view: &View, group: &str) -> Self {
+        static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+        let view = match view.endpoint.kind() {
+            EndpointKind::Export => View::wildcard(view.endpoint.clone()),
+            _ => view.clone(),
+        };
+        Self {
+            hash: HASHER.hash_one((&view, group)),
+            view,
+            group: group.into(),
+        }
+    }
+}
+
+impl Hash for GroupKey {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.hash);
+    }
+}
+
+/// What all objects of one resource in one cluster have in common.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Origin {
+    pub(crate) endpoint: Endpoint,
+    pub(crate) cluster: ClusterName,
+    /// With the version that the objects were read at, where that is known.
+    pub(crate) resource: Resource,
+    pub(crate) group_key: GroupKey,
+}
+
+impl Origin {
+    pub(crate) fn new(endpoint: Endpoint, cluster: ClusterName, resource: Resource) -> Self {
+        let view = View::single(endpoint.clone(), cluster.clone());
+        let group_key = GroupKey::new(&view, resource.group());
+        Self {
+            endpoint,
+            cluster,
+            resource,
+            group_key,
+        }
+    }
+
+    pub(crate) fn view(&self) -> View {
+        View::single(self.endpoint.clone(), self.cluster.clone())
+    }
+}
