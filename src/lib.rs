@@ -1,8 +1,10 @@
 //! A client for kcp.
 
+mod decode;
 mod error;
 mod limits;
 mod name;
+mod object;
 
 #[cfg(feature = "testing")]
 pub mod testing;
@@ -10,3 +12,4 @@ pub mod testing;
 pub use error::{BoxError, Error, ErrorKind, Result};
 pub use limits::Limits;
 pub use name::{ClusterName, Endpoint, Key, Resource, Selector};
+pub use object::{Full, Object, Owner};
