@@ -7,10 +7,11 @@ mod decoder;
 mod intern;
 mod json;
 mod output;
+mod protobuf;
 mod reader;
 
 pub(crate) use decoder::Decoder;
 pub(crate) use output::{Decoded, Frame, Item, ListEnd, Undecodable};
 pub(crate) use reader::{Format, ListReader, WatchReader};
 
-pub(crate) const PROTOBUF_READY: bool = false;
+pub(crate) const PROTOBUF_READY: bool = true;

@@ -4,6 +4,7 @@ use super::{
     decoder::Decoder,
     json,
     output::{Frame, Item, ListEnd},
+    protobuf,
 };
 use crate::{error::Result, limits::Limits};
 
@@ -25,11 +26,22 @@ impl Format {
 }
 
 /// One list response, decoded as it arrives. It holds only the unfinished item.
-pub(crate) struct ListReader(json::List);
+pub(crate) struct ListReader(Either<json::List, protobuf::List>);
+
+/// One watch response, decoded as it arrives.
+pub(crate) struct WatchReader(Either<json::Watch, protobuf::Watch>);
+
+enum Either<J, P> {
+    Json(J),
+    Protobuf(P),
+}
 
 impl ListReader {
-    pub(crate) fn new(_format: Format, limits: Limits) -> Self {
-        Self(json::List::new(limits))
+    pub(crate) fn new(format: Format, limits: Limits) -> Self {
+        Self(match format {
+            Format::Json => Either::Json(json::List::new(limits)),
+            Format::Protobuf => Either::Protobuf(protobuf::List::new(limits)),
+        })
     }
 
     pub(crate) fn push(
@@ -38,7 +50,10 @@ impl ListReader {
         decoder: &mut Decoder,
         sink: &mut dyn FnMut(Item<'_>),
     ) -> Result<()> {
-        self.0.push(chunk, decoder, sink)
+        match &mut self.0 {
+            Either::Json(list) => list.push(chunk, decoder, sink),
+            Either::Protobuf(list) => list.push(chunk, decoder, sink),
+        }
     }
 
     /// Fails for a body that is cut short or is no list.
@@ -47,16 +62,19 @@ impl ListReader {
         _decoder: &mut Decoder,
         _sink: &mut dyn FnMut(Item<'_>),
     ) -> Result<ListEnd> {
-        self.0.finish()
+        match self.0 {
+            Either::Json(list) => list.finish(),
+            Either::Protobuf(list) => list.finish(),
+        }
     }
 }
 
-/// One watch response, decoded as it arrives.
-pub(crate) struct WatchReader(json::Watch);
-
 impl WatchReader {
-    pub(crate) fn new(_format: Format, limits: Limits) -> Self {
-        Self(json::Watch::new(limits))
+    pub(crate) fn new(format: Format, limits: Limits) -> Self {
+        Self(match format {
+            Format::Json => Either::Json(json::Watch::new(limits)),
+            Format::Protobuf => Either::Protobuf(protobuf::Watch::new(limits)),
+        })
     }
 
     /// After an error the stream is lost; the frames before it were delivered.
@@ -66,6 +84,9 @@ impl WatchReader {
         decoder: &mut Decoder,
         sink: &mut dyn FnMut(Frame<'_>),
     ) -> Result<()> {
-        self.0.push(chunk, decoder, sink)
+        match &mut self.0 {
+            Either::Json(watch) => watch.push(chunk, decoder, sink),
+            Either::Protobuf(watch) => watch.push(chunk, decoder, sink),
+        }
     }
 }
