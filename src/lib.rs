@@ -6,6 +6,9 @@ mod limits;
 mod name;
 mod object;
 
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod internals;
 #[cfg(feature = "testing")]
 pub mod testing;
 

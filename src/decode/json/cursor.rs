@@ -1,7 +1,7 @@
 //! JSON's tokens, read from a slice.
 
 use super::{
-    skip::{Skipper, Stop},
+    skip::{Skipper, Stop, find_quote_or_backslash},
     unescape::unescape,
 };
 use crate::object::Span;
@@ -67,10 +67,7 @@ impl<'a> Cursor<'a> {
         self.expect(b'"')?;
         let start = self.at;
         let rest = &self.input[start..];
-        let length = rest
-            .iter()
-            .position(|b| matches!(b, b'"' | b'\\'))
-            .ok_or(Stop::Incomplete)?;
+        let length = find_quote_or_backslash(rest).ok_or(Stop::Incomplete)?;
         if rest[length] == b'\\' {
             return self.escaped_string(copied);
         }
