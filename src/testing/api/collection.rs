@@ -1,0 +1,132 @@
+//! The objects that a request addresses.
+
+use std::sync::Arc;
+
+use crate::testing::error::{Cause, Error, Result};
+use crate::testing::state::builtin::{self, Name};
+use crate::testing::state::definition::{Definition, GroupResource};
+use crate::testing::state::store::{Key, Scope, Stored};
+use crate::testing::state::world::{ShardId, World};
+
+/// One resource at one version, in one logical cluster or in all of a shard.
+#[derive(Clone)]
+pub(crate) struct Collection {
+    pub(crate) shard: ShardId,
+    pub(crate) definition: Arc<Definition>,
+    pub(crate) version: String,
+    /// `None` under `/clusters/*`.
+    pub(crate) cluster: Option<String>,
+    /// Empty for all namespaces, and for a cluster-scoped resource.
+    pub(crate) namespace: String,
+    /// A shard's wildcard partial-metadata read: every CRD and identity of this name, unconverted.
+    pub(crate) mixed: bool,
+}
+
+impl Collection {
+    /// The resource in one cluster, at its storage version.
+    pub(crate) fn new(shard: ShardId, cluster: &str, definition: &Arc<Definition>) -> Self {
+        Self {
+            shard,
+            definition: definition.clone(),
+            version: definition.storage.clone(),
+            cluster: Some(cluster.into()),
+            namespace: String::new(),
+            mixed: false,
+        }
+    }
+
+    pub(crate) fn builtin(shard: ShardId, cluster: &str, name: Name) -> Self {
+        Self::new(shard, cluster, builtin::definition(name))
+    }
+
+    pub(crate) fn in_namespace(&self, namespace: &str) -> Self {
+        Self {
+            namespace: namespace.into(),
+            ..self.clone()
+        }
+    }
+
+    pub(crate) fn resource(&self) -> &GroupResource {
+        &self.definition.resource
+    }
+
+    pub(crate) fn is(&self, name: Name) -> bool {
+        self.resource().parts() == name
+    }
+
+    pub(crate) fn cluster(&self) -> &str {
+        self.cluster.as_deref().unwrap_or("*")
+    }
+
+    pub(crate) fn api_version(&self) -> String {
+        self.definition.api_version(&self.version)
+    }
+
+    pub(crate) fn has_status(&self) -> bool {
+        self.definition
+            .version(&self.version)
+            .is_some_and(|v| v.status)
+    }
+
+    pub(crate) fn key(&self, name: &str) -> Key {
+        Key {
+            identity: self.definition.identity.clone(),
+            cluster: self.cluster().into(),
+            namespace: self.namespace.clone(),
+            name: name.into(),
+        }
+    }
+
+    /// The keys to read, narrowed by a field selector's exact namespace and name.
+    ///
+    /// kcp narrows under `*` too, where the narrower key lacks the cluster and so matches nothing.
+    pub(crate) fn scope(&self, namespace: Option<&str>, name: Option<&str>) -> Scope {
+        let namespace = match (self.definition.namespaced, self.namespace.as_str()) {
+            (false, _) => name.map(|_| ""),
+            (true, "") => namespace,
+            (true, own) => Some(own),
+        };
+        Scope {
+            identity: (!self.mixed).then(|| self.definition.identity.clone()),
+            cluster: namespace.map_or(self.cluster.clone(), |_| Some(self.cluster().into())),
+            namespace: namespace.map(Into::into),
+            name: namespace.and(name).map(Into::into),
+        }
+    }
+
+    pub(crate) fn objects<'a>(
+        &self,
+        world: &'a World,
+    ) -> impl Iterator<Item = &'a Arc<Stored>> + use<'a> {
+        world.shards[self.shard]
+            .store
+            .scan(self.resource(), self.scope(None, None))
+    }
+
+    pub(crate) fn find(&self, world: &World, name: &str) -> Option<Arc<Stored>> {
+        world.shards[self.shard]
+            .store
+            .get(self.resource(), &self.key(name))
+            .cloned()
+    }
+
+    pub(crate) fn get(&self, world: &World, name: &str) -> Result<Arc<Stored>> {
+        self.find(world, name).ok_or_else(|| self.not_found(name))
+    }
+
+    pub(crate) fn not_found(&self, name: &str) -> Error {
+        Error::not_found(&self.resource().group, &self.resource().plural, name)
+    }
+
+    pub(crate) fn conflict(&self, name: &str, why: &str) -> Error {
+        Error::conflict(&self.resource().group, &self.resource().plural, name, why)
+    }
+
+    pub(crate) fn forbidden(&self, name: &str, why: &str) -> Error {
+        Error::forbidden(&self.resource().group, &self.resource().plural, name, why)
+    }
+
+    pub(crate) fn invalid(&self, name: &str, causes: &[Cause]) -> Error {
+        Error::invalid(&self.resource().group, &self.definition.kind, name, causes)
+    }
+}

@@ -1,0 +1,15 @@
+//! The Kubernetes API's semantics, apart from HTTP: HTTP requests, shortcuts and controllers all come through here.
+
+mod admission;
+pub(crate) mod collection;
+mod conversion;
+pub(crate) mod delete;
+pub(crate) mod list;
+mod ownership;
+pub(crate) mod patch;
+mod schema;
+pub(crate) mod selector;
+mod validation;
+pub(crate) mod view;
+pub(crate) mod watch;
+pub(crate) mod write;

@@ -1,0 +1,192 @@
+//! The handle to an embedded kcp.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::{fmt, io};
+
+use super::connect;
+use super::error::{Error, Result, qualified};
+use super::instance::Instance;
+use super::state::watchers::Order;
+use super::state::world::{ROOT, ROOT_SHARD, ShardState};
+use super::wire::fault::{Fault, InjectedFault};
+use super::wire::log::LoggedRequest;
+use super::workspace::Workspace;
+
+/// An embedded kcp. Clones share it, and it stops when the last handle to it or to one of its parts is dropped.
+#[derive(Clone)]
+pub struct Kcp {
+    instance: Arc<Instance>,
+}
+
+impl Kcp {
+    /// Starts one shard, `root`, with the workspace `root`, on a free port of 127.0.0.1.
+    pub async fn start() -> io::Result<Self> {
+        let instance = Arc::new(Instance::default());
+        instance.add_shard(ROOT)?;
+        Ok(Self { instance })
+    }
+
+    /// The root shard's URL, such as `http://127.0.0.1:40123`.
+    pub fn url(&self) -> String {
+        self.instance.url(ROOT_SHARD)
+    }
+
+    /// The root shard's admin configuration. Its URL has no `/clusters`.
+    pub fn config(&self) -> kube::Config {
+        self.instance.config(ROOT_SHARD, "")
+    }
+
+    /// A client like one made from [`config`](Self::config), but without a socket, so that paused tokio time works.
+    pub fn kube_client(&self) -> kube::Client {
+        self.instance.client(ROOT_SHARD, "")
+    }
+
+    /// Writes an admin kubeconfig like kcp's own: the current context `root` is that workspace, `base` is the shard.
+    pub fn write_kubeconfig(&self, path: impl AsRef<Path>) -> io::Result<()> {
+        let base = self.url();
+        std::fs::write(
+            path,
+            connect::kubeconfig(
+                &[(ROOT, &format!("{base}/clusters/{ROOT}")), ("base", &base)],
+                None,
+            ),
+        )
+    }
+
+    /// The workspace `root`.
+    pub fn root(&self) -> Workspace {
+        Workspace::new(self.instance.clone(), ROOT.into(), ROOT.into())
+    }
+
+    /// Creates the workspace `root:<name>` on the root shard, with a generated cluster name and the namespace `default`.
+    pub fn create_workspace(&self, name: &str) -> Result<Workspace> {
+        self.root().create_workspace(name)
+    }
+
+    /// The workspace with this path or logical cluster name.
+    pub fn workspace(&self, path: &str) -> Result<Workspace> {
+        let world = self.instance.server.world.lock();
+        let (cluster, location) = world
+            .locate(path)
+            .ok_or_else(|| Error::not_found("tenancy.kcp.io", "workspaces", path))?;
+        Ok(Workspace::new(
+            self.instance.clone(),
+            cluster.into(),
+            location.path.clone(),
+        ))
+    }
+
+    /// The latest 50,000 requests, in the order of their arrival.
+    pub fn requests(&self) -> Vec<LoggedRequest> {
+        self.instance.server.log.lock().entries()
+    }
+
+    /// Empties the request log.
+    pub fn clear_requests(&self) {
+        self.instance.server.log.lock().clear();
+    }
+}
+
+/// Faults. They strike requests, never the shortcuts of a [`Workspace`].
+impl Kcp {
+    /// Puts a fault in force for later requests.
+    pub fn inject(&self, fault: Fault) -> InjectedFault {
+        self.instance.server.faults.lock().add(fault)
+    }
+
+    /// Lifts all injected faults. Requests that hang and watches that are silent stay so.
+    pub fn clear_faults(&self) {
+        self.instance.server.faults.lock().clear();
+    }
+
+    /// How many requests have been struck by injected faults since the start.
+    pub fn faults_fired(&self) -> usize {
+        self.instance.server.faults.lock().fired
+    }
+
+    /// Breaks the connection of every open watch. Events not yet sent are lost.
+    pub fn cut_watches(&self) {
+        self.each_shard(|shard| shard.watchers.cut());
+    }
+
+    /// Ends every open watch cleanly, after the events up to now.
+    pub fn close_watches(&self) {
+        self.each_shard(|shard| {
+            shard
+                .watchers
+                .order(&Order::Close(shard.store.revision()), |_, _| true)
+        });
+    }
+
+    /// Makes every open watch send nothing from now on, until it is cut or closed.
+    pub fn silence_watches(&self) {
+        self.order_watches(&Order::Silence);
+    }
+
+    /// Ends every open watch with an ERROR event of this code, such as 410 or 500.
+    pub fn fail_watches(&self, code: u16) {
+        self.order_watches(&Order::Fail(Error::new(code, "injected fault")));
+    }
+
+    /// Sends a bookmark on every open watch that allows them. Otherwise they come once a minute and before a timeout.
+    pub fn send_bookmarks(&self) {
+        self.order_watches(&Order::Bookmark);
+    }
+
+    /// Expires every resourceVersion and continue token handed out so far. Open watches go on.
+    pub fn compact(&self) {
+        self.each_shard(|shard| shard.store.compact());
+    }
+
+    /// The number of open watches, on all shards.
+    pub fn open_watches(&self) -> usize {
+        self.instance
+            .server
+            .world
+            .lock()
+            .shards
+            .iter()
+            .map(|shard| shard.watchers.resources().count())
+            .sum()
+    }
+
+    /// The number of open watches of one resource, given as `configmaps` or `widgets.example.io`.
+    pub fn open_watches_of(&self, resource: &str) -> usize {
+        let world = self.instance.server.world.lock();
+        let watched = world
+            .shards
+            .iter()
+            .flat_map(|shard| shard.watchers.resources());
+        watched
+            .filter(|watched| qualified(&watched.plural, &watched.group) == resource)
+            .count()
+    }
+
+    /// The number of open TCP connections, idle ones included.
+    pub fn open_connections(&self) -> usize {
+        self.instance.server.open_connections()
+    }
+
+    fn order_watches(&self, order: &Order) {
+        self.each_shard(|shard| shard.watchers.order(order, |_, _| true));
+    }
+
+    fn each_shard(&self, action: impl FnMut(&mut ShardState)) {
+        self.instance
+            .server
+            .world
+            .lock()
+            .shards
+            .iter_mut()
+            .for_each(action);
+    }
+}
+
+impl fmt::Debug for Kcp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Kcp")
+            .field("url", &self.url())
+            .finish_non_exhaustive()
+    }
+}

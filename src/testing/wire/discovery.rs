@@ -1,0 +1,87 @@
+//! Legacy discovery documents, which are all that kcp has.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use crate::testing::json::Json;
+use crate::testing::state::definition::{Definition, api_version, preference};
+
+fn describe_groups(served: &[Arc<Definition>]) -> impl Iterator<Item = Value> {
+    let mut groups: BTreeMap<&str, BTreeSet<_>> = BTreeMap::new();
+    for definition in served.iter().filter(|d| !d.resource.group.is_empty()) {
+        for version in definition.served() {
+            groups
+                .entry(&definition.resource.group)
+                .or_default()
+                .insert(preference(&version.name));
+        }
+    }
+    groups.into_iter().map(|(group, versions)| {
+        let versions: Value = versions
+            .iter()
+            .map(|(_, v)| json!({"groupVersion": api_version(group, v), "version": v}))
+            .collect();
+        json!({"name": group, "preferredVersion": versions[0], "versions": versions})
+    })
+}
+
+pub(super) fn groups(served: &[Arc<Definition>]) -> Value {
+    json!({"kind": "APIGroupList", "apiVersion": "v1", "groups": describe_groups(served).collect::<Value>()})
+}
+
+pub(super) fn group(served: &[Arc<Definition>], name: &str) -> Option<Value> {
+    if name.is_empty() {
+        return Some(
+            json!({"kind": "APIVersions", "versions": ["v1"], "serverAddressByClientCIDRs": []}),
+        );
+    }
+    let mut group = describe_groups(served).find(|group| group["name"] == name)?;
+    group.set(&["kind"], "APIGroup");
+    group.set(&["apiVersion"], "v1");
+    Some(group)
+}
+
+pub(super) fn resources(
+    served: &[Arc<Definition>],
+    group: &str,
+    version: &str,
+    read_only: impl Fn(&Definition) -> bool,
+) -> Value {
+    let mut resources = Vec::new();
+    for definition in served
+        .iter()
+        .filter(|d| d.resource.group == group && d.serves(version))
+    {
+        let Definition {
+            resource,
+            kind,
+            namespaced,
+            singular,
+            ..
+        } = &**definition;
+        let verbs = match resource.parts() {
+            _ if read_only(definition) => "get list watch",
+            _ if definition.terminating => "delete deletecollection get list watch",
+            ("", "namespaces") => "create delete get list patch update watch",
+            _ => "create delete deletecollection get list patch update watch",
+        };
+        let entry = |name: &str, singular: &str, verbs: &str| {
+            let verbs: Value = verbs.split(' ').collect();
+            json!({"name": name, "singularName": singular, "namespaced": namespaced, "kind": kind, "verbs": verbs})
+        };
+        let mut main = entry(&resource.plural, singular, verbs);
+        main.set_or_omit(&["shortNames"], definition.short_names.clone());
+        resources.push(main);
+        if definition.version(version).is_some_and(|v| v.status) {
+            let verbs = if read_only(definition) {
+                "get"
+            } else {
+                "get patch update"
+            };
+            resources.push(entry(&format!("{}/status", resource.plural), "", verbs));
+        }
+    }
+    json!({"kind": "APIResourceList", "apiVersion": "v1", "groupVersion": api_version(group, version), "resources": resources})
+}

@@ -1,0 +1,104 @@
+//! From a URL to the logical cluster and the collection that it means on a shard.
+
+use super::request::{Address, Verb};
+use crate::testing::api::collection::Collection;
+use crate::testing::error::{Error, Result};
+use crate::testing::names::{is_cluster_name, is_workspace_path};
+use crate::testing::state::builtin;
+use crate::testing::state::world::{ShardId, World};
+
+/// The cluster's name, or `None` for `*`. Nothing checks that a name exists.
+pub(super) fn cluster(
+    world: &World,
+    shard: ShardId,
+    segment: Option<&str>,
+) -> Result<Option<String>> {
+    match segment.unwrap_or("system:admin") {
+        "*" => Ok(None),
+        path if !is_workspace_path(path) => Err(Error::new(
+            400,
+            format!("invalid cluster: {path:?} does not match the regex"),
+        )),
+        name if is_cluster_name(name) => Ok(Some(name.into())),
+        path => match world.locate(path) {
+            Some((name, location)) if location.shard == shard => Ok(Some(name.into())),
+            Some(_) => Err(Error::text(429, "Not found on this shard").with_retry_after(1)),
+            None => Err(Error::not_found("tenancy.kcp.io", "workspaces", path)),
+        },
+    }
+}
+
+pub(super) fn check_wildcard_verb(address: &Address, verb: Verb) -> Result<()> {
+    if verb.reads_collection() {
+        return Ok(());
+    }
+    let (group, plural) = address.resource.parts();
+    Err(Error::new(
+        405,
+        format!(
+            "{} is not supported in the `*` logical cluster",
+            verb.name()
+        ),
+    )
+    .about(group, plural, ""))
+}
+
+pub(super) fn collection(
+    world: &World,
+    (shard, cluster): (ShardId, Option<String>),
+    address: &Address,
+    verb: Verb,
+    partial: bool,
+) -> Result<Collection> {
+    let (catalog, resource, identity) = (
+        &world.shards[shard].catalog,
+        &address.resource,
+        address.identity.as_deref(),
+    );
+    if identity == Some("") {
+        return Err(Error::new(
+            500,
+            format!(
+                "invalid resource {}: the identity is empty",
+                resource.plural
+            ),
+        ));
+    }
+    let definition = match (&cluster, builtin::find(resource)) {
+        (_, Some(everywhere)) => Some(everywhere),
+        (Some(cluster), _) => catalog
+            .find(cluster, resource)
+            .filter(|d| identity.is_none_or(|i| i == d.identity)),
+        (None, _) => catalog
+            .stand_in(resource, identity)
+            .filter(|_| partial || identity.is_some()),
+    };
+    let missing = || {
+        if builtin::is_builtin_group(&resource.group) {
+            Error::no_such_resource()
+        } else {
+            Error::page_not_found()
+        }
+    };
+    let definition = definition.ok_or_else(missing)?;
+    let mixed = cluster.is_none() && partial && !definition.is_builtin();
+    if !mixed && !definition.serves(&address.version) {
+        return Err(missing());
+    }
+    match (definition.namespaced, address.namespace.is_empty()) {
+        (true, true) if verb.reads_collection() => {}
+        (true, true) if definition.is_builtin() && address.name.is_empty() => {
+            return Err(Error::method_not_allowed());
+        }
+        (true, true) | (false, false) => return Err(missing()),
+        _ => {}
+    }
+    let (version, namespace) = (address.version.clone(), address.namespace.clone());
+    Ok(Collection {
+        version,
+        cluster,
+        namespace,
+        mixed,
+        ..Collection::new(shard, "", definition)
+    })
+}
