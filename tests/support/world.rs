@@ -1,0 +1,167 @@
+//! What a scenario runs in, whichever server is behind it.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use kcp_kube::testing::Kcp;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::process::scratch;
+use super::real_kcp::RealKcp;
+use super::shard::Shard;
+use super::space::{Space, write_kubeconfig};
+use super::tap::{Request, Tap};
+use super::tasks::unique;
+
+/// A shard with two workspaces.
+///
+/// Other tests may be using the same workspaces. Keep to this world's [`group`](Self::group),
+/// and for built-in resources to its [`namespace`](Self::namespace) or [`label`](Self::label).
+pub struct World {
+    tap: Tap,
+    workspaces: Vec<Space>,
+    wildcard: Space,
+    name: String,
+    group: String,
+    dir: TempDir,
+    server: Server,
+}
+
+enum Server {
+    Embedded(Kcp),
+    Shared(Arc<Shard>),
+    Private(Arc<Shard>),
+    Kcp(Box<RealKcp>),
+}
+
+impl World {
+    /// A world on an embedded server of its own.
+    pub async fn embedded() -> Self {
+        let kcp = Kcp::start().await.expect("an embedded server");
+        let workspaces =
+            ["one", "two"].map(|name| kcp.create_workspace(name).expect("a workspace"));
+        let clusters = workspaces.map(|workspace| workspace.cluster().to_owned());
+        Self::new(kcp.config(), &clusters, Server::Embedded(kcp)).await
+    }
+
+    /// A world on the kcp that `KCP_KUBE_TEST_KUBECONFIG` names, or else on the real servers
+    /// that all tests of this binary share. `None`: the test has been reported as skipped.
+    pub async fn real() -> Option<Self> {
+        let Some(mut kcp) = RealKcp::from_env().await else {
+            return Self::shared().await;
+        };
+        let clusters = [kcp.create_workspace().await, kcp.create_workspace().await];
+        Some(Self::new(kcp.config(), &clusters, Server::Kcp(Box::new(kcp))).await)
+    }
+
+    /// A world on the shared real servers, also when a real kcp is at hand.
+    pub async fn shared() -> Option<Self> {
+        let shard = Shard::shared().await?;
+        let server = Server::Shared(shard.clone());
+        Some(Self::new(shard.config(), shard.clusters(), server).await)
+    }
+
+    /// A world on real servers of its own, with this many workspaces: see [`shard`](Self::shard).
+    pub async fn private(workspaces: usize) -> Option<Self> {
+        let shard = Shard::start(workspaces).await?;
+        let server = Server::Private(shard.clone());
+        Some(Self::new(shard.config(), shard.clusters(), server).await)
+    }
+
+    async fn new(config: kube::Config, clusters: &[String], server: Server) -> Self {
+        let name = unique("t");
+        let mut workspaces = Vec::new();
+        for cluster in clusters {
+            let mut space = Space::within(&config, cluster);
+            space.real = !matches!(server, Server::Embedded(_));
+            space.create_namespace(&name).await;
+            workspaces.push(space);
+        }
+        Self {
+            wildcard: Space::within(&config, "*"),
+            tap: Tap::new(config),
+            workspaces,
+            group: format!("{name}.example.io"),
+            name,
+            dir: scratch(),
+            server,
+        }
+    }
+
+    /// The shard's admin, at a URL without `/clusters`. Its requests pass the [`tap`](Self::tap).
+    pub fn config(&self) -> kube::Config {
+        self.tap.config()
+    }
+
+    /// A file with [`config`](Self::config).
+    pub fn kubeconfig(&self) -> PathBuf {
+        write_kubeconfig(&self.config(), self.dir.path())
+    }
+
+    /// An API group that no other world uses.
+    pub fn group(&self) -> &str {
+        &self.group
+    }
+
+    /// `widgets.<group>`.
+    pub fn widgets(&self) -> String {
+        format!("widgets.{}", self.group)
+    }
+
+    /// A namespace that exists in each workspace, and that no other world uses.
+    pub fn namespace(&self) -> &str {
+        &self.name
+    }
+
+    /// A selector, `world=<unique>`, that matches [`labels`](Self::labels).
+    pub fn label(&self) -> String {
+        format!("world={}", self.name)
+    }
+
+    /// A value for `metadata.labels` that no other world uses.
+    pub fn labels(&self) -> Value {
+        json!({"world": self.name})
+    }
+
+    /// Workspace 0 or 1.
+    pub fn workspace(&self, index: usize) -> &Space {
+        &self.workspaces[index]
+    }
+
+    /// Raw access to `/clusters/*`.
+    pub fn wildcard(&self) -> &Space {
+        &self.wildcard
+    }
+
+    /// What clients made from [`config`](Self::config) have sent to its URL. Requests to a URL
+    /// that the server published, such as a virtual workspace's, don't come this way.
+    pub fn requests(&self) -> Vec<Request> {
+        self.tap.requests()
+    }
+
+    pub fn clear_requests(&self) {
+        self.tap.clear_requests();
+    }
+
+    /// Injects faults into those requests, and into no other world's.
+    pub fn tap(&self) -> &Tap {
+        &self.tap
+    }
+
+    /// The embedded server, if this world is on one.
+    pub fn kcp(&self) -> Option<&Kcp> {
+        match &self.server {
+            Server::Embedded(kcp) => Some(kcp),
+            _ => None,
+        }
+    }
+
+    /// The servers of a [`private`](Self::private) world, to kill, restart or compact.
+    pub fn shard(&self) -> &Shard {
+        match &self.server {
+            Server::Private(shard) => shard,
+            _ => panic!("only World::private has a shard of its own"),
+        }
+    }
+}
