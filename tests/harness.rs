@@ -249,7 +249,9 @@ async fn objects_name_their_cluster(world: World) {
     let item = elements(&listed["items"]).iter().find(same).unwrap();
     assert_eq!(annotation(item, CLUSTER), cluster);
     assert_eq!(annotation(item, ORIGINAL), None);
-    let mut events = space.watch(&format!("{maps}?watch=true"), "").await;
+    let mut events = space
+        .watch(&format!("{maps}?watch=true&resourceVersion=0"), "")
+        .await;
     let event = events.next().await.unwrap();
     assert_eq!(annotation(&event["object"], CLUSTER), cluster);
 
@@ -288,7 +290,7 @@ async fn the_tap_logs_and_injects(world: World) {
     assert_eq!(statuses, [429, 0, 0, 409]);
     assert_eq!(log[0].path, format!("/clusters/{}{maps}", direct.cluster()));
 
-    let watch = format!("{maps}?watch=true&fieldSelector=metadata.name%3Db");
+    let watch = format!("{maps}?watch=true&resourceVersion=0&fieldSelector=metadata.name%3Db");
     let mut silenced = tapped.watch(&watch, "").await;
     world.tap().silence_watches();
     let mut later = tapped.watch(&watch, "").await;
@@ -385,7 +387,10 @@ async fn a_private_bare_server_restarts_and_collects_garbage() {
     assert!(bare.try_send("GET", maps, &[], "".into()).await.is_err());
     bare.compact().await;
     bare.restart().await;
-    let watch = format!("{maps}?watch=true&resourceVersion={}", version_of(&owner));
+    let watch = format!(
+        "{maps}?watch=true&resourceVersion=0&resourceVersion={}",
+        version_of(&owner)
+    );
     let event = bare.watch(&watch, "").await.next().await.unwrap();
     assert_eq!(event["object"]["code"], 410);
 

@@ -115,6 +115,9 @@ impl Space {
     }
 
     /// Opens a watch that has to be accepted. `path` includes `?watch=true`; `accept` may be `""`.
+    ///
+    /// Give it a `resourceVersion`, if only 0: on an old etcd a real watch cache cannot tell that
+    /// it is up to date, and fails a watch that has none.
     pub async fn watch(&self, path: &str, accept: &str) -> Events {
         let headers = [("accept", accept)];
         let response = wire::send(&self.client, "GET", path, &headers, String::new()).await;
