@@ -387,10 +387,7 @@ async fn a_private_bare_server_restarts_and_collects_garbage() {
     assert!(bare.try_send("GET", maps, &[], "".into()).await.is_err());
     bare.compact().await;
     bare.restart().await;
-    let watch = format!(
-        "{maps}?watch=true&resourceVersion=0&resourceVersion={}",
-        version_of(&owner)
-    );
+    let watch = format!("{maps}?watch=true&resourceVersion={}", version_of(&owner));
     let event = bare.watch(&watch, "").await.next().await.unwrap();
     assert_eq!(event["object"]["code"], 410);
 
