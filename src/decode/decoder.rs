@@ -111,7 +111,7 @@ impl Decoder {
             _ => None,
         };
         let error = match &key {
-            Some(key) => broken(why).context(format_args!("cannot decode {key}")),
+            Some(_) => broken(why).context("cannot decode the object"),
             None => broken(why).context(format_args!("cannot decode one of {}", self.resource)),
         };
         Undecodable {

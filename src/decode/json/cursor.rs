@@ -29,31 +29,55 @@ impl<'a> Cursor<'a> {
     }
 
     /// The first byte of the next token.
-    #[inline]
+    #[inline(always)]
     pub(super) fn peek(&mut self) -> Step<u8> {
-        loop {
-            match self.input.get(self.at) {
-                None => return Err(Stop::Incomplete),
-                Some(&byte) if byte > b' ' || !is_space(byte) => return Ok(byte),
-                Some(_) => self.at += 1,
-            }
+        match self.input.get(self.at) {
+            Some(&byte) if byte > b' ' => Ok(byte),
+            _ => self.peek_past_space(),
         }
     }
 
-    #[inline]
-    fn eat(&mut self, byte: u8) -> Step<bool> {
-        let found = self.peek()? == byte;
-        self.at += usize::from(found);
-        Ok(found)
+    /// Servers send no space between tokens.
+    #[cold]
+    fn peek_past_space(&mut self) -> Step<u8> {
+        while let Some(&byte) = self.input.get(self.at) {
+            if !is_space(byte) {
+                return Ok(byte);
+            }
+            self.at += 1;
+        }
+        Err(Stop::Incomplete)
     }
 
-    #[inline]
+    /// Passes over `byte` if it is the next token.
+    #[inline(always)]
+    fn eat(&mut self, byte: u8) -> Step<bool> {
+        if self.input.get(self.at) == Some(&byte) || self.peek()? == byte {
+            self.at += 1;
+            return Ok(true);
+        }
+        Ok(false)
+    }
+
+    #[inline(always)]
     fn expect(&mut self, byte: u8) -> Step {
         self.eat(byte)?.then_some(()).ok_or(Stop::Malformed)
     }
 
     /// Passes over any value, and returns its text.
+    #[inline]
     pub(super) fn skip(&mut self) -> Step<&'a [u8]> {
+        let start = self.at;
+        if let Some([b'"', rest @ ..]) = self.input.get(start..)
+            && let Some((length, b'"')) = find_quote_or_backslash(rest)
+        {
+            self.at += length + 2;
+            return Ok(&self.input[start..self.at]);
+        }
+        self.skip_any()
+    }
+
+    fn skip_any(&mut self) -> Step<&'a [u8]> {
         let mut skipper = Skipper::new(self.peek()?, self.levels)?;
         let rest = &self.input[self.at..];
         let length = skipper.feed(rest)?;
@@ -62,13 +86,13 @@ impl<'a> Cursor<'a> {
     }
 
     /// Reads a string. One with escapes is appended to `copied` without them.
-    #[inline]
+    #[inline(always)]
     pub(super) fn string(&mut self, copied: &mut Vec<u8>) -> Step<Span> {
         self.expect(b'"')?;
         let start = self.at;
-        let rest = &self.input[start..];
-        let length = find_quote_or_backslash(rest).ok_or(Stop::Incomplete)?;
-        if rest[length] == b'\\' {
+        let (length, found) =
+            find_quote_or_backslash(&self.input[start..]).ok_or(Stop::Incomplete)?;
+        if found == b'\\' {
             return self.escaped_string(copied);
         }
         self.at = start + length + 1;
@@ -78,14 +102,14 @@ impl<'a> Cursor<'a> {
     #[cold]
     fn escaped_string(&mut self, copied: &mut Vec<u8>) -> Step<Span> {
         self.at -= 1;
-        let quoted = self.skip()?;
+        let quoted = self.skip_any()?;
         Ok(Span::copy(copied, |out| {
             unescape(&quoted[1..quoted.len() - 1], out)
         }))
     }
 
     /// Reads a member's name and the colon behind it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn key(&mut self, copied: &mut Vec<u8>) -> Step<Span> {
         let key = self.string(copied)?;
         self.expect(b':')?;

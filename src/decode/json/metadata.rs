@@ -123,7 +123,7 @@ fn field(json: &mut Cursor<'_>, draft: &mut Draft) -> Step {
 // Each of the following reads one value into `out`, and says whether it had the right type.
 // `null` always has.
 
-#[inline]
+#[inline(always)]
 pub(super) fn text(json: &mut Cursor<'_>, copied: &mut Vec<u8>, out: &mut Span) -> Step<bool> {
     if json.peek()? != b'"' {
         *out = Span::default();

@@ -5,7 +5,7 @@ use crate::{
     error::Error,
     limits::Limits,
 };
-use wide::u8x16;
+use wide::{u8x16, u8x32};
 
 /// Bytes are classified so many at a time, into one bit each.
 const BLOCK: usize = 64;
@@ -160,17 +160,21 @@ fn running_parity(bits: u64) -> u64 {
         .fold(bits, |bits, shift| bits ^ bits << shift)
 }
 
-/// The position of the first quote or backslash.
+/// The first quote or backslash, with its position.
 #[inline(always)]
-pub(super) fn find_quote_or_backslash(bytes: &[u8]) -> Option<usize> {
+pub(super) fn find_quote_or_backslash(bytes: &[u8]) -> Option<(usize, u8)> {
     let mut at = 0;
-    while let Some(lane) = bytes[at..].first_chunk() {
-        let lane = u8x16::from_array(*lane);
-        let found = lane.simd_eq(u8x16::splat(b'"')) | lane.simd_eq(u8x16::splat(b'\\'));
-        match found.to_bitmask() {
-            0 => at += 16,
-            bits => return Some(at + bits.trailing_zeros() as usize),
+    while let Some(lane) = bytes.get(at..at + 32) {
+        let lane = u8x32::from_array(lane.try_into().ok()?);
+        let found = lane.simd_eq(u8x32::splat(b'"')) | lane.simd_eq(u8x32::splat(b'\\'));
+        let bits = found.to_bitmask();
+        if bits != 0 {
+            at += bits.trailing_zeros() as usize;
+            return Some((at, *bytes.get(at)?));
         }
+        at += 32;
     }
-    memchr::memchr2(b'"', b'\\', &bytes[at..]).map(|index| at + index)
+    (at..)
+        .zip(bytes[at..].iter().copied())
+        .find(|(_, byte)| matches!(byte, b'"' | b'\\'))
 }

@@ -47,26 +47,26 @@ impl<'a> Message<'a> {
         &self.input[self.at..]
     }
 
-    #[inline]
+    #[inline(always)]
     fn varint(&mut self) -> Step<u64> {
-        let mut number = 0;
-        for shift in (0..64).step_by(7) {
-            let byte = *self.input.get(self.at).ok_or(Stop::Incomplete)?;
-            self.at += 1;
-            number |= u64::from(byte & 0x7f) << shift;
-            if byte < 0x80 {
-                return Ok(number);
-            }
-        }
-        Err(Stop::Malformed)
+        let (number, length) = match *self.bytes() {
+            [only @ ..0x80, ..] => (only.into(), 1),
+            [low, high @ ..0x80, ..] => (u64::from(low & 0x7f) | u64::from(high) << 7, 2),
+            _ => long_varint(self.bytes())?,
+        };
+        self.at += length;
+        Ok(number)
     }
 
     /// Reads the next field's number, and its value or length.
     #[inline(always)]
     pub(super) fn head(&mut self) -> Step<(u64, Head)> {
         let tag = self.varint()?;
+        if tag & 7 == 2 {
+            let length = usize::try_from(self.varint()?).unwrap_or(usize::MAX);
+            return Ok((tag >> 3, Head::Bytes(length)));
+        }
         let head = match tag & 7 {
-            2 => Head::Bytes(usize::try_from(self.varint()?).unwrap_or(usize::MAX)),
             0 => Head::Number(self.varint()?),
             1 => Head::Fixed(8),
             5 => Head::Fixed(4),
@@ -121,6 +121,19 @@ impl<'a> Message<'a> {
         }
         self.field(2)
     }
+}
+
+/// A number and its length.
+fn long_varint(bytes: &[u8]) -> Step<(u64, usize)> {
+    let mut number = 0;
+    for index in 0..10 {
+        let byte = *bytes.get(index).ok_or(Stop::Incomplete)?;
+        number |= u64::from(byte & 0x7f) << (7 * index);
+        if byte < 0x80 {
+            return Ok((number, index + 1));
+        }
+    }
+    Err(Stop::Malformed)
 }
 
 impl<'a> Value<'a> {
