@@ -75,6 +75,8 @@ pub(crate) struct Refusal {
     pub(crate) plural: String,
     /// The `reason` of each of `details.causes`.
     pub(crate) causes: Vec<String>,
+    /// Whether an earlier attempt of the same request may have taken effect.
+    pub(crate) after_lost_reply: bool,
 }
 
 impl Error {

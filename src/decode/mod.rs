@@ -11,7 +11,5 @@ mod protobuf;
 mod reader;
 
 pub(crate) use decoder::Decoder;
-pub(crate) use output::{Decoded, Frame, Item, ListEnd, Undecodable};
+pub(crate) use output::{Frame, Item, ListEnd, Undecodable};
 pub(crate) use reader::{Format, ListReader, WatchReader};
-
-pub(crate) const PROTOBUF_READY: bool = true;

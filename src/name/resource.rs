@@ -103,6 +103,18 @@ impl Resource {
         self.plural() == other.plural() && self.group() == other.group()
     }
 
+    /// This resource at the version of `K`, which must be one of its types.
+    pub(crate) fn at_version_of<K: kube::Resource<DynamicType = ()>>(&self) -> Result<Self> {
+        let typed = Self::of::<K>()?;
+        if !typed.same_group_resource(self) {
+            return Err(Error::invalid(format!(
+                "the type is one of {typed}, not of {}",
+                self.group_resource()
+            )));
+        }
+        self.clone().with_version(&K::version(&()))
+    }
+
     pub(crate) fn holds_secrets(&self) -> bool {
         self.group().is_empty() && self.plural() == "secrets"
     }

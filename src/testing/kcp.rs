@@ -37,6 +37,11 @@ impl Kcp {
         self.instance.config(ROOT_SHARD, "")
     }
 
+    /// A [`Client`](crate::Client) with default settings, as the first shard's admin.
+    pub fn client(&self) -> crate::Result<crate::Client> {
+        crate::Client::from_config(self.config())
+    }
+
     /// A client like one made from [`config`](Self::config), but without a socket, so that paused tokio time works.
     pub fn kube_client(&self) -> kube::Client {
         self.instance.client(ROOT_SHARD, "")

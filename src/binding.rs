@@ -1,0 +1,73 @@
+//! The little of an APIBinding that the client itself reads. Both API versions agree on it.
+
+use crate::{error::Result, name::Resource};
+use serde::Deserialize;
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Binding {
+    spec: Spec,
+    status: Status,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct Spec {
+    reference: Reference,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct Reference {
+    export: Export,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct Export {
+    name: String,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    api_export_cluster_name: String,
+    bound_resources: Option<Vec<BoundResource>>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct BoundResource {
+    group: String,
+    resource: String,
+    schema: Schema,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Schema {
+    identity_hash: String,
+}
+
+impl Binding {
+    /// At the version that every kcp release serves.
+    pub(crate) fn resource() -> Result<Resource> {
+        Resource::new("apis.kcp.io", "apibindings")?.with_version("v1alpha1")
+    }
+
+    /// Whether this binds `resource`, and from the pinned identity if it has one.
+    pub(crate) fn binds(&self, resource: &Resource) -> bool {
+        self.status.bound_resources.iter().flatten().any(|bound| {
+            bound.group == resource.group()
+                && bound.resource == resource.plural()
+                && resource
+                    .identity()
+                    .is_none_or(|hash| hash == bound.schema.identity_hash)
+        })
+    }
+
+    /// Whether this refers to the APIExport with this cluster and name.
+    pub(crate) fn is_to(&self, (cluster, name): (&str, &str)) -> bool {
+        self.status.api_export_cluster_name == cluster && self.spec.reference.export.name == name
+    }
+}

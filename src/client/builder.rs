@@ -1,0 +1,236 @@
+use super::{handle::Client, kubeconfig};
+use crate::{
+    discovery::{self, Discovery},
+    error::{Error, ErrorKind, Result},
+    limits::Limits,
+    name::{ClusterName, Endpoint, View},
+    transport::{Connections, RateLimit, Transport},
+    watch::{Context, WatchOptions},
+};
+use std::{fmt, path::Path, sync::Arc, time::Duration};
+
+/// Part of the stored format: it ends up in `managedFields`.
+const FIELD_MANAGER: &str = "kcp-kube";
+
+/// Settings for a [`Client`]. Finish with [`infer`](Self::infer), [`kubeconfig`](Self::kubeconfig),
+/// [`config`](Self::config) or [`kube_client`](Self::kube_client).
+///
+/// ```
+/// # #[tokio::main] async fn main() -> Result<(), kcp_kube::BoxError> {
+/// # let config = kcp_kube::testing::Kcp::start().await?.config();
+/// let client = kcp_kube::Client::builder()
+///     .field_manager("widget-controller")
+///     .rate_limit(200, 400)
+///     .allowed_hosts(["*.kcp.example.com"])
+///     .config(config)?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct ClientBuilder {
+    context: Option<String>,
+    field_manager: String,
+    timeout: Duration,
+    rate_limit: Option<(u32, u32)>,
+    limits: Limits,
+    watch_options: WatchOptions,
+    discovery: discovery::Settings,
+    endpoint_configs: Vec<kube::Config>,
+    allowed_hosts: Option<Vec<String>>,
+}
+
+impl Client {
+    /// A client with settings other than the defaults.
+    pub fn builder() -> ClientBuilder {
+        ClientBuilder {
+            context: None,
+            field_manager: FIELD_MANAGER.to_owned(),
+            timeout: Duration::from_secs(30),
+            rate_limit: None,
+            limits: Limits::default(),
+            watch_options: WatchOptions::default(),
+            discovery: discovery::Settings::default(),
+            endpoint_configs: Vec::new(),
+            allowed_hosts: None,
+        }
+    }
+
+    /// A client from `KUBECONFIG`, else `~/.kube/config`, else the pod's service account.
+    pub async fn infer() -> Result<Self> {
+        Self::builder().infer().await
+    }
+
+    /// A client from the current context of a kubeconfig file.
+    pub async fn from_kubeconfig(path: impl AsRef<Path>) -> Result<Self> {
+        Self::builder().kubeconfig(path).await
+    }
+
+    /// A client from a kube-rs configuration, whose URL may end in `/clusters/<x>`.
+    pub fn from_config(config: kube::Config) -> Result<Self> {
+        Self::builder().config(config)
+    }
+
+    /// A client on top of a kube-rs client; see [`ClientBuilder::kube_client`].
+    pub fn from_kube_client(client: kube::Client) -> Result<Self> {
+        Self::builder().kube_client(client)
+    }
+}
+
+impl ClientBuilder {
+    /// The kubeconfig context to use instead of the current one, such as kcp's `shard-base`.
+    pub fn context(mut self, name: impl Into<String>) -> Self {
+        self.context = Some(name.into());
+        self
+    }
+
+    /// The name under which the server records this program's writes. Default `kcp-kube`.
+    pub fn field_manager(mut self, name: impl Into<String>) -> Self {
+        self.field_manager = name.into();
+        self
+    }
+
+    /// The deadline for a request with its retries, for a run of conflicts, and for a pause within
+    /// a list. Default 30 s.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout;
+        self
+    }
+
+    /// Sends at most `per_second` requests, after a first `burst`. By default there is no limit,
+    /// and the server's own throttling is honoured.
+    pub fn rate_limit(mut self, per_second: u32, burst: u32) -> Self {
+        self.rate_limit = Some((per_second, burst));
+        self
+    }
+
+    /// Bounds on replies.
+    pub fn limits(mut self, limits: Limits) -> Self {
+        self.limits = limits;
+        self
+    }
+
+    /// How informers list and watch.
+    pub fn watch_options(mut self, options: WatchOptions) -> Self {
+        self.watch_options = options;
+        self
+    }
+
+    /// Entries in the discovery map, one for each workspace and API group written to. Default 65,536.
+    pub fn discovery_capacity(mut self, entries: usize) -> Self {
+        self.discovery.capacity = entries;
+        self
+    }
+
+    /// An entry older than half to all of `ttl` is refreshed in the background when next used.
+    /// "Not served" and failures are believed for `negative_ttl`. Default 10 min and 2 s.
+    pub fn discovery_ttl(mut self, ttl: Duration, negative_ttl: Duration) -> Self {
+        (self.discovery.ttl, self.discovery.negative_ttl) = (ttl, negative_ttl);
+        self
+    }
+
+    /// Discovery fetches under way at once. Default 16.
+    pub fn discovery_concurrency(mut self, fetches: usize) -> Self {
+        self.discovery.concurrent_fetches = fetches;
+        self
+    }
+
+    /// Uses this configuration's credentials and CA for every endpoint at or below its URL, such
+    /// as one shard. Other endpoints get those of the client itself.
+    pub fn endpoint_config(mut self, config: kube::Config) -> Self {
+        self.endpoint_configs.push(config);
+        self
+    }
+
+    /// The only hosts, beside the configured servers, that may be sent credentials when a slice or
+    /// Shard names them; `*.example.com` covers subdomains. By default any https or loopback host may.
+    pub fn allowed_hosts(mut self, hosts: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.allowed_hosts = Some(hosts.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// Builds the client from `KUBECONFIG`, else `~/.kube/config`, else the pod's service account.
+    /// A kubeconfig that is there but broken is an error.
+    pub async fn infer(self) -> Result<Client> {
+        let config = kubeconfig::infer(self.context.clone()).await?;
+        self.config(config)
+    }
+
+    /// Builds the client from a kubeconfig file.
+    pub async fn kubeconfig(self, path: impl AsRef<Path>) -> Result<Client> {
+        let config = kubeconfig::load(&[path], self.context.clone()).await?;
+        self.config(config)
+    }
+
+    /// Builds the client from a kube-rs configuration. Nothing is sent, and no credentials are
+    /// loaded, before the first request.
+    pub fn config(self, config: kube::Config) -> Result<Client> {
+        let url = config.cluster_url.to_string();
+        let (endpoint, cluster) = Endpoint::parse(&url)?;
+        let ends_in_cluster = url.trim_end_matches('/').rsplit('/').nth(1) == Some("clusters");
+        let cluster = cluster.or_else(|| (!ends_in_cluster).then(ClusterName::implicit));
+        self.build(
+            Connections::from_config(endpoint.clone(), config)?,
+            View { endpoint, cluster },
+        )
+    }
+
+    /// Builds the client on top of a kube-rs client.
+    ///
+    /// Such a client hides its URL and credentials. So if its URL ends in `/clusters/<x>`, only
+    /// [`Source::single`](crate::Source::single) works, and other endpoints need an
+    /// [`endpoint_config`](Self::endpoint_config). Make it with `default_retry` off, or kube-rs
+    /// repeats writes that may already have taken effect.
+    pub fn kube_client(self, client: kube::Client) -> Result<Client> {
+        self.build(
+            Connections::from_client(client),
+            View::single(Endpoint::opaque(), ClusterName::implicit()),
+        )
+    }
+
+    fn build(self, mut connections: Connections, home: View) -> Result<Client> {
+        if self.field_manager.is_empty() || self.field_manager.len() > 128 {
+            return Err(Error::new(
+                ErrorKind::Config,
+                "a field manager's name has 1 to 128 characters",
+            ));
+        }
+        if self
+            .rate_limit
+            .is_some_and(|(per_second, _)| per_second == 0)
+        {
+            return Err(Error::new(
+                ErrorKind::Config,
+                "a rate limit of 0 requests per second would let nothing through",
+            ));
+        }
+        connections.allow_only(self.allowed_hosts);
+        self.endpoint_configs
+            .into_iter()
+            .try_for_each(|config| connections.add(config))?;
+        let rate_limit = self
+            .rate_limit
+            .map(|(per_second, burst)| RateLimit::new(per_second, burst));
+        let transport = Arc::new(Transport {
+            connections,
+            rate_limit,
+            limits: self.limits,
+            timeout: self.timeout,
+        });
+        let discovery = Discovery::new(transport.clone(), self.discovery);
+        Ok(Client::new(
+            Context {
+                transport,
+                discovery,
+                options: self.watch_options,
+            },
+            self.field_manager,
+            home,
+        ))
+    }
+}
+
+impl fmt::Debug for ClientBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ClientBuilder").finish_non_exhaustive()
+    }
+}

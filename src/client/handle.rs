@@ -1,0 +1,239 @@
+use super::source::{Resolved, Source, own_cluster};
+use crate::{
+    discovery::DiscoveryStats,
+    error::{BoxError, Error, Result},
+    informer::{InformerBuilder, Registry},
+    name::{ClusterName, Endpoint, Resource, View},
+    object::Object,
+    route::Route,
+    watch::{ClusterFilter, Context},
+    workspace::Workspace,
+    write::{Delete, EditMetadata, Get, Patch, PatchRequest, Router, Subject, Target, Update},
+};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::Value;
+use std::{fmt, sync::Arc};
+
+/// The entry point: informers over a [`Source`], and writes to the objects that they show.
+///
+/// Every write goes to the object's own workspace, through the endpoint that it was seen through,
+/// at a version that this workspace serves, and is guarded by its UID. Clones are cheap and share
+/// connections, the discovery map and informers.
+///
+/// ```
+/// # #[tokio::main] async fn main() -> Result<(), kcp_kube::BoxError> {
+/// # let kcp = kcp_kube::testing::Kcp::start().await?;
+/// # let client = kcp.client()?;
+/// # let team = kcp.create_workspace("team")?;
+/// # client.workspace(team.cluster())?.create("configmaps", &serde_json::json!({"apiVersion": "v1", "kind": "ConfigMap",
+/// #     "metadata": {"namespace": "default", "name": "a", "labels": {"expired": "true"}}})).await?;
+/// use kcp_kube::Outcome;
+///
+/// let expired = client.informer("configmaps").labels("expired=true").start()?;
+/// expired.synced().await?;
+/// # assert_eq!(expired.store().len(), 1);
+/// for object in expired.store().list() {
+///     let written = client.delete(&object).if_unchanged().await?;
+///     assert_eq!(written.outcome(), Outcome::Deleted);
+/// }
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Client {
+    router: Arc<Router>,
+    pub(crate) registry: Arc<Registry>,
+    /// The client's own URL.
+    home: View,
+    source: Resolved,
+}
+
+impl Client {
+    pub(super) fn new(context: Context, field_manager: String, home: View) -> Self {
+        let router = Router {
+            transport: context.transport.clone(),
+            discovery: context.discovery.clone(),
+            field_manager,
+        };
+        let view = View::wildcard(home.endpoint.clone());
+        Self {
+            router: router.into(),
+            registry: Registry::for_view(context, view.clone()),
+            home,
+            source: Resolved::Fixed(view),
+        }
+    }
+
+    /// A client whose informers watch `source`. It shares connections and the discovery map with
+    /// this one, but has informers of its own and no cluster filter.
+    pub fn with_source(&self, source: Source) -> Result<Self> {
+        let (source, context) = (source.resolve(&self.home)?, self.registry.context.clone());
+        let registry = match source.clone() {
+            Resolved::Fixed(view) => Registry::for_view(context, view),
+            Resolved::Directory(directory, view) => Registry::new(context.clone(), move || {
+                directory.clone().follow(context.clone(), view.clone())
+            }),
+        };
+        Ok(Self {
+            registry,
+            source,
+            ..self.clone()
+        })
+    }
+
+    /// A client whose informers hold only the clusters that `filter` keeps.
+    pub fn with_cluster_filter(&self, filter: ClusterFilter) -> Self {
+        Self {
+            registry: self.registry.filtered(filter),
+            ..self.clone()
+        }
+    }
+
+    /// An informer for `resource`, such as `"widgets.example.io"`, over this client's source.
+    pub fn informer(
+        &self,
+        resource: impl TryInto<Resource, Error: Into<Error>>,
+    ) -> InformerBuilder {
+        InformerBuilder::new(&self.registry, resource.try_into().map_err(Into::into))
+    }
+
+    /// The workspace with this cluster name or path: through the source's URL if it has just one,
+    /// and otherwise through the client's own. For a consumer behind an endpoint slice, use
+    /// [`workspace_of`](Self::workspace_of).
+    pub fn workspace(
+        &self,
+        cluster: impl TryInto<ClusterName, Error: Into<Error>>,
+    ) -> Result<Workspace> {
+        let (Resolved::Fixed(view) | Resolved::Directory(_, view)) = &self.source;
+        Ok(self.workspace_at(&view.endpoint, cluster.try_into().map_err(Into::into)?))
+    }
+
+    /// The workspace of `object`, through the endpoint that it was seen through.
+    pub fn workspace_of(&self, object: &impl AsRef<Object>) -> Workspace {
+        self.workspace_at(
+            object.as_ref().endpoint(),
+            object.as_ref().cluster().clone(),
+        )
+    }
+
+    /// The workspace, or plain cluster, that the client's own URL points at.
+    pub fn own_workspace(&self) -> Result<Workspace> {
+        Ok(self.workspace_at(&self.home.endpoint, own_cluster(&self.home)?))
+    }
+
+    /// Makes an object that plain kube-rs fetched from this client's source routable, so that an
+    /// existing controller can use the writes alone. Name the version that it was fetched at.
+    ///
+    /// The source must be one URL. Where that covers all workspaces, the object's
+    /// `kcp.io/cluster` annotation names its cluster.
+    pub fn adopt(
+        &self,
+        resource: impl TryInto<Resource, Error: Into<Error>>,
+        object: &impl kube::Resource,
+    ) -> Result<Object> {
+        let Resolved::Fixed(view) = &self.source else {
+            return Err(Error::invalid(
+                "this source has several URLs; adopt with the source that the object came from",
+            ));
+        };
+        let annotated = || object.meta().annotations.as_ref()?.get("kcp.io/cluster");
+        let cluster = match (&view.cluster, annotated()) {
+            (Some(cluster), _) => cluster.clone(),
+            (None, Some(cluster)) => ClusterName::from_server(cluster)?,
+            (None, None) => {
+                return Err(Error::invalid(
+                    "an object from a wildcard source needs its kcp.io/cluster annotation",
+                ));
+            }
+        };
+        self.workspace_at(&view.endpoint, cluster)
+            .adopt(resource, object)
+    }
+
+    /// Where requests for `object` go, and why. With the answer cached, this does no I/O.
+    pub async fn route(&self, object: &impl AsRef<Object>) -> Result<Route> {
+        let object = object.as_ref();
+        self.router
+            .route(object, &[])
+            .await
+            .map_err(|error| error.context(format_args!("route {}", object.key())))
+    }
+
+    /// Reads `object` as it is now, in full.
+    pub fn get(&self, object: &impl AsRef<Object>) -> Get {
+        Get::new(self.target(object))
+    }
+
+    /// Reads `object` in full, runs `edit` on its JSON, and puts it back. `edit` is also given
+    /// the version, such as `v2`, which differs from workspace to workspace.
+    ///
+    /// ```
+    /// # async fn resize(client: kcp_kube::Client, widget: kcp_kube::Object) -> kcp_kube::Result<()> {
+    /// client.update(&widget, |json, version| {
+    ///     let field = if version == "v1" { "size" } else { "replicas" };
+    ///     json["spec"][field] = 3.into();
+    ///     Ok(())
+    /// }).await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn update<'a>(
+        &self,
+        object: &impl AsRef<Object>,
+        edit: impl FnMut(&mut Value, &str) -> Result<(), BoxError> + Send + 'a,
+    ) -> Update<'a> {
+        Update::new(self.target(object), edit)
+    }
+
+    /// As [`update`](Self::update), on a `K` and at `K`'s version. Fields that `K` does not know
+    /// survive.
+    pub fn update_typed<'a, K>(
+        &self,
+        object: &impl AsRef<Object>,
+        edit: impl FnMut(&mut K) -> Result<(), BoxError> + Send + 'a,
+    ) -> Update<'a>
+    where
+        K: kube::Resource<DynamicType = ()> + DeserializeOwned + Serialize,
+    {
+        Update::typed(self.target(object), edit)
+    }
+
+    /// Patches or applies to `object`, at a version that `patch` was written for.
+    pub fn patch(&self, object: &impl AsRef<Object>, patch: Patch) -> PatchRequest {
+        PatchRequest::new(self.target(object), patch)
+    }
+
+    /// Changes labels, annotations, finalizers or owners of `object`, at whichever version it has.
+    pub fn edit_metadata(&self, object: &impl AsRef<Object>) -> EditMetadata {
+        EditMetadata::new(self.target(object))
+    }
+
+    /// Deletes `object`, at whichever version it has.
+    pub fn delete(&self, object: &impl AsRef<Object>) -> Delete {
+        Delete::new(self.target(object))
+    }
+
+    /// How the discovery map is doing.
+    pub fn discovery_stats(&self) -> DiscoveryStats {
+        self.router.discovery.stats()
+    }
+
+    fn target(&self, object: &impl AsRef<Object>) -> Target {
+        Target::new(&self.router, Ok(Subject::Observed(object.as_ref().clone())))
+    }
+
+    fn workspace_at(&self, endpoint: &Endpoint, cluster: ClusterName) -> Workspace {
+        Workspace {
+            router: self.router.clone(),
+            context: self.registry.context.clone(),
+            endpoint: endpoint.clone(),
+            cluster,
+        }
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client")
+            .field("source", &self.source)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,131 @@
+use crate::{
+    endpoints::Directory,
+    error::{Error, ErrorKind, Result},
+    name::{ClusterName, Endpoint, EndpointKind, View, syntax},
+};
+
+/// Where a [`Client`](crate::Client)'s informers find their objects.
+///
+/// Bad input is reported by [`Client::with_source`](crate::Client::with_source).
+///
+/// | Source | Needs |
+/// | --- | --- |
+/// | [`wildcard`](Self::wildcard), [`shards`](Self::shards) | a shard's admin credentials |
+/// | [`endpoint_slice`](Self::endpoint_slice), [`virtual_workspace`](Self::virtual_workspace) | rights on `apiexports/content` |
+/// | [`workspace`](Self::workspace), [`single`](Self::single) | ordinary RBAC there |
+#[derive(Clone, Debug)]
+pub struct Source(Result<Kind>);
+
+#[derive(Clone, Debug)]
+enum Kind {
+    Wildcard,
+    Single,
+    Workspace(ClusterName),
+    Url(View),
+    Directory(Directory, Option<ClusterName>),
+}
+
+/// A source, given the client's own URL.
+#[derive(Clone, Debug)]
+pub(super) enum Resolved {
+    Fixed(View),
+    /// The directory lies in the view.
+    Directory(Directory, View),
+}
+
+impl Source {
+    /// All workspaces behind the client's own URL, through `/clusters/*`. This is the default. The
+    /// URL is that of a shard or a virtual workspace; a `/clusters/<x>` at its end is ignored.
+    pub fn wildcard() -> Self {
+        Self(Ok(Kind::Wildcard))
+    }
+
+    /// Just the cluster that the client's URL points at: a workspace or a plain Kubernetes cluster.
+    pub fn single() -> Self {
+        Self(Ok(Kind::Single))
+    }
+
+    /// One workspace, by cluster name or path, behind the client's own URL.
+    pub fn workspace(cluster: impl TryInto<ClusterName, Error: Into<Error>>) -> Self {
+        Self(cluster.try_into().map(Kind::Workspace).map_err(Into::into))
+    }
+
+    /// All workspaces behind one virtual workspace URL, or just the one that the URL ends in.
+    pub fn virtual_workspace(url: &str) -> Self {
+        Self(
+            Endpoint::parse(url).and_then(|(endpoint, cluster)| match endpoint.kind() {
+                EndpointKind::Server => Err(Error::invalid(format!(
+                    "{endpoint} is not a virtual workspace's URL, which has /services/ in its path"
+                ))),
+                _ => Ok(Kind::Url(View { endpoint, cluster })),
+            }),
+        )
+    }
+
+    /// All consumers of an APIExport, on all shards, through the URLs in the APIExportEndpointSlice
+    /// of this name in the client's own workspace. Informers wait while it has none.
+    pub fn endpoint_slice(name: &str) -> Self {
+        Self::slice(Ok(None), name)
+    }
+
+    /// As [`endpoint_slice`](Self::endpoint_slice), for a slice in another workspace.
+    pub fn endpoint_slice_in(
+        workspace: impl TryInto<ClusterName, Error: Into<Error>>,
+        name: &str,
+    ) -> Self {
+        Self::slice(workspace.try_into().map(Some).map_err(Into::into), name)
+    }
+
+    /// All workspaces of all Shards listed in `root`. Give each shard's own credentials to
+    /// [`ClientBuilder::endpoint_config`](crate::ClientBuilder::endpoint_config).
+    pub fn shards() -> Self {
+        Self(
+            "root"
+                .parse()
+                .map(|root| Kind::Directory(Directory::Shards, Some(root))),
+        )
+    }
+
+    fn slice(workspace: Result<Option<ClusterName>>, name: &str) -> Self {
+        if !syntax::is_dns_subdomain(name) {
+            return Self(Err(Error::invalid(format!(
+                "{name:?} is not the name of an APIExportEndpointSlice"
+            ))));
+        }
+        Self(workspace.map(|workspace| {
+            Kind::Directory(
+                Directory::Slice {
+                    name: name.to_owned(),
+                },
+                workspace,
+            )
+        }))
+    }
+
+    /// `home` is the client's own URL; it has no cluster if the URL ends in `/clusters/*`.
+    pub(super) fn resolve(self, home: &View) -> Result<Resolved> {
+        let within = |cluster| View::single(home.endpoint.clone(), cluster);
+        Ok(match self.0? {
+            Kind::Wildcard => Resolved::Fixed(View::wildcard(home.endpoint.clone())),
+            Kind::Single => Resolved::Fixed(within(own_cluster(home)?)),
+            Kind::Workspace(cluster) => Resolved::Fixed(within(cluster)),
+            Kind::Url(view) => Resolved::Fixed(view),
+            Kind::Directory(directory, Some(cluster)) => {
+                Resolved::Directory(directory, within(cluster))
+            }
+            Kind::Directory(directory, None) => {
+                Resolved::Directory(directory, within(own_cluster(home)?))
+            }
+        })
+    }
+}
+
+pub(super) fn own_cluster(home: &View) -> Result<ClusterName> {
+    let cluster = home.cluster.clone();
+    cluster.ok_or_else(|| {
+        Error::new(
+            ErrorKind::Config,
+            "the server URL ends in /clusters/*, so it names no single cluster",
+        )
+    })
+}

@@ -1,0 +1,15 @@
+//! The LRU map of what each workspace serves.
+
+mod api;
+mod entry;
+mod fetch;
+mod map;
+mod stats;
+
+#[cfg(test)]
+pub(crate) use api::GroupApi;
+pub use api::ServedApi;
+pub(crate) use entry::{Known, Settings, Ticket, Trust};
+pub(crate) use fetch::group_names;
+pub(crate) use map::Discovery;
+pub use stats::DiscoveryStats;

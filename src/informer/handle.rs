@@ -1,0 +1,169 @@
+use super::{events::Events, status::Status};
+use crate::{
+    error::Result,
+    item::Item,
+    name::{Key, Resource},
+    object::Object,
+    store::{Cache, Store},
+    watch::State,
+};
+use futures_util::{Stream, StreamExt, stream};
+use std::{fmt, sync::Arc};
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
+
+/// One resource, watched across a source's workspaces into a [`Store`].
+///
+/// Informers that one client makes with the same resource, filters and item type share one watch
+/// and one store. The watch stops when the last informer, store and event stream is dropped.
+/// None of the waits here has a deadline; wrap them in [`tokio::time::timeout`].
+///
+/// ```
+/// # #[tokio::main] async fn main() -> Result<(), kcp_kube::BoxError> {
+/// # let kcp = kcp_kube::testing::Kcp::start().await?;
+/// # let client = kcp.client()?;
+/// # kcp.create_workspace("team")?;
+/// use futures_util::StreamExt;
+/// use kcp_kube::Event;
+///
+/// let informer = client.informer("namespaces").start()?;
+/// informer.synced().await?;
+/// let mut events = informer.subscribe();
+/// while let Some(Event::Added(namespace)) = events.next().await {
+///     println!("{} is in {}", namespace.name(), namespace.cluster());
+/// }
+/// assert!(!informer.store().is_empty());
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Informer<T = Object>(pub(super) Arc<Running<T>>);
+
+pub(super) struct Running<T> {
+    pub(super) resource: Resource,
+    pub(super) cache: Arc<Cache<T>>,
+    pub(super) status: watch::Sender<Status>,
+    pub(super) _supervisor: AbortOnDropHandle<()>,
+}
+
+impl<T: Item> Informer<T> {
+    /// The resource, as it was asked for.
+    pub fn resource(&self) -> &Resource {
+        &self.0.resource
+    }
+
+    /// The objects.
+    pub fn store(&self) -> Store<T> {
+        Store::new(self.0.cache.clone(), self.0.clone())
+    }
+
+    /// The current state as `Added` events, and then every change. A slow subscriber holds up
+    /// nobody else.
+    pub fn subscribe(&self) -> Events<T> {
+        Events::new(self.0.cache.clone(), self.0.clone())
+    }
+
+    /// How the informer is doing now.
+    pub fn status(&self) -> Status {
+        self.0.status.borrow().clone()
+    }
+
+    /// The status now, and again after changes; a slow reader gets only the latest. This stream
+    /// does not keep the informer running, and ends when it has stopped.
+    pub fn statuses(&self) -> impl Stream<Item = Status> + Send + Unpin + use<T> {
+        let mut receiver = self.0.status.subscribe();
+        receiver.mark_changed();
+        let next = |mut receiver: watch::Receiver<Status>| async move {
+            receiver.changed().await.ok()?;
+            let status = receiver.borrow_and_update().clone();
+            Some((status, receiver))
+        };
+        stream::unfold(receiver, next).boxed()
+    }
+
+    /// Waits for the [first sync](Status::has_synced), through outages and for as long as the API
+    /// does not exist. Fails on what waiting cannot cure, such as 401 and 403.
+    pub async fn synced(&self) -> Result<()> {
+        let fatal = |status: &Status| {
+            status
+                .state()
+                .error()
+                .filter(|error| !error.is_retryable())
+                .cloned()
+        };
+        let status = self
+            .status_when(|status| {
+                status.has_synced() || (status.is_settled() && fatal(status).is_some())
+            })
+            .await;
+        fatal(&status)
+            .filter(|_| !status.has_synced())
+            .map_or(Ok(()), Err)
+    }
+
+    /// Waits until every endpoint has been tried and none is listing, whatever came of it. This
+    /// suits a one-off tool, which should not wait for an API to appear.
+    pub async fn settled(&self) -> Status {
+        self.status_when(|status| status.is_settled() && !matches!(status.state(), State::Syncing))
+            .await
+    }
+
+    /// Waits until the store reflects the write that returned `written`, or something later.
+    ///
+    /// If the informer's filters hide that write, this lasts until the server's next event or
+    /// bookmark. After a deletion, use [`wait_for`](Self::wait_for).
+    pub async fn caught_up(&self, written: &Object) {
+        let cache = &self.0.cache;
+        let has_it = |held: T| {
+            held.as_ref().uid() == written.uid()
+                && held.as_ref().resource_version() == written.resource_version()
+        };
+        let (store, key) = (self.store(), written.key());
+        // A write through the front proxy names another endpoint than the one being watched.
+        let endpoint = || {
+            store.get(&key).map_or_else(
+                || written.endpoint().clone(),
+                |held| held.as_ref().endpoint().clone(),
+            )
+        };
+        let check = || {
+            store.get(&key).is_some_and(has_it)
+                || cache.has_reached(&endpoint(), written.resource_version())
+        };
+        cache.until(|| check().then_some(())).await;
+    }
+
+    /// Waits until `check` passes on what the store holds under `key`, and returns that. It may
+    /// not see every state in between, and before the first sync the store is empty.
+    pub async fn wait_for(
+        &self,
+        key: &Key,
+        mut check: impl FnMut(Option<&T>) -> bool,
+    ) -> Option<T> {
+        let store = self.store();
+        self.0
+            .cache
+            .until(|| Some(store.get(key)).filter(|held| check(held.as_ref())))
+            .await
+    }
+
+    async fn status_when(&self, check: impl FnMut(&Status) -> bool) -> Status {
+        // This informer owns a sender, so the channel cannot close.
+        let passed = self
+            .0
+            .status
+            .subscribe()
+            .wait_for(check)
+            .await
+            .map(|status| status.clone());
+        passed.unwrap_or_else(|_| self.status())
+    }
+}
+
+impl<T: Item> fmt::Debug for Informer<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Informer")
+            .field("resource", self.resource())
+            .field("state", self.status().state())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,225 @@
+//! Reads a whole list, page by page, whatever its size and however slow.
+
+use super::query::Query;
+use crate::{
+    decode::{self, Decoder, Format, ListEnd, ListReader, Undecodable},
+    error::{Error, ErrorKind, Result},
+    item::Item,
+    transport::Transport,
+};
+
+pub(crate) const PAGE_SIZE: usize = 500;
+/// Paged attempts before a list whose token keeps expiring is asked for in one piece.
+const PAGED_ATTEMPTS: usize = 2;
+
+pub(crate) type Listed<T> = Result<T, Undecodable>;
+
+/// Receives a list's items.
+pub(crate) trait Collector<T>: Send {
+    /// The list begins again; forget what came before.
+    fn restart(&mut self);
+
+    fn take(&mut self, items: impl Iterator<Item = Listed<T>>);
+}
+
+impl<T: Send> Collector<T> for Vec<Listed<T>> {
+    fn restart(&mut self) {
+        self.clear();
+    }
+
+    fn take(&mut self, items: impl Iterator<Item = Listed<T>>) {
+        self.extend(items);
+    }
+}
+
+/// Finishes decoding an item as `T`, or drops it if the client-side filter says so.
+pub(crate) fn accept<T: Item>(query: &Query, item: decode::Item<'_>) -> Option<Listed<T>> {
+    match item {
+        Ok(decoded) if !query.filter.admits_object(&decoded.object) => None,
+        Ok(decoded) => {
+            let object = T::FULL.then(|| decoded.object.clone());
+            Some(
+                T::decode(decoded.object, decoded.json).map_err(|error| Undecodable {
+                    key: object.as_ref().map(|object| object.key()),
+                    resource_version: object.map(|object| object.resource_version().to_owned()),
+                    error,
+                }),
+            )
+        }
+        Err(bad)
+            if bad
+                .key
+                .as_ref()
+                .is_some_and(|key| !query.filter.admits(key.namespace(), key.name())) =>
+        {
+            None
+        }
+        Err(bad) => Some(Err(bad)),
+    }
+}
+
+/// All items of `query`. One that cannot be decoded fails the list.
+pub(crate) async fn list_all<T: Item>(transport: &Transport, query: &Query) -> Result<Vec<T>> {
+    let mut items = Vec::new();
+    let decoder = &mut query.decoder(transport.limits);
+    Pager {
+        transport,
+        query,
+        decoder,
+        page_size: PAGE_SIZE,
+    }
+    .list(&mut items)
+    .await?;
+    items
+        .into_iter()
+        .map(|item| item.map_err(Undecodable::into_error))
+        .collect()
+}
+
+impl Undecodable {
+    pub(crate) fn into_error(self) -> Error {
+        match self.key {
+            Some(key) => self.error.context(key),
+            None => self.error,
+        }
+    }
+}
+
+pub(crate) struct Pager<'a> {
+    pub(crate) transport: &'a Transport,
+    pub(crate) query: &'a Query,
+    pub(crate) decoder: &'a mut Decoder,
+    pub(crate) page_size: usize,
+}
+
+enum Page {
+    Read { end: ListEnd, bytes: usize },
+    TooLarge,
+}
+
+impl Pager<'_> {
+    /// Returns the list's resourceVersion, which is empty if the server gave none.
+    pub(crate) async fn list<T: Item>(
+        &mut self,
+        collector: &mut impl Collector<T>,
+    ) -> Result<String> {
+        for _ in 0..PAGED_ATTEMPTS {
+            match self.pages(Some(self.page_size.max(1)), collector).await {
+                Err(error) if error.kind() == ErrorKind::Expired => collector.restart(),
+                done => return done,
+            }
+        }
+        tracing::warn!("the continue token keeps expiring; listing without pages");
+        self.pages(None, collector).await
+    }
+
+    /// The resourceVersion of a list of at most one item.
+    pub(crate) async fn probe<T: Item>(&mut self) -> Result<String> {
+        match self
+            .page(Some(1), "", &mut 0, &mut Vec::<Listed<T>>::new())
+            .await?
+        {
+            Page::Read { end, .. } => Ok(end.resource_version),
+            Page::TooLarge => Err(self.page_too_large()),
+        }
+    }
+
+    async fn pages<T: Item>(
+        &mut self,
+        mut limit: Option<usize>,
+        collector: &mut impl Collector<T>,
+    ) -> Result<String> {
+        let limits = self.transport.limits;
+        let (mut token, mut objects) = (String::new(), 0);
+        let mut retry = self.transport.retry();
+        for _ in 0..limits.list_pages {
+            match self.page(limit, &token, &mut objects, collector).await {
+                Ok(Page::Read { end, .. }) if end.continue_token.is_empty() => {
+                    return Ok(end.resource_version);
+                }
+                Ok(Page::Read { end, .. }) if end.continue_token == token => {
+                    return Err(Error::new(
+                        ErrorKind::LimitExceeded,
+                        "the server repeats its continue token",
+                    ));
+                }
+                Ok(Page::Read { end, bytes }) => {
+                    // One tenant's large objects should not shrink the pages of all who follow.
+                    if bytes < limits.page_bytes / 4 {
+                        limit =
+                            limit.map(|limit| limit.saturating_mul(2).min(self.page_size.max(1)));
+                    }
+                    token = end.continue_token;
+                    retry = self.transport.retry();
+                }
+                Ok(Page::TooLarge) => match limit {
+                    Some(items @ 2..) => limit = Some(items.div_ceil(4)),
+                    _ => return Err(self.page_too_large()),
+                },
+                // An unpaged list has already delivered a part of itself.
+                Err(error) if limit.is_some() && retry.pause(&error).await => {}
+                Err(error) => return Err(error),
+            }
+        }
+        let message = format!(
+            "the list did not end within the limit of {} pages; see Limits",
+            limits.list_pages
+        );
+        Err(Error::new(ErrorKind::LimitExceeded, message))
+    }
+
+    /// Delivers a page whole or not at all, and an unpaged list as it arrives.
+    async fn page<T: Item>(
+        &mut self,
+        limit: Option<usize>,
+        token: &str,
+        objects: &mut usize,
+        collector: &mut impl Collector<T>,
+    ) -> Result<Page> {
+        let (query, limits) = (self.query, self.transport.limits);
+        let mut response = self.transport.open(&query.page(limit, token)?).await?;
+        let mut reader =
+            ListReader::new(Format::from_content_type(response.content_type()), limits);
+        let (mut items, mut bytes, mut count) = (Vec::new(), 0, *objects);
+        while let Some(chunk) = self.transport.within_timeout(response.chunk()).await? {
+            bytes += chunk.len();
+            if limit.is_some() && bytes > limits.page_bytes {
+                return Ok(Page::TooLarge);
+            }
+            reader.push(&chunk, self.decoder, &mut |item| {
+                count += 1;
+                items.extend(accept(query, item));
+            })?;
+            check_count(count, limits.list_objects)?;
+            if limit.is_none() {
+                collector.take(items.drain(..));
+            }
+        }
+        let end = reader.finish(self.decoder, &mut |item| {
+            count += 1;
+            items.extend(accept(query, item));
+        })?;
+        check_count(count, limits.list_objects)?;
+        collector.take(items.into_iter());
+        *objects = count;
+        Ok(Page::Read { end, bytes })
+    }
+
+    fn page_too_large(&self) -> Error {
+        let limit = self.transport.limits.page_bytes;
+        let message = format!(
+            "even a page of one item is larger than the limit of {limit} bytes; see Limits"
+        );
+        Error::new(ErrorKind::LimitExceeded, message)
+    }
+}
+
+pub(crate) fn check_count(objects: usize, limit: usize) -> Result<()> {
+    if objects <= limit {
+        return Ok(());
+    }
+    Err(Error::new(
+        ErrorKind::LimitExceeded,
+        format!("the list has more than the limit of {limit} objects; see Limits"),
+    ))
+}

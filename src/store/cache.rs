@@ -1,0 +1,231 @@
+//! The writing side of a store. Each call is one atomic change, with its events.
+
+use super::{
+    contents::{Contents, is_same_state},
+    event::Event,
+    mailbox::Mailbox,
+    table::Epoch,
+};
+use crate::{
+    item::Item,
+    name::{ClusterName, Endpoint, Key},
+};
+use parking_lot::RwLock;
+use std::sync::Arc;
+use tokio::sync::Notify;
+
+pub(crate) struct Cache<T> {
+    pub(super) contents: RwLock<Contents<T>>,
+    changed: Notify,
+}
+
+/// What a watch reports.
+pub(crate) enum Change<T> {
+    Upsert(T),
+    Delete(T),
+    /// A deletion whose final state could not be decoded.
+    DeleteKey(Key),
+}
+
+/// A list in progress. It holds only what differs from the store, which readers do not see yet.
+pub(crate) struct Staged<T> {
+    endpoint: Endpoint,
+    epoch: Epoch,
+    changed: Vec<T>,
+}
+
+impl<T: Item> Cache<T> {
+    pub(crate) fn new() -> Arc<Self> {
+        Arc::new(Self {
+            contents: RwLock::new(Contents::new()),
+            changed: Notify::new(),
+        })
+    }
+
+    fn change(&self, change: impl FnOnce(&mut Contents<T>)) {
+        let mut contents = self.contents.write();
+        change(&mut contents);
+        contents.publish();
+        drop(contents);
+        self.changed.notify_waiters();
+    }
+
+    /// Returns what tells the endpoint's watch to list again.
+    pub(crate) fn attach(&self, endpoint: &Endpoint) -> Arc<Notify> {
+        self.contents
+            .write()
+            .holders
+            .entry(endpoint.clone())
+            .or_default()
+            .relist
+            .clone()
+    }
+
+    /// Forgets an endpoint and its objects.
+    pub(crate) fn detach(&self, endpoint: &Endpoint) {
+        self.change(|contents| {
+            contents.remove_where(endpoint, |_, _| true);
+            contents.holders.remove(endpoint);
+        });
+    }
+
+    pub(crate) fn evict(&self, endpoint: &Endpoint, is_evicted: impl Fn(&ClusterName) -> bool) {
+        self.change(|contents| contents.remove_where(endpoint, |cluster, _| is_evicted(cluster)));
+    }
+
+    /// The clusters of which `endpoint` holds objects.
+    pub(crate) fn clusters_of(&self, endpoint: &Endpoint) -> Vec<ClusterName> {
+        let contents = self.contents.read();
+        let holds = |cluster: &&ClusterName| {
+            contents
+                .table
+                .in_cluster(cluster)
+                .any(|item| item.as_ref().endpoint() == endpoint)
+        };
+        contents.table.clusters().filter(holds).cloned().collect()
+    }
+
+    pub(crate) fn apply(
+        &self,
+        endpoint: &Endpoint,
+        changes: impl Iterator<Item = Change<T>>,
+        resource_version: &str,
+    ) {
+        self.change(|contents| {
+            for change in changes {
+                match change {
+                    Change::Upsert(item) => contents.upsert(item, contents.epoch),
+                    Change::Delete(item) => {
+                        let object = item.as_ref();
+                        contents.remove(
+                            endpoint,
+                            object.cluster(),
+                            (object.namespace(), object.name()),
+                            Some(&item),
+                        );
+                    }
+                    Change::DeleteKey(key) => contents.remove(
+                        endpoint,
+                        key.cluster(),
+                        (key.namespace(), key.name()),
+                        None,
+                    ),
+                }
+            }
+            advance(contents, endpoint, resource_version);
+        });
+    }
+
+    pub(crate) fn begin_list(&self, endpoint: &Endpoint) -> Staged<T> {
+        let mut contents = self.contents.write();
+        contents.epoch = contents.epoch.wrapping_add(1);
+        Staged {
+            endpoint: endpoint.clone(),
+            epoch: contents.epoch,
+            changed: Vec::new(),
+        }
+    }
+
+    /// Takes listed objects. Those that the store has already are dropped at once, so a relist
+    /// needs memory only for what changed.
+    pub(crate) fn stage(&self, staged: &mut Staged<T>, items: impl Iterator<Item = T>) {
+        let mut contents = self.contents.write();
+        for item in items {
+            let object = item.as_ref();
+            match contents
+                .table
+                .slot(object.cluster(), (object.namespace(), object.name()))
+            {
+                Some(slot) if is_same_state(&slot.item, &item) => slot.seen = staged.epoch,
+                _ => staged.changed.push(item),
+            }
+        }
+    }
+
+    /// Keeps the last known state of an object that was listed but could not be decoded.
+    pub(crate) fn keep(&self, staged: &Staged<T>, key: &Key) {
+        let mut contents = self.contents.write();
+        let slot = contents
+            .table
+            .slot(key.cluster(), (key.namespace(), key.name()));
+        if let Some(slot) = slot.filter(|slot| *slot.item.as_ref().endpoint() == staged.endpoint) {
+            slot.seen = staged.epoch;
+        }
+    }
+
+    /// Makes the endpoint's part of the store equal to the list.
+    pub(crate) fn commit(&self, staged: Staged<T>, resource_version: &str) {
+        let Staged {
+            endpoint,
+            epoch,
+            changed,
+        } = staged;
+        self.change(|contents| {
+            changed
+                .into_iter()
+                .for_each(|item| contents.upsert(item, epoch));
+            contents.remove_where(&endpoint, |_, seen| seen != epoch);
+            advance(contents, &endpoint, resource_version);
+        });
+    }
+
+    pub(crate) fn mark_synced(&self) {
+        self.change(|contents| {
+            if !std::mem::replace(&mut contents.has_synced, true) {
+                contents.emit(|| Event::Synced);
+            }
+        });
+    }
+
+    /// A new subscriber's mailbox, which begins with the current state.
+    pub(crate) fn subscribe(&self) -> Arc<Mailbox<T>> {
+        let mailbox = Arc::new(Mailbox::new());
+        let mut contents = self.contents.write();
+        let state = contents.table.items().cloned().map(Event::Added);
+        mailbox.send(state.chain(contents.has_synced.then_some(Event::Synced)));
+        contents
+            .subscribers
+            .retain(|subscriber| subscriber.strong_count() > 0);
+        contents.subscribers.push(Arc::downgrade(&mailbox));
+        mailbox
+    }
+
+    pub(crate) fn resync(&self, mailbox: &Mailbox<T>) {
+        mailbox.send(
+            self.contents
+                .read()
+                .table
+                .items()
+                .cloned()
+                .map(Event::Resync),
+        );
+    }
+
+    /// Whether the store has all that `endpoint` had at `resource_version`.
+    pub(crate) fn has_reached(&self, endpoint: &Endpoint, resource_version: &str) -> bool {
+        // These are decimal numbers without leading zeros, of any length.
+        let order = |text: &'_ str| (text.len(), text.to_owned());
+        let contents = self.contents.read();
+        contents
+            .holders
+            .get(endpoint)
+            .is_some_and(|holder| order(&holder.progress) >= order(resource_version))
+    }
+
+    /// Runs `check` now and after each change, until it gives a value.
+    pub(crate) async fn until<R>(&self, mut check: impl FnMut() -> Option<R>) -> R {
+        loop {
+            let changed = self.changed.notified();
+            if let Some(found) = check() {
+                return found;
+            }
+            changed.await;
+        }
+    }
+}
+
+fn advance<T>(contents: &mut Contents<T>, endpoint: &Endpoint, resource_version: &str) {
+    if let Some(holder) = contents.holders.get_mut(endpoint) {
+        resource_version.clone_into(&mut holder.progress);
+    }
+}

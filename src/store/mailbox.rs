@@ -1,0 +1,88 @@
+//! One subscriber's queue. It never makes the sender wait, and stays in proportion to the store.
+
+use super::event::Event;
+use crate::item::Item;
+use hashbrown::{HashMap, hash_map::Entry};
+use parking_lot::Mutex;
+use std::{
+    collections::VecDeque,
+    task::{Context, Poll, Waker},
+};
+
+/// A subscriber may be this far behind and still get every single event.
+const EXACT_BACKLOG: usize = 4096;
+const IDLE_CAPACITY: usize = 256;
+
+pub(crate) struct Mailbox<T>(Mutex<Inner<T>>);
+
+struct Inner<T> {
+    queue: VecDeque<Event<T>>,
+    /// The length past which events are merged.
+    merge_above: usize,
+    waker: Option<Waker>,
+}
+
+impl<T: Item> Mailbox<T> {
+    pub(super) fn new() -> Self {
+        Self(Mutex::new(Inner {
+            queue: VecDeque::new(),
+            merge_above: EXACT_BACKLOG,
+            waker: None,
+        }))
+    }
+
+    pub(super) fn send(&self, events: impl Iterator<Item = Event<T>>) {
+        let mut inner = self.0.lock();
+        let was_behind = inner.queue.len() > EXACT_BACKLOG;
+        inner.queue.extend(events);
+        if inner.queue.len() > inner.merge_above {
+            // A list arrives as one long batch, which has nothing to merge.
+            if was_behind {
+                inner.queue = merged(std::mem::take(&mut inner.queue));
+            }
+            inner.merge_above = EXACT_BACKLOG.max(2 * inner.queue.len());
+        }
+        let waker = inner.waker.take();
+        drop(inner);
+        waker.into_iter().for_each(Waker::wake);
+    }
+
+    pub(crate) fn poll_next(&self, context: &mut Context<'_>) -> Poll<Event<T>> {
+        let mut inner = self.0.lock();
+        let event = inner.queue.pop_front();
+        if inner.queue.is_empty() {
+            inner.queue.shrink_to(IDLE_CAPACITY);
+            inner.merge_above = EXACT_BACKLOG;
+        }
+        if event.is_none() {
+            inner.waker = Some(context.waker().clone());
+        }
+        event.map_or(Poll::Pending, Poll::Ready)
+    }
+}
+
+/// At most one event for each incarnation of an object, in the place of its first.
+fn merged<T: Item>(events: VecDeque<Event<T>>) -> VecDeque<Event<T>> {
+    let mut slots: Vec<Option<Event<T>>> = Vec::new();
+    let mut newest = HashMap::new();
+    for event in events {
+        let Some(object) = event.object().map(AsRef::as_ref) else {
+            slots.push(Some(event));
+            continue;
+        };
+        match newest.entry((object.key(), object.uid().to_owned())) {
+            Entry::Vacant(vacant) => {
+                vacant.insert(slots.len());
+                slots.push(Some(event));
+            }
+            Entry::Occupied(occupied) => {
+                let slot = &mut slots[*occupied.get()];
+                *slot = slot.take().and_then(|first| first.merge(event));
+                if slot.is_none() {
+                    occupied.remove();
+                }
+            }
+        }
+    }
+    slots.into_iter().flatten().collect()
+}

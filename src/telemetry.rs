@@ -1,0 +1,23 @@
+//! Metrics, through the `metrics` facade when that feature is on. None is labelled by workspace.
+
+/// Adds one to a counter: `count!("name", "label" => value)`.
+macro_rules! count {
+    ($name:literal $(, $label:literal => $value:expr)* $(,)?) => {{
+        #[cfg(feature = "metrics")]
+        ::metrics::counter!($name $(, $label => $value)*).increment(1);
+        #[cfg(not(feature = "metrics"))]
+        let _ = || { $(let _ = &$value;)* };
+    }};
+}
+
+/// Records a `Duration` in a histogram of seconds.
+macro_rules! observe {
+    ($name:literal, $duration:expr $(, $label:literal => $value:expr)* $(,)?) => {{
+        #[cfg(feature = "metrics")]
+        ::metrics::histogram!($name $(, $label => $value)*).record($duration);
+        #[cfg(not(feature = "metrics"))]
+        let _ = || { let _ = &$duration; $(let _ = &$value;)* };
+    }};
+}
+
+pub(crate) use {count, observe};

@@ -1,0 +1,191 @@
+//! Sends requests: connections, deadlines, retries and the meaning of error replies.
+
+mod connections;
+mod rate;
+mod refusal;
+mod request;
+mod response;
+mod retry;
+
+pub(crate) use connections::Connections;
+pub(crate) use rate::RateLimit;
+pub(crate) use refusal::from_watch_event;
+pub(crate) use request::{JSON, Repeat, Request};
+pub(crate) use response::Response;
+
+use crate::{
+    backoff,
+    error::{BoxError, Error, ErrorKind, Result},
+    limits::Limits,
+    name::View,
+    telemetry::{count, observe},
+};
+use bytes::Bytes;
+use http::Method;
+use retry::Retry;
+use std::{sync::Arc, time::Duration};
+use tokio::time::{Instant, timeout_at};
+
+pub(crate) struct Transport {
+    pub(crate) connections: Connections,
+    pub(crate) rate_limit: Option<RateLimit>,
+    pub(crate) limits: Limits,
+    /// For one request with its retries, and for each pause within a list.
+    pub(crate) timeout: Duration,
+}
+
+/// One failed attempt.
+struct Failure {
+    error: Error,
+    /// Whether the server may have carried out the request all the same.
+    maybe_done: bool,
+}
+
+impl Transport {
+    /// Sends `request`, again where that is safe, and reads at most `max_bytes` of its reply.
+    pub(crate) async fn call(
+        &self,
+        request: &Request,
+        max_bytes: usize,
+    ) -> Result<http::Response<Bytes>> {
+        self.admit().await;
+        let mut retry = self.retry();
+        let mut lost_reply = false;
+        loop {
+            let attempt = async {
+                let mut response = self.attempt(request).await?;
+                let body = response.collect(max_bytes).await.map_err(|error| Failure {
+                    error,
+                    maybe_done: true,
+                })?;
+                Ok(http::Response::from_parts(response.head, body))
+            };
+            let failure = match timeout_at(retry.deadline(), attempt).await {
+                Ok(Ok(reply)) => return Ok(reply),
+                Ok(Err(failure)) => failure,
+                Err(_) => Failure {
+                    error: self.timed_out(),
+                    maybe_done: true,
+                },
+            };
+            lost_reply |= failure.maybe_done && request.method != Method::GET;
+            let may_repeat = !lost_reply || request.repeat != Repeat::Never;
+            if !(may_repeat && retry.pause(&failure.error).await) {
+                return Err(if lost_reply {
+                    after_lost_reply(request, failure.error)
+                } else {
+                    failure.error
+                });
+            }
+            self.admit().await;
+        }
+    }
+
+    /// Sends `request` once and returns when a successful reply begins.
+    pub(crate) async fn open(&self, request: &Request) -> Result<Response> {
+        self.admit().await;
+        self.within_timeout(async { self.attempt(request).await.map_err(|failure| failure.error) })
+            .await
+    }
+
+    pub(crate) async fn within_timeout<T>(
+        &self,
+        step: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        timeout_at(backoff::after(self.timeout), step)
+            .await
+            .unwrap_or_else(|_| Err(self.timed_out()))
+    }
+
+    pub(crate) fn retry(&self) -> Retry {
+        Retry::within(self.timeout)
+    }
+
+    /// A plain kube-rs client for one cluster, on our connections and rate limit.
+    pub(crate) fn kube_client(self: &Arc<Self>, view: &View) -> Result<kube::Client> {
+        let (transport, endpoint, base) = (
+            self.clone(),
+            view.endpoint.clone(),
+            request::view_path(view)?,
+        );
+        let service = tower::service_fn(move |mut request: http::Request<kube::client::Body>| {
+            let (transport, endpoint) = (transport.clone(), endpoint.clone());
+            let tail = request
+                .uri()
+                .path_and_query()
+                .map_or("/", |tail| tail.as_str());
+            let uri = format!("{base}{tail}").parse::<http::Uri>();
+            async move {
+                *request.uri_mut() = uri?;
+                transport.admit().await;
+                let client = transport.connections.client(&endpoint).await?;
+                Ok::<_, BoxError>(client.send(request).await?)
+            }
+        });
+        Ok(kube::Client::new(service, "default"))
+    }
+
+    async fn admit(&self) {
+        if let Some(limit) = &self.rate_limit {
+            limit.admit().await;
+        }
+    }
+
+    async fn attempt(&self, request: &Request) -> Result<Response, Failure> {
+        let unsent = |error| Failure {
+            error,
+            maybe_done: false,
+        };
+        let client = self
+            .connections
+            .client(&request.endpoint)
+            .await
+            .map_err(unsent)?;
+        let started = Instant::now();
+        let sent = client.send(request.to_http().map_err(unsent)?).await;
+        let code = sent.as_ref().ok().map(http::Response::status);
+        count!("kcp_kube_requests_total", "method" => request.method.to_string(), "code" => code.as_ref().map_or("error", http::StatusCode::as_str).to_owned());
+        observe!("kcp_kube_request_duration_seconds", started.elapsed(), "method" => request.method.to_string());
+
+        let mut response = Response::new(sent.map_err(|error| Failure {
+            maybe_done: !refusal::never_left(&error),
+            error: refusal::from_kube(error).context(&request.endpoint),
+        })?);
+        if response.head.status.is_success() {
+            return Ok(response);
+        }
+        // The status alone says enough if the body is cut or huge.
+        let body = response
+            .collect(self.limits.object_bytes)
+            .await
+            .unwrap_or_default();
+        let error = refusal::from_reply(request, &response.head, &body);
+        let turned_away = error.status_code() == Some(503) && error.retry_after().is_some();
+        Err(Failure {
+            maybe_done: response.head.status.is_server_error() && !turned_away,
+            error,
+        })
+    }
+
+    fn timed_out(&self) -> Error {
+        Error::new(
+            ErrorKind::Timeout,
+            format!("the server did not answer within {:?}", self.timeout),
+        )
+    }
+}
+
+fn after_lost_reply(request: &Request, error: Error) -> Error {
+    if request.repeat != Repeat::Safe {
+        return error
+            .with_kind(ErrorKind::Uncertain)
+            .hint("the write may have taken effect, so read the object before repeating it");
+    }
+    match error.refusal().cloned() {
+        Some(refusal) => error.with_refusal(crate::error::Refusal {
+            after_lost_reply: true,
+            ..refusal
+        }),
+        None => error,
+    }
+}

@@ -1,0 +1,148 @@
+//! Whether a view has an API at all, and at which version to read it.
+
+use super::settings::{Context, Spec};
+use crate::{
+    binding::Binding,
+    discovery::{Known, Trust},
+    error::{Error, ErrorKind, Result},
+    item::Item,
+    list::{self, Encoding, Query},
+    name::{ClusterName, EndpointKind, GroupKey, Resource, View},
+    object::{Full, Object},
+    transport::Request,
+};
+
+/// The query for the next list. Metadata reads the same at every version, so there a named
+/// version is only a preference.
+pub(super) async fn query<T: Item>(
+    context: &Context,
+    view: &View,
+    spec: &Spec,
+    encoding: Encoding,
+) -> Result<Query> {
+    let Spec { resource, filter } = spec;
+    let key = GroupKey::new(view, resource.group());
+    let Known { api, failure } = context
+        .discovery
+        .ask(&key, (), |known| (known.clone(), Trust::Full))
+        .await;
+    let served = api
+        .as_ref()
+        .map_or(&[][..], |api| api.versions(resource.plural()));
+    let named = resource.version().filter(|named| {
+        T::FULL || served.is_empty() || served.iter().any(|api| api.version() == *named)
+    });
+    let version = match (named.or(served.first().map(|api| api.version())), failure) {
+        (Some(version), _) => version,
+        (None, Some(failure))
+            if !view.is_shard_wildcard() && failure.kind() != ErrorKind::Forbidden =>
+        {
+            return Err(failure);
+        }
+        // A shard's wildcard discovery lacks custom resources, and any version will do for them.
+        (None, _) => "v1",
+    };
+    Ok(Query {
+        view: view.clone(),
+        resource: resource.clone().with_version(version)?,
+        filter: filter.clone(),
+        encoding,
+        namespaced: served.first().is_none_or(|api| api.is_namespaced()),
+    })
+}
+
+/// Why a list may have answered 404.
+pub(super) fn reason<T: Item>(view: &View, resource: &Resource) -> String {
+    let advice = match view.endpoint.kind() {
+        EndpointKind::Export => {
+            "no workspace there has bound the export yet, or it neither provides nor claims that resource and version"
+        }
+        _ if view.is_shard_wildcard() && T::FULL && resource.identity().is_none() => {
+            "no such API exists yet, or it is a custom resource, whose full objects a shard serves only with an export's identity"
+        }
+        _ => "no CRD or APIBinding provides it yet, or the name is misspelt",
+    };
+    format!("{resource} is not served in {view}: {advice}")
+}
+
+/// Fails if the server has no `/clusters/*` but does serve an API at its root.
+pub(super) async fn expect_kcp(context: &Context, view: &View) -> Result<()> {
+    let status = async |view: &View| {
+        let reply = context
+            .transport
+            .call(
+                &Request::discovery(view, "", Some("v1"))?,
+                context.transport.limits.discovery_bytes,
+            )
+            .await;
+        reply.map(drop)
+    };
+    if view.is_shard_wildcard()
+        && status(view)
+            .await
+            .is_err_and(|error| error.kind() == ErrorKind::NotServed)
+        && status(&View::single(
+            view.endpoint.clone(),
+            ClusterName::implicit(),
+        ))
+        .await
+        .is_ok()
+    {
+        let message = format!(
+            "{} does not serve /clusters/*, so it is not a kcp shard, or its URL is already that of a workspace; \
+             use a single-cluster source for it",
+            view.endpoint
+        );
+        return Err(Error::new(ErrorKind::Config, message));
+    }
+    Ok(())
+}
+
+/// Whether discovery, CRDs and bindings agree that nothing provides `resource`. A 404 alone may
+/// be a retired version or one tenant's broken CRD.
+pub(super) async fn is_gone(context: &Context, view: &View, resource: &Resource) -> Result<bool> {
+    let api = match context
+        .discovery
+        .fresh(&GroupKey::new(view, resource.group()))
+        .await
+    {
+        // The workspace itself is gone.
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(true),
+        api => api?,
+    };
+    let is_listed = !api.versions(resource.plural()).is_empty();
+    let bindings =
+        async || all::<Full<Binding>>(context, view, Binding::resource()?, Encoding::Full).await;
+    let is_bound = async || {
+        Ok(bindings()
+            .await?
+            .iter()
+            .any(|binding| binding.binds(resource)))
+    };
+    match (view.endpoint.kind(), is_listed) {
+        // It lists the export's resources whether or not anybody has bound them.
+        (EndpointKind::Export, true) => Ok(bindings().await?.is_empty()),
+        (EndpointKind::Server, _) if resource.identity().is_some() => {
+            is_bound().await.map(|bound| !bound)
+        }
+        (_, false) if view.is_shard_wildcard() => {
+            let name = format!("{}.{}", resource.plural(), resource.group());
+            let crds = "customresourcedefinitions.v1.apiextensions.k8s.io".parse()?;
+            let crds = all::<Object>(context, view, crds, Encoding::MetadataJson).await?;
+            Ok(!crds.iter().any(|crd| crd.name() == name) && !is_bound().await?)
+        }
+        _ => Ok(!is_listed),
+    }
+}
+
+async fn all<T: Item>(
+    context: &Context,
+    view: &View,
+    resource: Resource,
+    encoding: Encoding,
+) -> Result<Vec<T>> {
+    match list::list_all(&context.transport, &Query::all(view, resource, encoding)).await {
+        Err(error) if error.kind() == ErrorKind::NotServed => Ok(Vec::new()),
+        listed => listed,
+    }
+}

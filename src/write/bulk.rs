@@ -1,0 +1,63 @@
+use super::outcome::Written;
+use crate::error::Result;
+use futures_util::{Stream, StreamExt, stream};
+
+const CONCURRENCY: usize = 16;
+
+/// Writes to many objects, a few at a time, with one result for each.
+///
+/// ```
+/// # #[tokio::main] async fn main() -> Result<(), kcp_kube::BoxError> {
+/// # let kcp = kcp_kube::testing::Kcp::start().await?;
+/// # let client = kcp.client()?;
+/// # kcp.create_workspace("a")?;
+/// use futures_util::StreamExt;
+///
+/// let informer = client.informer("namespaces").start()?;
+/// informer.synced().await?;
+/// let mut results = kcp_kube::Bulk::new(informer.store().list())
+///     .concurrency(8)
+///     .run(|namespace| client.edit_metadata(namespace).label("audited", "yes"));
+/// while let Some((namespace, result)) = results.next().await {
+///     println!("{}: {}", namespace.key(), result?.outcome());
+/// }
+/// # Ok(()) }
+/// ```
+#[derive(Debug)]
+#[must_use = "nothing is written until the stream from `run` is polled"]
+pub struct Bulk<I> {
+    objects: I,
+    concurrency: usize,
+}
+
+impl<I: Iterator> Bulk<I> {
+    /// Writes to each of `objects`, which are taken only as their turn comes.
+    pub fn new(objects: impl IntoIterator<IntoIter = I>) -> Self {
+        Self {
+            objects: objects.into_iter(),
+            concurrency: CONCURRENCY,
+        }
+    }
+
+    /// How many writes are under way at once. Default 16.
+    pub fn concurrency(mut self, writes: usize) -> Self {
+        self.concurrency = writes.max(1);
+        self
+    }
+
+    /// Sends the request that `write` makes for each object, and yields the results as they come.
+    /// A failure does not stop the rest; dropping the stream does.
+    pub fn run<W>(
+        self,
+        mut write: impl FnMut(&I::Item) -> W,
+    ) -> impl Stream<Item = (I::Item, Result<Written>)> + Unpin
+    where
+        W: IntoFuture<Output = Result<Written>>,
+    {
+        let writes = stream::iter(self.objects).map(move |object| {
+            let written = write(&object).into_future();
+            async move { (object, written.await) }
+        });
+        writes.buffer_unordered(self.concurrency)
+    }
+}

@@ -1,0 +1,124 @@
+use super::{
+    body,
+    call::{Call, Operation, Reply},
+    outcome::{Outcome, Written},
+    patch::Patch,
+    router::Router,
+    send_patch::PatchRequest,
+    target::{Subject, Target, setters},
+};
+use crate::{
+    error::{Error, ErrorKind, Result},
+    name::Origin,
+    transport::{JSON, Repeat},
+};
+use futures_util::future::BoxFuture;
+use serde::Serialize;
+use serde_json::Value;
+use std::sync::Arc;
+
+/// A create, at the version in the body's `apiVersion`. Await it for a [`Written`].
+///
+/// It is never repeated after a lost reply; the error is then
+/// [`Uncertain`](crate::ErrorKind::Uncertain).
+#[must_use = "a request does nothing until it is awaited"]
+pub struct Create {
+    target: Target,
+    creation: Creation,
+}
+
+struct Creation(Value);
+
+/// The request for a whole object, which says itself what it is called and which version it has.
+fn target_of(
+    router: &Arc<Router>,
+    origin: Result<Origin>,
+    body: &impl Serialize,
+) -> (Target, Value) {
+    let prepare = || {
+        let (origin, mut body) = (Arc::new(origin?), body::to_json(body)?);
+        let metadata = body::metadata(&mut body)?;
+        body::drop_original_version(metadata.get_mut("annotations"));
+        let text = |field| {
+            metadata
+                .get(field)
+                .and_then(Value::as_str)
+                .filter(|text| !text.is_empty())
+                .map(str::to_owned)
+        };
+        let subject = Subject::Named {
+            origin,
+            namespace: text("namespace"),
+            name: text("name").unwrap_or_default(),
+        };
+        Ok((body::version_of(&body, &subject)?, subject, body))
+    };
+    match prepare() {
+        Ok((version, subject, body)) => {
+            let mut target = Target::new(router, Ok(subject));
+            target.options.versions = vec![version];
+            (target, body)
+        }
+        Err(error) => (Target::new(router, Err(error)), Value::Null),
+    }
+}
+
+/// A server-side apply by name, which may create the object.
+pub(crate) fn apply(
+    router: &Arc<Router>,
+    origin: Result<Origin>,
+    body: &impl Serialize,
+) -> PatchRequest {
+    let (target, body) = target_of(router, origin, body);
+    PatchRequest::new(target, Patch::apply(body))
+}
+
+impl Create {
+    pub(crate) fn new(router: &Arc<Router>, origin: Result<Origin>, body: &impl Serialize) -> Self {
+        let (target, body) = target_of(router, origin, body);
+        Self {
+            target,
+            creation: Creation(body),
+        }
+    }
+
+    setters!(dry_run, field_manager, validation);
+}
+
+impl IntoFuture for Create {
+    type Output = Result<Written>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        self.target.perform(self.creation)
+    }
+}
+
+impl Operation for Creation {
+    const VERB: &'static str = "create";
+    type Output = Written;
+
+    async fn run(self, call: &mut Call) -> Result<Written> {
+        loop {
+            let request =
+                call.collection()?
+                    .write(http::Method::POST, JSON, &self.0, Repeat::Never);
+            match call.send(call.with_write_params(request)).await? {
+                Reply::Accepted(reply) => {
+                    return Ok(Written {
+                        outcome: Outcome::Created,
+                        ..call.accepted(reply, None)?
+                    });
+                }
+                Reply::Absent(_) => {
+                    return Err(Error::new(
+                        ErrorKind::NotFound,
+                        "the server answered 404 for the new object",
+                    ));
+                }
+                Reply::Refused { error, .. } => return Err(error),
+                Reply::Rerouted => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,94 @@
+use super::{
+    call::{Call, Operation, Reply},
+    outcome::Lookup,
+    target::{Target, setters},
+};
+use crate::{
+    error::Result,
+    item::Item,
+    list::METADATA_JSON,
+    object::{Full, Object},
+};
+use futures_util::future::BoxFuture;
+use kube::core::DynamicObject;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use std::marker::PhantomData;
+
+/// A live read of one object, as JSON unless told otherwise. Await it for a [`Lookup`].
+#[must_use = "a request does nothing until it is awaited"]
+pub struct Get<T = Full<Value>> {
+    target: Target,
+    read: Read<T>,
+}
+
+struct Read<T>(PhantomData<fn() -> T>);
+
+impl<T> Get<T> {
+    pub(crate) fn new(target: Target) -> Self {
+        Self {
+            target,
+            read: Read(PhantomData),
+        }
+    }
+
+    setters!(subresource, versions);
+
+    /// Reads only the metadata.
+    pub fn metadata(self) -> Get<Object> {
+        Get::new(self.target)
+    }
+
+    /// Reads a [`DynamicObject`].
+    pub fn dynamic(self) -> Get<Full<DynamicObject>> {
+        Get::new(self.target)
+    }
+
+    /// Reads a `K`, at `K`'s version.
+    pub fn typed<K>(mut self) -> Get<Full<K>>
+    where
+        K: kube::Resource<DynamicType = ()> + DeserializeOwned,
+    {
+        self.target.require_type::<K>();
+        Get::new(self.target)
+    }
+}
+
+impl<T: Item> IntoFuture for Get<T> {
+    type Output = Result<Lookup<T>>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        self.target.perform(self.read)
+    }
+}
+
+impl<T: Item> Operation for Read<T> {
+    const VERB: &'static str = "get";
+    type Output = Lookup<T>;
+
+    async fn run(self, call: &mut Call) -> Result<Lookup<T>> {
+        loop {
+            let request = call.request()?;
+            match call
+                .send(if T::FULL {
+                    request
+                } else {
+                    request.accept(METADATA_JSON)
+                })
+                .await?
+            {
+                Reply::Accepted(reply) => {
+                    let object = call.decode(reply.body())?;
+                    if call.is_namesake(&object) {
+                        return Ok(Lookup::Replaced);
+                    }
+                    return T::decode(object, reply.body()).map(Lookup::Found);
+                }
+                Reply::Absent(absence) => return Ok(absence.into()),
+                Reply::Refused { error, .. } => return Err(error),
+                Reply::Rerouted => {}
+            }
+        }
+    }
+}
