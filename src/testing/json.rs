@@ -97,6 +97,10 @@ pub(crate) fn random_text(alphabet: &[u8], length: usize) -> String {
         .collect()
 }
 
+pub(crate) fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
 pub(crate) fn new_uid() -> String {
     let hex = format!("{:032x}", rng().u128(..));
     format!(

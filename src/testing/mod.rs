@@ -16,23 +16,25 @@
 //! ```
 
 mod api;
-mod connect;
 mod controllers;
 mod crd;
 mod error;
-mod instance;
+mod export_spec;
+mod handles;
 mod json;
-mod kcp;
-mod lookup;
 mod names;
+mod settings;
 mod state;
 mod wire;
-mod workspace;
 
 pub use crd::Crd;
 pub use error::{Error, Result};
-pub use kcp::Kcp;
+pub use export_spec::{Claim, ExportSpec};
+pub use handles::export::Export;
+pub use handles::kcp::Kcp;
+pub use handles::shard::Shard;
+pub use handles::workspace::Workspace;
+pub use settings::{ClaimLabelForm, NoBinding};
 pub use wire::fault::{Fault, InjectedFault};
 pub use wire::log::LoggedRequest;
 pub use wire::request::Verb;
-pub use workspace::Workspace;

@@ -1,8 +1,10 @@
 //! The embedded server itself, by raw requests.
 
+mod exports;
 mod faults;
 mod kubectl;
 mod raw;
 mod reads;
+mod shards;
 mod watches;
 mod writes;

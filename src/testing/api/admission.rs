@@ -4,11 +4,15 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
+use super::claims;
 use super::collection::Collection;
 use crate::testing::error::{Error, Result};
 use crate::testing::json::{CLUSTER_ANNOTATION, Json, now};
-use crate::testing::state::builtin::{CRDS, NAMESPACES, SECRETS};
+use crate::testing::state::builtin::{BINDINGS, CRDS, EXPORTS, NAMESPACES, SECRETS};
+use crate::testing::state::exports::export_reference;
 use crate::testing::state::world::World;
+
+const PATH: &str = "kcp.io/path";
 
 /// Refuses a create where nothing can be created.
 pub(super) fn check_destination(world: &World, collection: &Collection, name: &str) -> Result<()> {
@@ -30,7 +34,13 @@ pub(super) fn check_destination(world: &World, collection: &Collection, name: &s
     Ok(())
 }
 
-pub(super) fn admit(collection: &Collection, old: Option<&Value>, object: &mut Value) {
+pub(super) fn admit(
+    world: &World,
+    collection: &Collection,
+    old: Option<&Value>,
+    object: &mut Value,
+    status: bool,
+) -> Result<()> {
     object.set(
         &["metadata", "annotations", CLUSTER_ANNOTATION],
         collection.cluster(),
@@ -38,8 +48,57 @@ pub(super) fn admit(collection: &Collection, old: Option<&Value>, object: &mut V
     match collection.resource().parts() {
         SECRETS => secret(object),
         NAMESPACES => namespace(old, object),
+        CRDS if old.is_none() && is_bound(world, collection, object) => {
+            return Err(collection.forbidden(
+                object.meta("name"),
+                "it overlaps with a resource that an APIBinding binds",
+            ));
+        }
         CRDS => establish(object),
+        BINDINGS => label_binding(world, collection, object),
         _ => {}
+    }
+    if status {
+        return Ok(());
+    }
+    if (matches!(collection.resource().parts(), EXPORTS | BINDINGS)
+        || !object["metadata"]["annotations"][PATH].is_null())
+        && let Some(location) = world.clusters.get(collection.cluster())
+    {
+        object.set(&["metadata", "annotations", PATH], location.path.as_str());
+    }
+    if let Some(forwarded) = &collection.forwarded {
+        for (key, value) in forwarded.claim_selector["matchLabels"]
+            .as_object()
+            .into_iter()
+            .flatten()
+        {
+            if object["metadata"]["labels"][key].is_null() {
+                object.set(&["metadata", "labels", key], value.clone());
+            }
+        }
+        collection.check_claim_selector(object)?;
+    }
+    if !world.settings.skip_claim_admission {
+        claims::relabel(world, collection, object);
+    }
+    Ok(())
+}
+
+fn is_bound(world: &World, crds: &Collection, crd: &Value) -> bool {
+    let name = (
+        crd["spec"]["group"].text(),
+        crd["spec"]["names"]["plural"].text(),
+    );
+    let mut own = world.shards[crds.shard].catalog.own(crds.cluster());
+    own.any(|definition| definition.resource.parts() == name && !definition.identity.is_empty())
+}
+
+fn label_binding(world: &World, collection: &Collection, binding: &mut Value) {
+    let reference = export_reference(binding);
+    if let Some(cluster) = world.referenced_cluster(collection.cluster(), reference) {
+        let hash = claims::export_hash(cluster, reference["name"].text());
+        binding.set(&["metadata", "labels", claims::EXPORT_LABEL], hash);
     }
 }
 

@@ -2,7 +2,11 @@
 
 use std::sync::Arc;
 
+use serde_json::Value;
+
+use super::selector::Selector;
 use crate::testing::error::{Cause, Error, Result};
+use crate::testing::json::Json;
 use crate::testing::state::builtin::{self, Name};
 use crate::testing::state::definition::{Definition, GroupResource};
 use crate::testing::state::store::{Key, Scope, Stored};
@@ -20,6 +24,16 @@ pub(crate) struct Collection {
     pub(crate) namespace: String,
     /// A shard's wildcard partial-metadata read: every CRD and identity of this name, unconverted.
     pub(crate) mixed: bool,
+    pub(crate) forwarded: Option<Forwarded>,
+}
+
+/// What a virtual workspace adds to a request before it forwards it to the shard.
+#[derive(Clone, Default)]
+pub(crate) struct Forwarded {
+    /// Other objects seem not to exist.
+    pub(crate) visible: Selector,
+    /// The selector of the consumer's claim, which written and deleted objects must match. Null for no claim.
+    pub(crate) claim_selector: Value,
 }
 
 impl Collection {
@@ -32,6 +46,7 @@ impl Collection {
             cluster: Some(cluster.into()),
             namespace: String::new(),
             mixed: false,
+            forwarded: None,
         }
     }
 
@@ -110,8 +125,29 @@ impl Collection {
             .cloned()
     }
 
+    /// Like `find`, but an object that a virtual workspace hides is an error.
+    pub(crate) fn find_visible(&self, world: &World, name: &str) -> Result<Option<Arc<Stored>>> {
+        match (self.find(world, name), &self.forwarded) {
+            (Some(object), Some(forwarded)) if !forwarded.visible.matches(&object.value) => {
+                Err(self.not_found(name))
+            }
+            (found, _) => Ok(found),
+        }
+    }
+
     pub(crate) fn get(&self, world: &World, name: &str) -> Result<Arc<Stored>> {
-        self.find(world, name).ok_or_else(|| self.not_found(name))
+        self.find_visible(world, name)?
+            .ok_or_else(|| self.not_found(name))
+    }
+
+    pub(crate) fn check_claim_selector(&self, object: &Value) -> Result<()> {
+        let selects = |forwarded: &Forwarded| {
+            Selector::of_claim(&forwarded.claim_selector).is_some_and(|s| s.matches(object))
+        };
+        if self.forwarded.as_ref().is_none_or(selects) {
+            return Ok(());
+        }
+        Err(self.forbidden(object.meta("name"), "object does not match required labels"))
     }
 
     pub(crate) fn not_found(&self, name: &str) -> Error {

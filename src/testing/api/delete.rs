@@ -12,6 +12,7 @@ use crate::testing::state::store::Stored;
 use crate::testing::state::world::World;
 
 pub(crate) const CRD_FINALIZER: &str = "customresourcecleanup.apiextensions.k8s.io";
+pub(crate) const BINDING_FINALIZER: &str = "apis.kcp.io/apibinding-finalizer";
 
 #[derive(Default)]
 pub(crate) struct DeleteOptions {
@@ -54,6 +55,9 @@ pub(crate) fn delete(
     };
     if collection.is(NAMESPACES) && matches!(name, "default" | "kube-system" | "kube-public") {
         return Err(collection.forbidden(name, "this namespace may not be deleted"));
+    }
+    if let Some(object) = collection.find(world, name) {
+        collection.check_claim_selector(&object.value)?;
     }
     let old = collection.get(world, name)?;
     for (title, field, expected) in [

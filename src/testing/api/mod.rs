@@ -1,8 +1,9 @@
 //! The Kubernetes API's semantics, apart from HTTP: HTTP requests, shortcuts and controllers all come through here.
 
 mod admission;
+pub(crate) mod claims;
 pub(crate) mod collection;
-mod conversion;
+pub(crate) mod conversion;
 pub(crate) mod delete;
 pub(crate) mod list;
 mod ownership;

@@ -53,6 +53,57 @@ impl Selector {
         })
     }
 
+    /// Requires a label to have one of these values.
+    pub(crate) fn label_in(key: String, values: Vec<String>) -> Self {
+        Self {
+            labels: vec![(key, Test::In(values))],
+            fields: Vec::new(),
+        }
+    }
+
+    /// From a permission claim's selector, unless that is malformed.
+    pub(crate) fn of_claim(selector: &Value) -> Option<Self> {
+        let mut labels = Vec::new();
+        if selector["matchAll"] == true {
+            return Some(Self::default());
+        }
+        for (key, value) in selector["matchLabels"].as_object().into_iter().flatten() {
+            labels.push((
+                key.clone(),
+                Test::In(vec![value.as_str().filter(|v| is_label_value(v))?.into()]),
+            ));
+        }
+        for expression in selector["matchExpressions"].items() {
+            let values: Vec<String> = expression["values"]
+                .items()
+                .iter()
+                .map(|v| v.text().into())
+                .collect();
+            let test = match (expression["operator"].text(), values.is_empty()) {
+                _ if !values.iter().all(|value| is_label_value(value)) => return None,
+                ("In", false) => Test::In(values),
+                ("NotIn", false) => Test::NotIn(values),
+                ("Exists", true) => Test::Exists,
+                ("DoesNotExist", true) => Test::Absent,
+                _ => return None,
+            };
+            labels.push((expression["key"].text().into(), test));
+        }
+        labels
+            .iter()
+            .all(|(key, _)| is_qualified_name(key))
+            .then_some(Self {
+                labels,
+                fields: Vec::new(),
+            })
+    }
+
+    pub(crate) fn and(mut self, other: &Self) -> Self {
+        self.labels.extend_from_slice(&other.labels);
+        self.fields.extend_from_slice(&other.fields);
+        self
+    }
+
     /// The one value that the field must have, if the selector says so.
     pub(crate) fn exact(&self, path: &str) -> Option<&str> {
         let field = self

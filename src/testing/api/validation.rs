@@ -7,7 +7,8 @@ use super::schema;
 use crate::testing::error::{Cause, Result};
 use crate::testing::json::Json;
 use crate::testing::names::*;
-use crate::testing::state::builtin::{CRDS, NAMESPACES, RBAC};
+use crate::testing::state::builtin::{BINDINGS, CRDS, NAMESPACES, RBAC, SCHEMAS, SLICES};
+use crate::testing::state::exports::BOUND_CRDS;
 
 const MAX_ANNOTATION_BYTES: usize = 256 << 10;
 
@@ -18,7 +19,8 @@ pub(super) fn validate(collection: &Collection, old: Option<&Value>, new: &Value
     if let Some(old) = old {
         transition(collection, old, new, &mut causes);
     }
-    if collection.is(CRDS) {
+    kcp_object(collection, old, new, &mut causes);
+    if collection.is(CRDS) && collection.cluster() != BOUND_CRDS {
         crd(old, new, &mut causes);
     } else if let Some(version) = collection.definition.version(&collection.version) {
         schema::validate(new, &version.schema, "", &mut causes);
@@ -150,6 +152,25 @@ fn transition(collection: &Collection, old: &Value, new: &Value, causes: &mut Ve
                 "field is immutable when `immutable` is set",
             ));
         }
+    }
+}
+
+/// The part of kcp's own objects that must be there and never changes.
+fn kcp_object(collection: &Collection, old: Option<&Value>, new: &Value, causes: &mut Vec<Cause>) {
+    let (fixed, required) = match collection.resource().parts() {
+        BINDINGS => ("/spec/reference", "/spec/reference/export/name"),
+        SLICES => ("/spec/export", "/spec/export/name"),
+        SCHEMAS => ("/spec", "/spec/names/plural"),
+        _ => return,
+    };
+    let field = |pointer: &str| pointer[1..].replace('/', ".");
+    if new
+        .pointer(required)
+        .is_none_or(|value| value.text().is_empty())
+    {
+        causes.push(Cause::required(&field(required)));
+    } else if old.is_some_and(|old| old.pointer(fixed) != new.pointer(fixed)) {
+        causes.push(Cause::invalid(&field(fixed), "field is immutable"));
     }
 }
 

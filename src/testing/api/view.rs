@@ -51,14 +51,9 @@ impl View {
             .is_empty()
         {
             // A decoded built-in has no apiVersion.
-            shown.set(
-                &path,
-                if self.collection.definition.is_builtin() {
-                    ""
-                } else {
-                    &requested
-                },
-            );
+            let typed =
+                self.collection.definition.is_builtin() && self.collection.forwarded.is_none();
+            shown.set(&path, if typed { "" } else { &requested });
         }
     }
 

@@ -79,7 +79,10 @@ impl<'a> Write<'a> {
         self.decode(&mut object)
             .map_err(|why| self.undecodable(&why))?;
         self.check_address(name, &mut object)?;
-        let (old, uid) = (self.collection.find(self.world, name), object.meta("uid"));
+        let (old, uid) = (
+            self.collection.find_visible(self.world, name)?,
+            object.meta("uid"),
+        );
         let (group, plural) = self.collection.resource().parts();
         let creates = !self.options.status
             && (matches!(group, RBAC | "coordination.k8s.io") || (group, plural) == ("", "events"));
@@ -174,8 +177,8 @@ impl<'a> Write<'a> {
             return Err(Error::new(500, message).with_reason(""));
         }
         if self.options.status {
-            let metadata =
-                ["name", "resourceVersion"].map(|field| (field, intent["metadata"][field].clone()));
+            let metadata = ["name", "resourceVersion", "uid"]
+                .map(|field| (field, intent["metadata"][field].clone()));
             let metadata: Value = metadata
                 .into_iter()
                 .filter(|(_, value)| !value.is_null())
@@ -184,7 +187,7 @@ impl<'a> Write<'a> {
         } else if self.collection.has_status() {
             intent.unset(&["status"]);
         }
-        let old = self.collection.find(self.world, name);
+        let old = self.collection.find_visible(self.world, name)?;
         let live = match &old {
             Some(old) => view::full(self.collection, old),
             None if self.options.status => return Err(self.collection.not_found(name)),
@@ -338,7 +341,7 @@ impl<'a> Write<'a> {
         if self.options.manager.is_some() {
             self.record_owner(&Value::Null, &mut object);
         }
-        admission::admit(collection, None, &mut object);
+        admission::admit(self.world, collection, None, &mut object, false)?;
         validation::validate(collection, None, &object)?;
         if !object.meta("resourceVersion").is_empty() {
             return Err(Error::new(
@@ -378,6 +381,13 @@ impl<'a> Write<'a> {
         if ![old.meta("resourceVersion"), ""].contains(&new.meta("resourceVersion")) {
             return Err(collection.conflict(&stored.key.name, STALE));
         }
+        // A virtual workspace sends a patch on as a PUT, whose UID is a precondition.
+        if collection.forwarded.is_some() && ![old.meta("uid"), ""].contains(&new.meta("uid")) {
+            return Err(collection.conflict(
+                &stored.key.name,
+                "Precondition failed: the UID in the object has changed",
+            ));
+        }
         if self.options.status {
             // All else in the body is ignored: a custom resource's status patch with a wrong UID goes through.
             let mut body = std::mem::replace(&mut new, old.clone());
@@ -409,7 +419,13 @@ impl<'a> Write<'a> {
         if !new["metadata"]["managedFields"].is_null() {
             self.record_owner(&old, &mut new);
         }
-        admission::admit(collection, Some(&old), &mut new);
+        admission::admit(
+            self.world,
+            collection,
+            Some(&old),
+            &mut new,
+            self.options.status,
+        )?;
         if self.counts_generations() && !self.content(&old).eq(self.content(&new)) {
             new.set(
                 &["metadata", "generation"],

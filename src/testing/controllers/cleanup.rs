@@ -1,13 +1,13 @@
-//! Empties namespaces and CRDs that are being deleted, and lets them go once they are empty.
+//! Empties namespaces, CRDs and APIBindings that are being deleted, and lets them go once they are empty.
 
 use std::sync::Arc;
 
 use serde_json::Value;
 
 use crate::testing::api::collection::Collection;
-use crate::testing::api::delete::{CRD_FINALIZER, DeleteOptions, delete};
+use crate::testing::api::delete::{BINDING_FINALIZER, CRD_FINALIZER, DeleteOptions, delete};
 use crate::testing::json::Json;
-use crate::testing::state::builtin::{self, CRDS, NAMESPACES};
+use crate::testing::state::builtin::{self, BINDINGS, CRDS, NAMESPACES};
 use crate::testing::state::definition::{Definition, GroupResource, Origin};
 use crate::testing::state::store::{Change, Stored};
 use crate::testing::state::world::{ShardId, World};
@@ -28,7 +28,7 @@ pub(super) fn observe(
         .is_some_and(|old| old.value.is_deleting());
     if change.new.is_some() {
         if was_deleting
-            || !matches!(resource.parts(), NAMESPACES | CRDS)
+            || !matches!(resource.parts(), NAMESPACES | CRDS | BINDINGS)
             || !object.value.is_deleting()
         {
             return;
@@ -88,6 +88,17 @@ fn contents(
                 .map(|d| collection(d).in_namespace(&holder.key.name))
                 .collect()
         }
+        BINDINGS => {
+            let bound = holder.value["status"]["boundResources"].items();
+            let binds = |entry: &Value, definition: &Definition| {
+                (entry["group"].text(), entry["resource"].text()) == definition.resource.parts()
+                    && entry["schema"]["identityHash"] == definition.identity
+            };
+            let own = world.shards[shard].catalog.own(&holder.key.cluster);
+            own.filter(|d| bound.iter().any(|entry| binds(entry, d)))
+                .map(collection)
+                .collect()
+        }
         _ => vec![collection(&Arc::new(Definition::from_crd(
             &holder.value,
             Origin::Custom,
@@ -117,7 +128,7 @@ fn release(world: &mut World, shard: ShardId, resource: &GroupResource, holder: 
     let others: Vec<Value> = value
         .finalizers()
         .iter()
-        .filter(|f| *f != CRD_FINALIZER)
+        .filter(|f| *f != CRD_FINALIZER && *f != BINDING_FINALIZER)
         .cloned()
         .collect();
     let store = &mut world.shards[shard].store;

@@ -1,32 +1,18 @@
-//! The life of shards and logical clusters.
+//! The life of logical clusters.
+
+use std::sync::Arc;
 
 use serde_json::json;
 
 use crate::testing::api::collection::Collection;
 use crate::testing::api::write::Write;
 use crate::testing::error::{Cause, Error, Result};
-use crate::testing::json::random_text;
+use crate::testing::json::{Json, random_text};
 use crate::testing::names::is_dns_label;
-use crate::testing::state::builtin::{self, CRDS, LOGICAL_CLUSTERS, NAMESPACES};
-use crate::testing::state::world::{Location, ROOT, ROOT_SHARD, ShardId, ShardState, World};
-
-/// Adds a shard with its system CRDs. The first one also gets the workspace `root`.
-pub(crate) fn add_shard(world: &mut World, name: &str, url: &str) -> Result<ShardId> {
-    let shard = world.shards.len();
-    world.shards.push(ShardState {
-        name: name.into(),
-        url: url.into(),
-        ..ShardState::default()
-    });
-    let crds = Collection::builtin(shard, "system:system-crds", CRDS);
-    for crd in builtin::system_crds() {
-        Write::new(world, &crds).create(crd.to_json())?;
-    }
-    if shard == ROOT_SHARD {
-        initialize(world, shard, ROOT, ROOT)?;
-    }
-    Ok(shard)
-}
+use crate::testing::state::builtin::{self, LOGICAL_CLUSTERS, NAMESPACES};
+use crate::testing::state::definition::GroupResource;
+use crate::testing::state::store::Stored;
+use crate::testing::state::world::{Location, ROOT, ShardId, World};
 
 /// Creates the workspace `<parent>:<name>`, and returns its cluster's name and its path.
 pub(crate) fn create_workspace(
@@ -54,7 +40,12 @@ pub(crate) fn create_workspace(
     Ok((cluster, path))
 }
 
-fn initialize(world: &mut World, shard: ShardId, cluster: &str, path: &str) -> Result<()> {
+pub(super) fn initialize(
+    world: &mut World,
+    shard: ShardId,
+    cluster: &str,
+    path: &str,
+) -> Result<()> {
     world.clusters.insert(
         cluster.into(),
         Location {
@@ -80,4 +71,91 @@ fn initialize(world: &mut World, shard: ShardId, cluster: &str, path: &str) -> R
     let namespaces = Collection::builtin(shard, cluster, NAMESPACES);
     Write::new(world, &namespaces).create(json!({"metadata": {"name": "default"}}))?;
     Ok(())
+}
+
+/// Removes a workspace and those below it at once, whatever finalizers their objects have.
+pub(crate) fn delete_workspace(world: &mut World, cluster: &str) -> Result<()> {
+    if cluster == ROOT {
+        return Err(Error::new(403, "the root workspace cannot be deleted"));
+    }
+    let prefix = format!("{}:", world.location(cluster)?.path);
+    let below = world
+        .paths
+        .range(prefix.clone()..)
+        .take_while(|(path, _)| path.starts_with(&prefix));
+    for cluster in below
+        .map(|(_, cluster)| cluster.clone())
+        .chain([cluster.into()])
+        .collect::<Vec<_>>()
+    {
+        purge(world, &cluster);
+    }
+    Ok(())
+}
+
+pub(super) fn purge(world: &mut World, cluster: &str) {
+    if let Some(location) = world.clusters.remove(cluster) {
+        world.paths.remove(&location.path);
+        vacate(world, location.shard, cluster);
+    }
+}
+
+/// The first half of a move: the objects appear on `target`, with their UIDs. Returns the shard to [`vacate`].
+pub(crate) fn copy_to(world: &mut World, cluster: &str, target: ShardId) -> Result<ShardId> {
+    let Location {
+        shard: source,
+        path,
+    } = world.location(cluster)?.clone();
+    if cluster == ROOT || source == target {
+        return Err(Error::new(
+            409,
+            "the root workspace cannot move, nor any other to its own shard",
+        ));
+    }
+    world.clusters.insert(
+        cluster.into(),
+        Location {
+            shard: target,
+            path,
+        },
+    );
+    for (resource, object) in objects(world, source, cluster) {
+        let mut value = object.value.clone();
+        if resource.parts() == LOGICAL_CLUSTERS {
+            value.set(
+                &["status", "URL"],
+                format!("{}/clusters/{cluster}", world.shards[target].url),
+            );
+        }
+        world.shards[target].store.put(
+            &resource,
+            Stored {
+                key: object.key.clone(),
+                value,
+                corrupt: object.corrupt,
+            },
+        );
+    }
+    Ok(source)
+}
+
+/// Removes a cluster's objects from a shard.
+pub(crate) fn vacate(world: &mut World, shard: ShardId, cluster: &str) {
+    for (resource, object) in objects(world, shard, cluster) {
+        world.shards[shard].store.remove(&resource, &object.key);
+    }
+}
+
+fn objects(world: &World, shard: ShardId, cluster: &str) -> Vec<(GroupResource, Arc<Stored>)> {
+    let mut objects = Vec::new();
+    for definition in world.shards[shard]
+        .catalog
+        .own(cluster)
+        .cloned()
+        .chain(builtin::all().cloned())
+    {
+        let own = Collection::new(shard, cluster, &definition).objects(world);
+        objects.extend(own.map(|object| (definition.resource.clone(), object.clone())));
+    }
+    objects
 }

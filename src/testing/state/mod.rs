@@ -3,6 +3,7 @@
 pub(crate) mod builtin;
 pub(crate) mod catalog;
 pub(crate) mod definition;
+pub(crate) mod exports;
 pub(crate) mod store;
 pub(crate) mod watchers;
 pub(crate) mod world;

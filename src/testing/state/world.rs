@@ -1,12 +1,14 @@
 //! All shards, and the index of the workspaces on them.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::catalog::Catalog;
 use super::definition::{Definition, GroupResource};
 use super::store::{Key, Store};
 use super::watchers::{Order, Watchers};
+use crate::testing::error::{Error, Result};
+use crate::testing::settings::Settings;
 
 /// An index into [`World::shards`], which never shrinks.
 pub(crate) type ShardId = usize;
@@ -18,6 +20,14 @@ pub(crate) const ROOT: &str = "root";
 pub(crate) struct ShardState {
     pub(crate) name: String,
     pub(crate) url: String,
+    /// The only admin token that it accepts, if it asks for one.
+    pub(crate) token: Option<String>,
+    pub(crate) down: bool,
+    pub(crate) removed: bool,
+    /// By the export's cluster and name.
+    pub(crate) bindings_per_export: HashMap<(String, String), usize>,
+    /// By the schema's UID.
+    pub(crate) bindings_per_schema: HashMap<String, usize>,
     pub(crate) store: Store,
     pub(crate) catalog: Catalog,
     pub(crate) watchers: Watchers,
@@ -26,6 +36,10 @@ pub(crate) struct ShardState {
 }
 
 impl ShardState {
+    pub(crate) fn export_url(&self, cluster: &str, name: &str) -> String {
+        format!("{}/services/apiexport/{cluster}/{name}", self.url)
+    }
+
     /// Serves a definition in `cluster`. As on a real server, a change ends the watches there.
     pub(crate) fn define(&mut self, cluster: &str, definition: Arc<Definition>) {
         let old = self.catalog.insert(cluster, definition.clone());
@@ -58,6 +72,7 @@ impl ShardState {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Location {
     pub(crate) shard: ShardId,
     pub(crate) path: String,
@@ -69,10 +84,23 @@ pub(crate) struct World {
     /// By logical cluster name.
     pub(crate) clusters: HashMap<String, Location>,
     /// Canonical path to logical cluster name.
-    pub(crate) paths: HashMap<String, String>,
+    pub(crate) paths: BTreeMap<String, String>,
+    pub(crate) settings: Settings,
 }
 
 impl World {
+    pub(crate) fn shard_named(&self, name: &str) -> Option<ShardId> {
+        self.shards
+            .iter()
+            .position(|shard| shard.name == name && !shard.removed)
+    }
+
+    pub(crate) fn location(&self, cluster: &str) -> Result<&Location> {
+        self.clusters
+            .get(cluster)
+            .ok_or_else(|| Error::not_found("core.kcp.io", "logicalclusters", cluster))
+    }
+
     /// The name and place of the cluster at a path, which may start at any cluster's name.
     pub(crate) fn locate(&self, path: &str) -> Option<(&str, &Location)> {
         let name = match path.split_once(':') {

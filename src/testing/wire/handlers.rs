@@ -62,7 +62,7 @@ pub(super) fn handle(
         collection,
         partial,
     };
-    let list_options = || options::list(request, &view.collection.definition);
+    let list_options = || options::list(request, &view.collection);
     match request.verb {
         Verb::Get => {
             list::check_reached(

@@ -1,6 +1,7 @@
 //! HTTP: from sockets and URLs down to calls of the API.
 
 mod accept;
+pub(crate) mod auth;
 mod discovery;
 mod dispatch;
 pub(crate) mod fault;
@@ -9,6 +10,8 @@ pub(crate) mod listener;
 pub(crate) mod log;
 mod openapi;
 mod options;
+mod protobuf;
 pub(crate) mod request;
 mod routing;
 pub(crate) mod server;
+mod virtual_workspace;

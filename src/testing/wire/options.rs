@@ -3,14 +3,15 @@
 use http::header::USER_AGENT;
 use serde_json::Value;
 
-use super::request::Request;
+use super::protobuf;
+use super::request::{Request, Verb};
+use crate::testing::api::collection::Collection;
 use crate::testing::api::delete::DeleteOptions;
 use crate::testing::api::list::ListOptions;
 use crate::testing::api::selector::Selector;
 use crate::testing::api::write::{FieldValidation, WriteOptions};
 use crate::testing::error::{Cause, Error, Result};
 use crate::testing::json::Json;
-use crate::testing::state::definition::Definition;
 
 pub(super) const APPLY: &str = "application/apply-patch+yaml";
 
@@ -41,13 +42,17 @@ fn dry_run(value: &str) -> Result<bool> {
     }
 }
 
-pub(super) fn list(request: &Request, definition: &Definition) -> Result<ListOptions> {
+pub(super) fn list(request: &Request, collection: &Collection) -> Result<ListOptions> {
+    let selector = Selector::parse(
+        &collection.definition,
+        request.parameter("labelSelector"),
+        request.parameter("fieldSelector"),
+    )?;
     Ok(ListOptions {
-        selector: Selector::parse(
-            definition,
-            request.parameter("labelSelector"),
-            request.parameter("fieldSelector"),
-        )?,
+        selector: match &collection.forwarded {
+            Some(forwarded) => selector.and(&forwarded.visible),
+            None => selector,
+        },
         resource_version: number(request, "resourceVersion")?,
         resource_version_match: request.parameter("resourceVersionMatch").into(),
         limit: number(request, "limit")?.filter(|&limit| limit > 0),
@@ -113,6 +118,9 @@ pub(super) fn delete(request: &Request) -> Result<DeleteOptions> {
 pub(super) fn object(request: &Request) -> Result<Value> {
     match request.media_type() {
         "" | "application/json" => body(request),
+        "application/vnd.kubernetes.protobuf" if request.verb == Verb::Create => {
+            protobuf::decode(&request.body).ok_or_else(|| unknown_format("application/json"))
+        }
         _ => Err(unknown_format("application/json")),
     }
 }

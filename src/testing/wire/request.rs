@@ -45,6 +45,7 @@ impl Verb {
 }
 
 /// Empty strings stand for the segments that the URL lacks.
+#[derive(Clone)]
 pub(super) struct Address {
     pub(super) resource: GroupResource,
     pub(super) version: String,

@@ -44,7 +44,8 @@ pub(crate) struct Server {
 /// An address at which the server is reached.
 pub(crate) struct Door {
     pub(crate) name: String,
-    pub(crate) shard: ShardId,
+    /// `None` for the front proxy.
+    pub(crate) shard: Option<ShardId>,
     /// Cancelled while the door is shut, which ends its connections. Reopening puts a new one here.
     pub(crate) open: Mutex<CancellationToken>,
 }

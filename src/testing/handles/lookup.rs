@@ -2,22 +2,15 @@
 
 use serde_json::Value;
 
-use super::api::collection::Collection;
-use super::error::{Error, Result};
-use super::json::Json;
-use super::state::definition::GroupResource;
-use super::state::world::{ShardId, World};
-
-pub(super) fn shard(world: &World, cluster: &str) -> Result<ShardId> {
-    let location = world.clusters.get(cluster);
-    location
-        .map(|location| location.shard)
-        .ok_or_else(|| Error::not_found("core.kcp.io", "logicalclusters", cluster))
-}
+use crate::testing::api::collection::Collection;
+use crate::testing::error::{Error, Result};
+use crate::testing::json::Json;
+use crate::testing::state::definition::GroupResource;
+use crate::testing::state::world::World;
 
 /// By `<plural>[.<version>][.<group>]`. Without a version: the preferred one, or the stored one if none is served.
 pub(super) fn resource(world: &World, cluster: &str, spelling: &str) -> Result<Collection> {
-    let shard = shard(world, cluster)?;
+    let shard = world.location(cluster)?.shard;
     let (plural, rest) = spelling.split_once('.').unwrap_or((spelling, ""));
     let (version, group) = rest.split_once('.').unwrap_or((rest, ""));
     let find = |group| {
@@ -49,7 +42,7 @@ pub(super) fn resource(world: &World, cluster: &str, spelling: &str) -> Result<C
 
 /// By an object's apiVersion, kind and namespace.
 pub(super) fn object(world: &World, cluster: &str, object: &Value) -> Result<Collection> {
-    let shard = shard(world, cluster)?;
+    let shard = world.location(cluster)?.shard;
     let (api_version, kind) = (object["apiVersion"].text(), object["kind"].text());
     let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
     let definition = world.shards[shard]

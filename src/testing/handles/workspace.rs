@@ -7,20 +7,22 @@ use std::{fmt, io};
 
 use serde_json::{Value, json};
 
-use super::api::collection::Collection;
-use super::api::delete::{DeleteOptions, delete};
-use super::api::patch::PatchKind;
-use super::api::view;
-use super::api::write::Write;
-use super::controllers::clusters;
-use super::crd::Crd;
-use super::error::Result;
 use super::instance::Instance;
-use super::json::Json;
-use super::state::builtin::CRDS;
-use super::state::store::Stored;
-use super::state::world::{ROOT_SHARD, ShardId, World};
 use super::{connect, lookup};
+use crate::testing::api::collection::Collection;
+use crate::testing::api::delete::{DeleteOptions, delete};
+use crate::testing::api::patch::PatchKind;
+use crate::testing::api::view;
+use crate::testing::api::write::Write;
+use crate::testing::controllers::clusters;
+use crate::testing::crd::Crd;
+use crate::testing::error::Result;
+use crate::testing::json::Json;
+use crate::testing::state::store::Stored;
+use crate::testing::state::world::{ROOT_SHARD, ShardId, World};
+use crate::testing::wire::auth::provider_token;
+
+const CRDS: &str = "customresourcedefinitions.apiextensions.k8s.io";
 
 /// A workspace of an embedded kcp.
 ///
@@ -70,9 +72,25 @@ impl Workspace {
 
     /// Writes an admin kubeconfig whose only context is this workspace.
     pub fn write_kubeconfig(&self, path: impl AsRef<Path>) -> io::Result<()> {
+        let token = self.instance.token(self.shard_id());
         std::fs::write(
             path,
-            connect::kubeconfig(&[(&self.path, &self.url())], None),
+            connect::kubeconfig(&[(&self.path, &self.url())], token.as_deref()),
+        )
+    }
+
+    /// A configuration for [`url`](Self::url) with a service provider's rights: this workspace, and the virtual
+    /// workspaces of its exports on every shard. Other workspaces and a shard's `/clusters/*` answer 403.
+    pub fn provider_config(&self) -> kube::Config {
+        connect::config(&self.url(), Some(&provider_token(&self.cluster)))
+    }
+
+    /// Writes [`provider_config`](Self::provider_config) as a kubeconfig.
+    pub fn write_provider_kubeconfig(&self, path: impl AsRef<Path>) -> io::Result<()> {
+        let token = provider_token(&self.cluster);
+        std::fs::write(
+            path,
+            connect::kubeconfig(&[(&self.path, &self.url())], Some(&token)),
         )
     }
 
@@ -81,7 +99,7 @@ impl Workspace {
         let (cluster, path) = self.change(|world| {
             clusters::create_workspace(
                 world,
-                lookup::shard(world, &self.cluster)?,
+                world.location(&self.cluster)?.shard,
                 &self.path,
                 name,
             )
@@ -91,27 +109,12 @@ impl Workspace {
 
     /// Creates a CRD, or replaces the spec of the one with its name. It is served when this returns.
     pub fn install(&self, crd: impl Borrow<Crd>) -> Result<Value> {
-        let (name, crd) = (crd.borrow().name(), crd.borrow().to_json());
-        self.change(|world| {
-            let crds =
-                Collection::builtin(lookup::shard(world, &self.cluster)?, &self.cluster, CRDS);
-            let installed = match crds.find(world, &name) {
-                None => Write::new(world, &crds).create(crd),
-                Some(_) => {
-                    let patch = json!([{"op": "replace", "path": "/spec", "value": crd["spec"]}]);
-                    Write::new(world, &crds).patch(&name, PatchKind::Json, patch)
-                }
-            };
-            Ok(view::full(&crds, &*installed?))
-        })
+        self.put_spec(CRDS, crd.borrow().to_json())
     }
 
     /// Deletes a CRD and its objects. It stays, terminating, while finalizers hold any of them.
     pub fn uninstall(&self, crd: impl Borrow<Crd>) -> Result<()> {
-        self.delete(
-            "customresourcedefinitions.apiextensions.k8s.io",
-            &crd.borrow().name(),
-        )
+        self.delete(CRDS, &crd.borrow().name())
     }
 
     /// Creates a namespace.
@@ -190,6 +193,23 @@ impl Workspace {
         self.set_corrupt(resource, key, false)
     }
 
+    /// Creates a cluster-scoped object or replaces its spec, and returns it as the controllers leave it.
+    pub(super) fn put_spec(&self, resource: &str, object: Value) -> Result<Value> {
+        let name = object.meta("name").to_owned();
+        self.on_object(
+            resource,
+            &name,
+            |world, collection, name| match collection.find(world, name) {
+                None => Write::new(world, collection).create(object),
+                Some(_) => {
+                    let patch = json!([{"op": "add", "path": "/spec", "value": object["spec"]}]);
+                    Write::new(world, collection).patch(name, PatchKind::Json, patch)
+                }
+            },
+        )?;
+        self.get(resource, &name)
+    }
+
     fn set_corrupt(&self, resource: &str, key: &str, corrupt: bool) -> Result<()> {
         let marked = self.on_object(resource, key, |world, collection, name| {
             let old = collection.get(world, name)?;
@@ -238,7 +258,12 @@ impl Workspace {
 
     /// A deleted workspace's URL still has to lead somewhere.
     fn shard_id(&self) -> ShardId {
-        lookup::shard(&self.instance.server.world.lock(), &self.cluster).unwrap_or(ROOT_SHARD)
+        self.instance
+            .server
+            .world
+            .lock()
+            .location(&self.cluster)
+            .map_or(ROOT_SHARD, |location| location.shard)
     }
 
     fn prefix(&self) -> String {

@@ -5,13 +5,16 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 use super::connect;
-use super::error::{Error, Result, qualified};
 use super::instance::Instance;
-use super::state::watchers::Order;
-use super::state::world::{ROOT, ROOT_SHARD, ShardState};
-use super::wire::fault::{Fault, InjectedFault};
-use super::wire::log::LoggedRequest;
+use super::shard::Shard;
 use super::workspace::Workspace;
+use crate::testing::controllers::{clusters, exports};
+use crate::testing::error::{Error, Result, qualified};
+use crate::testing::settings::{ClaimLabelForm, NoBinding};
+use crate::testing::state::watchers::Order;
+use crate::testing::state::world::{ROOT, ROOT_SHARD, ShardState};
+use crate::testing::wire::fault::{Fault, InjectedFault};
+use crate::testing::wire::log::LoggedRequest;
 
 /// An embedded kcp. Clones share it, and it stops when the last handle to it or to one of its parts is dropped.
 #[derive(Clone)]
@@ -22,9 +25,9 @@ pub struct Kcp {
 impl Kcp {
     /// Starts one shard, `root`, with the workspace `root`, on a free port of 127.0.0.1.
     pub async fn start() -> io::Result<Self> {
-        let instance = Arc::new(Instance::default());
-        instance.add_shard(ROOT)?;
-        Ok(Self { instance })
+        Ok(Self {
+            instance: Arc::new(Instance::start()?),
+        })
     }
 
     /// The root shard's URL, such as `http://127.0.0.1:40123`.
@@ -49,12 +52,12 @@ impl Kcp {
 
     /// Writes an admin kubeconfig like kcp's own: the current context `root` is that workspace, `base` is the shard.
     pub fn write_kubeconfig(&self, path: impl AsRef<Path>) -> io::Result<()> {
-        let base = self.url();
+        let (base, token) = (self.url(), self.instance.token(ROOT_SHARD));
         std::fs::write(
             path,
             connect::kubeconfig(
                 &[(ROOT, &format!("{base}/clusters/{ROOT}")), ("base", &base)],
-                None,
+                token.as_deref(),
             ),
         )
     }
@@ -82,6 +85,37 @@ impl Kcp {
         ))
     }
 
+    /// Removes a workspace and those below it at once, whatever finalizers their objects have.
+    pub fn delete_workspace(&self, workspace: &Workspace) -> Result<()> {
+        self.instance
+            .server
+            .change(|world| clusters::delete_workspace(world, workspace.cluster()))
+    }
+
+    /// The shard `root`.
+    pub fn root_shard(&self) -> Shard {
+        Shard::new(self.instance.clone(), ROOT_SHARD, ROOT)
+    }
+
+    /// Starts another shard on a port of its own, and creates its Shard object in `root`.
+    pub async fn add_shard(&self, name: &str) -> io::Result<Shard> {
+        Ok(Shard::new(
+            self.instance.clone(),
+            self.instance.add_shard(name)?,
+            name,
+        ))
+    }
+
+    /// The front proxy's URL. It reaches the workspaces of all shards, and answers `/clusters/*` with 403.
+    pub fn front_proxy_url(&self) -> String {
+        self.instance.front_proxy_url.clone()
+    }
+
+    /// The admin's configuration for [`front_proxy_url`](Self::front_proxy_url).
+    pub fn front_proxy_config(&self) -> kube::Config {
+        connect::config(&self.instance.front_proxy_url, None)
+    }
+
     /// The latest 50,000 requests, in the order of their arrival.
     pub fn requests(&self) -> Vec<LoggedRequest> {
         self.instance.server.log.lock().entries()
@@ -90,6 +124,37 @@ impl Kcp {
     /// Empties the request log.
     pub fn clear_requests(&self) {
         self.instance.server.log.lock().clear();
+    }
+}
+
+/// Behaviour that differs between kcp releases. It can be changed at any time.
+impl Kcp {
+    /// Chooses how a virtual workspace answers while its shard has no binding. The default is 404.
+    pub fn set_no_binding(&self, reply: NoBinding) {
+        self.instance.server.world.lock().settings.no_binding = reply;
+    }
+
+    /// Chooses the form of permission-claim labels. Objects keep theirs until their next write.
+    pub fn set_claim_label_form(&self, form: ClaimLabelForm) {
+        self.instance.server.world.lock().settings.claim_label_form = form;
+    }
+
+    /// Switches the admission that overwrites claim labels on every create and update. It starts out on.
+    pub fn set_claim_admission(&self, on: bool) {
+        self.instance
+            .server
+            .world
+            .lock()
+            .settings
+            .skip_claim_admission = !on;
+    }
+
+    /// As before kcp 0.28: exports list every shard in `status.virtualWorkspaces`, and new ones get no slice.
+    pub fn set_legacy_export_urls(&self, on: bool) {
+        self.instance.server.change(|world| {
+            world.settings.legacy_export_urls = on;
+            exports::reconcile_all(world);
+        });
     }
 }
 

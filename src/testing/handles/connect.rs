@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::wire::server::{Door, Server, boxed};
+use crate::testing::wire::server::{Door, Server, boxed};
 
 pub(super) fn config(url: &str, token: Option<&str>) -> kube::Config {
     // Every URL here is made of a socket address and validated names.
@@ -54,8 +54,8 @@ pub(super) fn kubeconfig(contexts: &[(&str, &str)], token: Option<&str>) -> Stri
         "kind": "Config",
         "current-context": contexts.first().map(|(name, _)| name),
         "clusters": each(|name, url| json!({"name": name, "cluster": {"server": url}})),
-        "contexts": each(|name, _| json!({"name": name, "context": {"cluster": name, "user": "shard-admin"}})),
-        "users": [{"name": "shard-admin", "user": token.map_or(json!({}), |token| json!({"token": token}))}],
+        "contexts": each(|name, _| json!({"name": name, "context": {"cluster": name, "user": "user"}})),
+        "users": [{"name": "user", "user": token.map_or(json!({}), |token| json!({"token": token}))}],
     });
     format!("{kubeconfig:#}\n")
 }

@@ -1,0 +1,118 @@
+//! APIExports and their endpoint slices.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::conditions::{save_status, set_condition};
+use crate::testing::api::collection::Collection;
+use crate::testing::api::delete::{DeleteOptions, delete};
+use crate::testing::api::write::Write;
+use crate::testing::export_spec::SKIP_SLICE_ANNOTATION;
+use crate::testing::json::{Json, random_text};
+use crate::testing::state::builtin::{EXPORTS, SLICES};
+use crate::testing::state::store::{Change, Stored};
+use crate::testing::state::world::{ShardId, World};
+
+pub(super) fn observe(world: &mut World, shard: ShardId, change: &Change) {
+    let Some(export) = change.latest() else {
+        return;
+    };
+    let (slices, name) = (
+        Collection::builtin(shard, &export.key.cluster, SLICES),
+        &export.key.name,
+    );
+    let skips_slice = !export.value["metadata"]["annotations"][SKIP_SLICE_ANNOTATION].is_null();
+    // Either write fails only if the slice is already as it should be.
+    if change.old.is_none() && !skips_slice && !world.settings.legacy_export_urls {
+        let owner = json!({"apiVersion": "apis.kcp.io/v1alpha2", "kind": "APIExport", "name": name, "uid": export.value.meta("uid")});
+        let _ = Write::new(world, &slices).create(json!({
+            "apiVersion": "apis.kcp.io/v1alpha1", "kind": "APIExportEndpointSlice",
+            "metadata": {"name": name, "ownerReferences": [owner]},
+            "spec": {"export": {"name": name, "path": export.value["metadata"]["annotations"]["kcp.io/path"]}},
+        }));
+    } else if change.new.is_none()
+        && let Some(slice) = slices.find(world, name)
+        && slice.value["metadata"]["ownerReferences"][0]["uid"] == export.value.meta("uid")
+    {
+        let _ = delete(world, &slices, name, &DeleteOptions::default());
+    }
+    if let Some(export) = Collection::builtin(shard, &export.key.cluster, EXPORTS).find(world, name)
+    {
+        reconcile(world, shard, &export);
+    }
+    if change.old.is_none() || change.new.is_none() {
+        refresh_slices(world, name);
+    }
+}
+
+/// For when the shards or the settings change.
+pub(crate) fn reconcile_all(world: &mut World) {
+    let exports: Vec<_> = world
+        .everywhere(EXPORTS)
+        .map(|(shard, export)| (shard, export.clone()))
+        .collect();
+    for (shard, export) in exports {
+        reconcile(world, shard, &export);
+    }
+}
+
+fn reconcile(world: &mut World, shard: ShardId, export: &Stored) {
+    let mut new = export.value.clone();
+    if new["status"]["identityHash"].text().is_empty() {
+        new.set(
+            &["status", "identityHash"],
+            random_text(b"0123456789abcdef", 64),
+        );
+    }
+    set_condition(&mut new, "IdentityValid", None);
+    let listed = world
+        .shards
+        .iter()
+        .filter(|shard| world.settings.legacy_export_urls && !shard.removed);
+    let urls: Value = listed
+        .map(|shard| json!({"url": shard.export_url(&export.key.cluster, &export.key.name)}))
+        .collect();
+    new.set_or_omit(&["status", "virtualWorkspaces"], urls);
+    save_status(world, shard, EXPORTS, export, new);
+}
+
+/// Brings the slices of every export of this name up to date.
+pub(super) fn refresh_slices(world: &mut World, export: &str) {
+    let slices = world
+        .everywhere(SLICES)
+        .filter(|(_, slice)| slice.value["spec"]["export"]["name"] == export);
+    let slices: Vec<(_, Arc<_>)> = slices
+        .map(|(shard, slice)| (shard, slice.clone()))
+        .collect();
+    for (shard, slice) in slices {
+        reconcile_slice(world, shard, &slice);
+    }
+}
+
+/// Each shard adds and withdraws its own URL, and leaves all others alone.
+fn reconcile_slice(world: &mut World, shard: ShardId, slice: &Stored) {
+    let export = world.referenced_export(&slice.key.cluster, &slice.value["spec"]["export"]);
+    let mut endpoints = Vec::new();
+    if let Some(export) = export {
+        endpoints = slice.value["status"]["endpoints"].items().to_vec();
+        let name = (export.key.cluster.clone(), export.key.name.clone());
+        for shard in &world.shards {
+            let url = shard.export_url(&name.0, &name.1);
+            if !shard.bindings_per_export.contains_key(&name) {
+                endpoints.retain(|endpoint| endpoint["url"] != url);
+            } else if endpoints.iter().all(|endpoint| endpoint["url"] != url) {
+                endpoints.push(json!({"url": url}));
+            }
+        }
+    }
+    let mut new = slice.value.clone();
+    new.set_or_omit(&["status", "endpoints"], endpoints);
+    set_condition(
+        &mut new,
+        "APIExportValid",
+        export.is_none().then_some("APIExportNotFound"),
+    );
+    set_condition(&mut new, "PartitionValid", None);
+    save_status(world, shard, SLICES, slice, new);
+}
