@@ -3,11 +3,15 @@
 mod common;
 
 use common::{
-    server::CHUNK_BYTES,
+    server::{self, CHUNK_BYTES},
     workload::{Encoding, Workload},
 };
 use criterion::{Criterion, Throughput};
-use kcp_kube::internals::{Seen, Wire};
+use futures_util::FutureExt;
+use kcp_kube::{
+    Client,
+    internals::{Seen, Wire},
+};
 use serde::de::IgnoredAny;
 use std::hint::black_box;
 
@@ -57,8 +61,41 @@ fn decode_events(criterion: &mut Criterion) {
     });
 }
 
-fn main() {
+fn route_hit(criterion: &mut Criterion) -> anyhow::Result<()> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let (client, objects) = runtime.block_on(async {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+        let url = format!("http://{}/protobuf/clusters/*", listener.local_addr()?);
+        let workload = Workload {
+            objects: WORKLOAD.workspaces,
+            ..WORKLOAD
+        };
+        tokio::spawn(axum::serve(listener, server::router(workload)).into_future());
+        let client = Client::from_config(kube::Config::new(url.parse()?))?;
+        let informer = client.informer("widgets.example.io").start()?;
+        informer.synced().await?;
+        let objects = informer.store().list();
+        for object in &objects {
+            client.route(object).await?;
+        }
+        anyhow::Ok((client, objects))
+    })?;
+    let (_in_runtime, mut next) = (runtime.enter(), objects.iter().cycle());
+    criterion.bench_function("route hit", |bencher| {
+        bencher.iter(|| {
+            client
+                .route(next.next().unwrap())
+                .now_or_never()
+                .expect("a hit")
+        });
+    });
+    Ok(())
+}
+
+fn main() -> anyhow::Result<()> {
     let mut criterion = Criterion::default().configure_from_args();
     decode_events(&mut criterion);
+    route_hit(&mut criterion)?;
     criterion.final_summary();
+    Ok(())
 }

@@ -34,8 +34,10 @@ pub(crate) enum Phase {
     Sync,
     Events,
     Churn,
-    /// The watch expires, and the second list is served.
+    /// The watch expires, and a list is served in which one object in 20 has changed.
     Relist,
+    /// The same, but all have.
+    RelistAll,
 }
 
 struct Server {
@@ -48,8 +50,7 @@ struct Server {
 
 #[derive(Default)]
 struct Rendered {
-    first_list: OnceLock<Vec<Vec<u8>>>,
-    second_list: OnceLock<Vec<Vec<u8>>>,
+    list: OnceLock<Vec<Vec<u8>>>,
     events: OnceLock<Vec<Bytes>>,
 }
 
@@ -150,22 +151,36 @@ async fn widgets(
 
 impl Server {
     fn page(&self, encoding: Encoding, options: &Options) -> Vec<u8> {
-        let (workload, rendered) = (self.workload, &self.rendered[encoding as usize]);
-        let (items, version) = match *self.phase.borrow() {
-            Phase::Relist => (&rendered.second_list, workload.relisted_at()),
-            _ => (&rendered.first_list, workload.listed_at()),
+        let workload = self.workload;
+        let render = || {
+            (0..workload.objects)
+                .map(|index| workload.listed(index).encode(encoding))
+                .collect()
         };
-        let item = |index| workload.listed(index, version).encode(encoding);
-        let items = items.get_or_init(|| (0..workload.objects).map(item).collect());
+        let items = self.rendered[encoding as usize].list.get_or_init(render);
         let start = options.r#continue.unwrap_or(0);
-        match options
+        let end = options
             .limit
-            .map(|limit| start + limit)
-            .filter(|end| *end < items.len())
-        {
-            Some(end) => encoding.list(version, &end.to_string(), &items[start..end]),
-            None => encoding.list(version, "", &items[start..]),
-        }
+            .map_or(items.len(), |limit| items.len().min(start + limit));
+        let token = if end < items.len() {
+            end.to_string()
+        } else {
+            String::new()
+        };
+        let every = match *self.phase.borrow() {
+            Phase::Relist => 20,
+            Phase::RelistAll => 1,
+            _ => return encoding.list(workload.listed_at(), &token, &items[start..end]),
+        };
+        let item = |index: usize| match workload.relisted(index, every) {
+            Some(changed) => changed.encode(encoding),
+            None => items[index].clone(),
+        };
+        encoding.list(
+            workload.relisted_at(),
+            &token,
+            &Vec::from_iter((start..end).map(item)),
+        )
     }
 
     fn watch(self: Arc<Self>, encoding: Encoding) -> Body {
@@ -201,7 +216,7 @@ impl Server {
                 let (kind, widget) = workload.churned(number);
                 encoding.event(kind, &widget)
             }))),
-            Phase::Relist => Box::new(iter::once(encoding.expired().into())),
+            Phase::Relist | Phase::RelistAll => Box::new(iter::once(encoding.expired().into())),
         }
     }
 }

@@ -72,14 +72,19 @@ impl Workload {
         FIRST_VERSION + self.objects
     }
 
-    /// The resourceVersion of the second list, by which every object has changed once more.
-    pub(crate) fn relisted_at(&self) -> usize {
-        self.listed_at() + self.events + self.objects
+    pub(crate) fn listed(&self, index: usize) -> Widget {
+        self.widget(index, FIRST_VERSION + index + 1)
     }
 
-    /// An object as it is in the list of that resourceVersion.
-    pub(crate) fn listed(&self, index: usize, list_version: usize) -> Widget {
-        self.widget(index, list_version - self.objects + index + 1)
+    /// The resourceVersion of a second list, and of its last object.
+    pub(crate) fn relisted_at(&self) -> usize {
+        self.listed_at() + self.objects
+    }
+
+    /// An object in a second list, if it is among the one in `every` that have changed by then.
+    pub(crate) fn relisted(&self, index: usize, every: usize) -> Option<Widget> {
+        let has_changed = (self.objects - 1 - index).is_multiple_of(every);
+        has_changed.then(|| self.widget(index, self.listed_at() + index + 1))
     }
 
     pub(crate) fn modified(&self, event: usize) -> Widget {

@@ -1,0 +1,102 @@
+//! The results, as Markdown.
+
+use std::fmt;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Unit {
+    Bytes,
+    Megabytes,
+    Microseconds,
+    Nanoseconds,
+    PerSecond,
+    Count,
+}
+
+impl Unit {
+    /// `value` is in bytes or seconds.
+    fn show(self, value: f64) -> String {
+        match self {
+            Self::Bytes => format!("{value:.0} B"),
+            Self::Megabytes => format!("{:.1} MB", value / 1e6),
+            Self::Microseconds => format!("{:.2} µs", value * 1e6),
+            Self::Nanoseconds => format!("{:.0} ns", value * 1e9),
+            Self::PerSecond if value >= 1e6 => format!("{:.1} million/s", value / 1e6),
+            Self::PerSecond => format!("{value:.0}/s"),
+            Self::Count => format!("{value:.0}"),
+        }
+    }
+}
+
+/// What our figure, divided by the one that it is compared with, should be.
+#[derive(Clone, Copy)]
+pub(crate) enum Goal {
+    AtMostOneIn(f64),
+    AtMost(f64),
+    AtLeast(f64),
+    None,
+}
+
+pub(crate) struct Row {
+    pub(crate) measure: String,
+    pub(crate) unit: Unit,
+    pub(crate) ours: f64,
+    /// What ours is compared with, by name.
+    pub(crate) other: (&'static str, f64),
+    pub(crate) goal: Goal,
+    pub(crate) floor: Option<f64>,
+}
+
+impl Row {
+    /// A row without a floor.
+    pub(crate) fn new(
+        measure: impl Into<String>,
+        unit: Unit,
+        ours: f64,
+        other: (&'static str, f64),
+        goal: Goal,
+    ) -> Self {
+        Self {
+            measure: measure.into(),
+            unit,
+            ours,
+            other,
+            goal,
+            floor: None,
+        }
+    }
+}
+
+pub(crate) const HEAD: &str = "\
+| Measure | kcp-kube | Compared with | Ratio | Goal | Met | Floor |
+| --- | --- | --- | --- | --- | --- | --- |";
+
+impl fmt::Display for Row {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self {
+            measure,
+            unit,
+            ours,
+            other: (name, other),
+            goal,
+            floor,
+        } = self;
+        let ratio = ours / other;
+        let shown = match goal {
+            Goal::AtMostOneIn(_) => format!("1/{:.1}", 1.0 / ratio),
+            _ => format!("{ratio:.2}"),
+        };
+        let verdict = |met| if met { "yes" } else { "**no**" };
+        let (goal, met) = match *goal {
+            Goal::AtMostOneIn(n) => (format!("≤ 1/{n}"), verdict(ratio <= 1.0 / n)),
+            Goal::AtMost(most) => (format!("≤ {most}"), verdict(ratio <= most)),
+            Goal::AtLeast(least) => (format!("≥ {least}"), verdict(ratio >= least)),
+            Goal::None => (String::new(), ""),
+        };
+        let (ours, other) = (unit.show(*ours), unit.show(*other));
+        let floor = floor.map(|floor| unit.show(floor)).unwrap_or_default();
+        write!(
+            f,
+            "| {measure} | {ours} | {name}: {other} | {shown} | {goal} | {met} | {floor} |"
+        )
+    }
+}
