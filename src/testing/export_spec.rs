@@ -81,6 +81,7 @@ fn schema(crd: &Crd) -> Value {
     for version in spec["versions"].as_array_mut().into_iter().flatten() {
         version["schema"] = version["schema"]["openAPIV3Schema"].take();
     }
+    spec["conversion"] = json!({"strategy": "None"});
     let name = format!(
         "v{:.8}.{}",
         hex(&Sha256::digest(spec.to_string())),

@@ -1,19 +1,4 @@
-//! An embedded kcp, for tests.
-//!
-//! ```
-//! use kcp_kube::testing::{Crd, Kcp};
-//! use serde_json::json;
-//!
-//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
-//! let kcp = Kcp::start().await?;
-//! let team = kcp.create_workspace("team")?;
-//! team.install(Crd::new("example.io", "widgets", "Widget"))?;
-//! team.create(json!({"apiVersion": "example.io/v1", "kind": "Widget", "metadata": {"name": "a"}}))?;
-//!
-//! let widget = team.get("widgets.example.io", "default/a")?;
-//! assert_eq!(widget["metadata"]["annotations"]["kcp.io/cluster"], team.cluster());
-//! # Ok(()) }
-//! ```
+#![doc = include_str!("../../docs/testing.md")]
 
 mod api;
 mod controllers;

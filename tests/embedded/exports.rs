@@ -330,6 +330,8 @@ async fn a_binding_waits_for_an_export_made_of_raw_v1alpha1_objects() {
         ))
         .unwrap();
     let schema = spec().to_json().remove(0);
+    // kcp refuses a schema of several versions without it.
+    assert_eq!(schema["spec"]["conversion"]["strategy"], "None");
     root.create(object(
         "APIExport",
         json!({"latestResourceSchemas": [schema["metadata"]["name"]]}),

@@ -218,6 +218,7 @@ async fn pages_show_one_revision_until_it_is_compacted() {
         .unwrap();
     assert_eq!(page(&first).await.names(), ["c", "d"]);
     let second = page(&first).await.expect(200);
+    assert_eq!(second["metadata"]["remainingItemCount"], 1);
     assert_eq!(second["items"][1]["spec"]["size"], 1);
     assert_eq!(
         second["metadata"]["resourceVersion"],

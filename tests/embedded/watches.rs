@@ -59,6 +59,19 @@ async fn a_streaming_list_ends_with_a_bookmark_and_times_out() {
         .expect(422);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_watch_from_the_future_is_silent() {
+    let (_kcp, team, raw) = setup(&[]).await;
+    let mut events = raw
+        .watch(
+            WIDGETS,
+            "resourceVersion=99999&allowWatchBookmarks=true&timeoutSeconds=90",
+        )
+        .await;
+    team.create(widget("a")).unwrap();
+    events.expect(&["end"]).await;
+}
+
 #[tokio::test]
 async fn a_watch_that_falls_out_of_the_history_expires() {
     let (_kcp, team, raw) = setup(&[]).await;

@@ -78,6 +78,7 @@ async fn a_wrong_uid_is_refused_except_in_a_status_patch() {
         true
     );
     team.delete(RESOURCE, "a").unwrap();
+    raw.send("PUT", A, other.clone()).await.expect(404);
     raw.patch(&format!("{A}?fieldManager=m"), APPLY, other)
         .await
         .expect(409);

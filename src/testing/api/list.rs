@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::collection::Collection;
 use super::selector::Selector;
 use crate::testing::error::{Cause, Error, Result};
+use crate::testing::json::Json;
 use crate::testing::state::store::{Key, Scope, Store, Stored};
 use crate::testing::state::world::World;
 
@@ -32,6 +33,14 @@ impl ListOptions {
             self.selector.exact("metadata.name"),
         )
     }
+}
+
+/// Where a page starts: the content of a continue token.
+#[derive(serde::Serialize, serde::Deserialize)]
+struct Position {
+    revision: u64,
+    after: Option<Key>,
+    remaining: Option<usize>,
 }
 
 pub(crate) struct Page {
@@ -60,13 +69,18 @@ pub(crate) fn check_reached(store: &Store, resource_version: Option<u64>) -> Res
 
 pub(crate) fn list(world: &World, collection: &Collection, options: &ListOptions) -> Result<Page> {
     let store = &world.shards[collection.shard].store;
-    let (revision, after) = starting_point(store, collection, options)?;
+    let Position {
+        revision,
+        after,
+        remaining,
+    } = starting_point(store, collection, options)?;
+    let scope = options.scope(collection);
     // The watch cache answers resourceVersion 0, and does not page.
     let cached = options.resource_version == Some(0) && after.is_none();
     let limit = options.limit.filter(|_| !cached).unwrap_or(usize::MAX);
     let mut items = store.snapshot(
         collection.resource(),
-        &options.scope(collection),
+        &scope,
         (revision, after.as_ref()),
         limit.saturating_add(1),
         |object| options.selector.matches(&object.value),
@@ -74,7 +88,18 @@ pub(crate) fn list(world: &World, collection: &Collection, options: &ListOptions
     let mut metadata = json!({"resourceVersion": revision.to_string()});
     if items.len() > limit {
         items.pop();
-        let token = json!([revision, items.last().map(|last| &last.key)]);
+        // Counted once, for the first page, and then carried in the token.
+        let countable =
+            after.is_none() && revision == store.revision() && options.selector.selects_all();
+        let remaining =
+            remaining.or_else(|| countable.then(|| store.count(collection.resource(), scope)));
+        let remaining = remaining.map(|before| before.saturating_sub(limit));
+        metadata.set_or_omit(&["remainingItemCount"], remaining);
+        let token = json!(Position {
+            revision,
+            after: items.last().map(|last| last.key.clone()),
+            remaining
+        });
         metadata["continue"] = URL_SAFE_NO_PAD.encode(token.to_string()).into();
     } else if !collection.definition.is_builtin() && !collection.mixed {
         metadata["continue"] = "".into();
@@ -86,7 +111,7 @@ fn starting_point(
     store: &Store,
     collection: &Collection,
     options: &ListOptions,
-) -> Result<(u64, Option<Key>)> {
+) -> Result<Position> {
     let oldest = store.oldest(collection.resource());
     let matching = options.resource_version_match.as_str();
     if options.send_initial_events.is_some() {
@@ -112,14 +137,13 @@ fn starting_point(
             ));
         }
         let token = URL_SAFE_NO_PAD.decode(&options.continue_token).ok();
-        let token = token.and_then(|json| serde_json::from_slice::<(u64, Key)>(&json).ok());
-        let (revision, after) =
-            token.ok_or_else(|| Error::new(400, "continue key is not valid"))?;
-        check_reached(store, Some(revision))?;
-        return if revision < oldest {
+        let token = token.and_then(|json| serde_json::from_slice::<Position>(&json).ok());
+        let position = token.ok_or_else(|| Error::new(400, "continue key is not valid"))?;
+        check_reached(store, Some(position.revision))?;
+        return if position.revision < oldest {
             Err(Error::expired_continue())
         } else {
-            Ok((revision, Some(after)))
+            Ok(position)
         };
     }
     check_reached(store, resource_version)?;
@@ -129,6 +153,10 @@ fn starting_point(
             410,
             "The resourceVersion for the provided list is too old.",
         )),
-        asked => Ok((asked.unwrap_or(store.revision()), None)),
+        asked => Ok(Position {
+            revision: asked.unwrap_or(store.revision()),
+            after: None,
+            remaining: None,
+        }),
     }
 }

@@ -1,6 +1,7 @@
 //! The Kubernetes API's semantics, apart from HTTP: HTTP requests, shortcuts and controllers all come through here.
 
 mod admission;
+pub(crate) mod body;
 pub(crate) mod claims;
 pub(crate) mod collection;
 pub(crate) mod conversion;

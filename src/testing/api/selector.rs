@@ -98,6 +98,10 @@ impl Selector {
             })
     }
 
+    pub(crate) fn selects_all(&self) -> bool {
+        self.labels.is_empty() && self.fields.is_empty()
+    }
+
     pub(crate) fn and(mut self, other: &Self) -> Self {
         self.labels.extend_from_slice(&other.labels);
         self.fields.extend_from_slice(&other.fields);

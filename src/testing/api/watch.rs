@@ -59,7 +59,10 @@ impl Watch {
             &mut world.shards[view.collection.shard],
             view.collection.resource(),
         );
-        check_reached(&shard.store, options.resource_version)?;
+        // A plain watch from the future is not refused: it is silent until the shard gets there.
+        if options.send_initial_events == Some(true) {
+            check_reached(&shard.store, options.resource_version)?;
+        }
         let scope = options.scope(&view.collection);
         let resume = options.resource_version.filter(|&asked| asked > 0);
         let (cursor, initial) = if options.send_initial_events.unwrap_or(resume.is_none()) {
@@ -189,7 +192,7 @@ impl Watch {
             return true;
         }
         self.cursor = self.cursor.max(last);
-        if std::mem::take(&mut self.bookmark_due) {
+        if std::mem::take(&mut self.bookmark_due) && self.cursor <= revision {
             self.bookmark(chunk, json!({}));
         }
         self.ended = self.close_after.is_some();

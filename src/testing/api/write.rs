@@ -4,27 +4,20 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use super::body::{self, FieldValidation};
 use super::collection::Collection;
 use super::conversion::convert;
 use super::ownership::{self, Writer};
 use super::patch::PatchKind;
-use super::{admission, delete, schema, validation, view};
+use super::{admission, delete, validation, view};
 use crate::testing::error::{Cause, Error, Result, qualified};
-use crate::testing::json::{Json, is_empty, new_uid, now, random_text};
+use crate::testing::json::{Json, new_uid, now, random_text};
 use crate::testing::state::builtin::{ADMISSION, CRDS, RBAC};
 use crate::testing::state::store::Stored;
 use crate::testing::state::world::World;
 
 const STALE: &str =
     "the object has been modified; please apply your changes to the latest version and try again";
-
-#[derive(Clone, Copy, Default, PartialEq)]
-pub(crate) enum FieldValidation {
-    Ignore,
-    #[default]
-    Warn,
-    Strict,
-}
 
 #[derive(Clone, Default)]
 pub(crate) struct WriteOptions {
@@ -71,14 +64,14 @@ impl<'a> Write<'a> {
 
     pub(crate) fn create(&mut self, mut object: Value) -> Result<Arc<Stored>> {
         self.decode(&mut object)
-            .map_err(|why| self.undecodable(&why))?;
+            .map_err(|why| body::undecodable(self.collection, &why))?;
         self.insert(object)
     }
 
     pub(crate) fn update(&mut self, name: &str, mut object: Value) -> Result<Arc<Stored>> {
         self.decode(&mut object)
-            .map_err(|why| self.undecodable(&why))?;
-        self.check_address(name, &mut object)?;
+            .map_err(|why| body::undecodable(self.collection, &why))?;
+        body::check_address(self.collection, name, &mut object)?;
         let (old, uid) = (
             self.collection.find_visible(self.world, name)?,
             object.meta("uid"),
@@ -86,6 +79,9 @@ impl<'a> Write<'a> {
         let (group, plural) = self.collection.resource().parts();
         let creates = !self.options.status
             && (matches!(group, RBAC | "coordination.k8s.io") || (group, plural) == ("", "events"));
+        if old.is_none() && !creates {
+            return Err(self.collection.not_found(name));
+        }
         let actual = old.as_ref().map_or("", |old| old.value.meta("uid"));
         if !uid.is_empty() && uid != actual {
             let why = format!(
@@ -95,11 +91,7 @@ impl<'a> Write<'a> {
         }
         let Some(old) = old else {
             object.unset(&["metadata", "resourceVersion"]);
-            return if creates {
-                self.insert(object)
-            } else {
-                Err(self.collection.not_found(name))
-            };
+            return self.insert(object);
         };
         let unconditional = matches!(group, "" | RBAC | "events.k8s.io" | "certificates.k8s.io");
         if !unconditional && object.meta("resourceVersion").is_empty() {
@@ -135,7 +127,7 @@ impl<'a> Write<'a> {
         kind.run(&mut object, patch)?;
         let quoted =
             (self.options.validation == FieldValidation::Strict).then(|| object.to_string());
-        self.check_type(&object).map_err(|why| {
+        body::check_type(self.collection, &object).map_err(|why| {
             self.collection
                 .invalid(name, &[Cause::invalid("apiVersion", &why)])
         })?;
@@ -144,7 +136,7 @@ impl<'a> Write<'a> {
             let why = format!("{:?}: {why}", quoted.unwrap_or_default());
             return Err(Error::invalid("", "", "", &[Cause::invalid("patch", &why)]));
         }
-        self.check_address(name, &mut object)?;
+        body::check_address(self.collection, name, &mut object)?;
         self.replace(&old, object)
     }
 
@@ -163,8 +155,7 @@ impl<'a> Write<'a> {
                 "an applied object needs its apiVersion and kind",
             ));
         }
-        self.check_type(&intent)
-            .map_err(|why| Error::new(400, why))?;
+        body::check_type(self.collection, &intent).map_err(|why| Error::new(400, why))?;
         if !intent["metadata"]["managedFields"].is_null() {
             return Err(Error::new(400, "metadata.managedFields must be nil"));
         }
@@ -200,9 +191,11 @@ impl<'a> Write<'a> {
         };
         let mut object = ownership::apply(&live, &intent, &writer, self.options.force)?;
         self.applying = true;
+        object.set(&["apiVersion"], self.collection.api_version());
+        object.set(&["kind"], self.collection.definition.kind.as_str());
         self.decode(&mut object)
-            .map_err(|why| self.undecodable(&why))?;
-        self.check_address(name, &mut object)?;
+            .map_err(|why| body::undecodable(self.collection, &why))?;
+        body::check_address(self.collection, name, &mut object)?;
         match (old, object.meta("uid")) {
             (Some(old), _) => self.replace(&old, object),
             (None, "") => {
@@ -218,95 +211,8 @@ impl<'a> Write<'a> {
         }
     }
 
-    fn undecodable(&self, why: &str) -> Error {
-        let (kind, version) = (&self.collection.definition.kind, &self.collection.version);
-        Error::new(
-            400,
-            format!("{kind} in version {version:?} cannot be handled as a {kind}: {why}"),
-        )
-    }
-
-    fn check_type(&self, object: &Value) -> Result<(), String> {
-        if !object.is_object() {
-            return Err("the body is not a JSON object".into());
-        }
-        let definition = &self.collection.definition;
-        for (field, expected) in [
-            ("apiVersion", &self.collection.api_version()),
-            ("kind", &definition.kind),
-        ] {
-            let found = object[field].text();
-            if found != expected && !(found.is_empty() && definition.is_builtin()) {
-                return Err(format!(
-                    "the {field} in the data ({found}) does not match the expected {field} ({expected})"
-                ));
-            }
-        }
-        Ok(())
-    }
-
-    /// Does what decoding a body does: checks its type, prunes it and deals with unknown fields.
     fn decode(&mut self, object: &mut Value) -> Result<(), String> {
-        if !self.applying {
-            self.check_type(object)?;
-        }
-        let definition = &self.collection.definition;
-        object.set(&["apiVersion"], self.collection.api_version());
-        object.set(&["kind"], definition.kind.as_str());
-        let (mut unknown, mut mistyped) = (Vec::new(), Vec::new());
-        let mut metadata = object
-            .unset(&["metadata"])
-            .filter(|m| !m.is_null())
-            .unwrap_or_else(|| json!({}));
-        schema::prune(&mut metadata, &schema::METADATA, "metadata", &mut unknown);
-        schema::validate(&metadata, &schema::METADATA, "metadata", &mut mistyped);
-        if let Some(version) = definition.version(&self.collection.version) {
-            schema::prune(object, &version.schema, "", &mut unknown);
-            if definition.is_builtin() {
-                schema::validate(object, &version.schema, "", &mut mistyped);
-                omit_empty(object);
-            }
-        }
-        omit_empty(&mut metadata);
-        object.set(&["metadata"], metadata);
-        if let Some(cause) = mistyped.pop() {
-            return Err(cause.message);
-        }
-        let unknown: Vec<_> = unknown
-            .iter()
-            .map(|field| format!("unknown field {field:?}"))
-            .collect();
-        match self.options.validation {
-            FieldValidation::Strict if !unknown.is_empty() => {
-                return Err(format!("strict decoding error: {}", unknown.join(", ")));
-            }
-            FieldValidation::Warn => self.warnings = unknown,
-            _ => {}
-        }
-        Ok(())
-    }
-
-    /// Holds the object's name and namespace to those of the URL.
-    fn check_address(&self, name: &str, object: &mut Value) -> Result<()> {
-        let (found, namespace) = (object.meta("name"), self.collection.namespace.as_str());
-        if found != name {
-            return Err(Error::new(
-                400,
-                format!(
-                    "the name of the object ({found}) does not match the name on the URL ({name})"
-                ),
-            ));
-        }
-        if !namespace.is_empty() && ![namespace, ""].contains(&object.meta("namespace")) {
-            return Err(Error::new(
-                400,
-                "the namespace of the provided object does not match the namespace sent on the request",
-            ));
-        }
-        object.set_or_omit(
-            &["metadata", "namespace"],
-            (!namespace.is_empty()).then_some(namespace),
-        );
+        self.warnings = body::decode(self.collection, object, self.options.validation)?;
         Ok(())
     }
 
@@ -320,7 +226,7 @@ impl<'a> Write<'a> {
             (name, _) => name.into(),
         };
         object.set(&["metadata", "name"], name.as_str());
-        self.check_address(&name, &mut object)?;
+        body::check_address(self.collection, &name, &mut object)?;
         admission::check_destination(self.world, collection, &name)?;
         if collection.has_status() {
             object.unset(&["status"]);
@@ -390,15 +296,15 @@ impl<'a> Write<'a> {
         }
         if self.options.status {
             // All else in the body is ignored: a custom resource's status patch with a wrong UID goes through.
-            let mut body = std::mem::replace(&mut new, old.clone());
+            let mut sent = std::mem::replace(&mut new, old.clone());
             new.set_or_omit(
                 &["metadata", "managedFields"],
-                body.unset(&["metadata", "managedFields"]),
+                sent.unset(&["metadata", "managedFields"]),
             );
             if collection.definition.is_builtin() {
-                new.set_or_omit(&["metadata", "uid"], body.unset(&["metadata", "uid"]));
+                new.set_or_omit(&["metadata", "uid"], sent.unset(&["metadata", "uid"]));
             }
-            copy_status(&body, &mut new);
+            copy_status(&sent, &mut new);
         } else if collection.has_status() {
             copy_status(&old, &mut new);
         }
@@ -489,12 +395,5 @@ fn copy_status(from: &Value, to: &mut Value) {
     match from.get("status").filter(|status| !status.is_null()) {
         Some(status) => to.set(&["status"], status.clone()),
         None => drop(to.unset(&["status"])),
-    }
-}
-
-/// Go's typed objects do not keep empty maps and lists.
-fn omit_empty(object: &mut Value) {
-    if let Some(fields) = object.as_object_mut() {
-        fields.retain(|field, value| field == "spec" || !is_empty(value) && *value != "");
     }
 }

@@ -131,6 +131,13 @@ impl Store {
             .take_while(move |o| scope.contains(&o.key))
     }
 
+    pub(crate) fn count(&self, resource: &GroupResource, scope: Scope) -> usize {
+        match (self.tables.get(resource), &scope.identity) {
+            (Some(table), None) => table.objects.len(),
+            _ => self.scan(resource, scope).count(),
+        }
+    }
+
     /// Up to `limit` wanted objects after the key `after`, as they were at `revision`.
     pub(crate) fn snapshot(
         &self,

@@ -5,11 +5,12 @@ use serde_json::Value;
 
 use super::protobuf;
 use super::request::{Request, Verb};
+use crate::testing::api::body::FieldValidation;
 use crate::testing::api::collection::Collection;
 use crate::testing::api::delete::DeleteOptions;
 use crate::testing::api::list::ListOptions;
 use crate::testing::api::selector::Selector;
-use crate::testing::api::write::{FieldValidation, WriteOptions};
+use crate::testing::api::write::WriteOptions;
 use crate::testing::error::{Cause, Error, Result};
 use crate::testing::json::Json;
 
