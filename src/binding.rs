@@ -55,6 +55,12 @@ impl Binding {
         Resource::new("apis.kcp.io", "apibindings")?.with_version("v1alpha1")
     }
 
+    /// The resources that this binds, without version or identity.
+    pub(crate) fn resources(&self) -> impl Iterator<Item = Resource> {
+        let bound = self.status.bound_resources.iter().flatten();
+        bound.filter_map(|bound| Resource::new(&bound.group, &bound.resource).ok())
+    }
+
     /// Whether this binds `resource`, and from the pinned identity if it has one.
     pub(crate) fn binds(&self, resource: &Resource) -> bool {
         self.status.bound_resources.iter().flatten().any(|bound| {

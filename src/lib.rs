@@ -4,6 +4,7 @@
 mod error;
 
 mod backoff;
+mod latest;
 mod limits;
 mod name;
 mod redact;
@@ -28,6 +29,7 @@ mod write;
 mod informer;
 
 mod endpoints;
+mod factory;
 mod workspace;
 
 mod client;
@@ -41,6 +43,7 @@ pub mod testing;
 pub use client::{Client, ClientBuilder, Source};
 pub use discovery::{DiscoveryStats, ServedApi};
 pub use error::{BoxError, Error, ErrorKind, Result};
+pub use factory::{Factory, FactoryBuilder, FactoryStatus};
 pub use informer::{Events, Informer, InformerBuilder, Status};
 pub use item::Item;
 pub use limits::Limits;

@@ -2,6 +2,7 @@ use super::source::{Resolved, Source, own_cluster};
 use crate::{
     discovery::DiscoveryStats,
     error::{BoxError, Error, Result},
+    factory::FactoryBuilder,
     informer::{InformerBuilder, Registry},
     name::{ClusterName, Endpoint, Resource, View},
     object::Object,
@@ -94,6 +95,11 @@ impl Client {
         resource: impl TryInto<Resource, Error: Into<Error>>,
     ) -> InformerBuilder {
         InformerBuilder::new(&self.registry, resource.try_into().map_err(Into::into))
+    }
+
+    /// Informers for every resource of this client's source, as APIs come and go.
+    pub fn factory(&self) -> FactoryBuilder {
+        FactoryBuilder::new(&self.registry)
     }
 
     /// The workspace with this cluster name or path: through the source's URL if it has just one,

@@ -75,9 +75,7 @@ impl<T: Item> InformerBuilder<T> {
     /// rest. The two that kcp adds are always kept.
     pub fn drop_annotations(self, keys: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.edit(|spec| {
-            let dropped = spec.filter.drop_annotations.iter().cloned();
-            spec.filter.drop_annotations =
-                dropped.chain(keys.into_iter().map(Into::into)).collect();
+            spec.filter.add_dropped_annotations(keys);
             Ok(())
         })
     }

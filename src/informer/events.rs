@@ -2,11 +2,10 @@ use crate::{
     backoff,
     item::Item,
     object::Object,
-    store::{Cache, Event, Mailbox},
+    store::{Event, Mailbox, Publisher},
 };
 use futures_util::Stream;
 use std::{
-    any::Any,
     fmt,
     pin::Pin,
     sync::Arc,
@@ -15,25 +14,23 @@ use std::{
 };
 use tokio::time::{Sleep, sleep_until};
 
-/// An informer's [`Event`]s: first its current state, then each change.
+/// The [`Event`]s of an informer or a factory: first its current state, then each change.
 ///
 /// The stream never ends, and keeps the informer running. Failures are not in it, because the
 /// informer keeps trying: read them from its [`status`](crate::Informer::status).
 #[must_use = "a stream does nothing until it is polled"]
 pub struct Events<T = Object> {
-    cache: Arc<Cache<T>>,
+    publisher: Arc<dyn Publisher<T>>,
     mailbox: Arc<Mailbox<T>>,
     resync: Option<(Duration, Pin<Box<Sleep>>)>,
-    _watch: Arc<dyn Any + Send + Sync>,
 }
 
 impl<T: Item> Events<T> {
-    pub(super) fn new(cache: Arc<Cache<T>>, watch: Arc<dyn Any + Send + Sync>) -> Self {
+    pub(crate) fn new(mailbox: Arc<Mailbox<T>>, publisher: Arc<dyn Publisher<T>>) -> Self {
         Self {
-            mailbox: cache.subscribe(),
-            cache,
+            publisher,
+            mailbox,
             resync: None,
-            _watch: watch,
         }
     }
 
@@ -51,10 +48,9 @@ impl<T: Item> Stream for Events<T> {
 
     fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Event<T>>> {
         let Self {
-            cache,
+            publisher,
             mailbox,
             resync,
-            ..
         } = self.get_mut();
         loop {
             if let Poll::Ready(event) = mailbox.poll_next(context) {
@@ -65,7 +61,7 @@ impl<T: Item> Stream for Events<T> {
             };
             ready!(timer.as_mut().poll(context));
             timer.as_mut().reset(backoff::after(*period));
-            cache.resync(mailbox);
+            publisher.resync(mailbox);
         }
     }
 }

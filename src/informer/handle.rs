@@ -2,12 +2,12 @@ use super::{events::Events, status::Status};
 use crate::{
     error::Result,
     item::Item,
+    latest::latest,
     name::{Key, Resource},
     object::Object,
-    store::{Cache, Store},
-    watch::State,
+    store::{Cache, Mailbox, Publisher, Store},
 };
-use futures_util::{Stream, StreamExt, stream};
+use futures_util::Stream;
 use std::{fmt, sync::Arc};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
@@ -45,6 +45,12 @@ pub(super) struct Running<T> {
     pub(super) _supervisor: AbortOnDropHandle<()>,
 }
 
+impl<T: Item> Publisher<T> for Running<T> {
+    fn resync(&self, mailbox: &Mailbox<T>) {
+        self.cache.resync(mailbox);
+    }
+}
+
 impl<T: Item> Informer<T> {
     /// The resource, as it was asked for.
     pub fn resource(&self) -> &Resource {
@@ -59,7 +65,7 @@ impl<T: Item> Informer<T> {
     /// The current state as `Added` events, and then every change. A slow subscriber holds up
     /// nobody else.
     pub fn subscribe(&self) -> Events<T> {
-        Events::new(self.0.cache.clone(), self.0.clone())
+        Events::new(self.0.cache.subscribe(), self.0.clone())
     }
 
     /// How the informer is doing now.
@@ -70,14 +76,7 @@ impl<T: Item> Informer<T> {
     /// The status now, and again after changes; a slow reader gets only the latest. This stream
     /// does not keep the informer running, and ends when it has stopped.
     pub fn statuses(&self) -> impl Stream<Item = Status> + Send + Unpin + use<T> {
-        let mut receiver = self.0.status.subscribe();
-        receiver.mark_changed();
-        let next = |mut receiver: watch::Receiver<Status>| async move {
-            receiver.changed().await.ok()?;
-            let status = receiver.borrow_and_update().clone();
-            Some((status, receiver))
-        };
-        stream::unfold(receiver, next).boxed()
+        latest(self.0.status.subscribe())
     }
 
     /// Waits for the [first sync](Status::has_synced), through outages and for as long as the API
@@ -103,8 +102,7 @@ impl<T: Item> Informer<T> {
     /// Waits until every endpoint has been tried and none is listing, whatever came of it. This
     /// suits a one-off tool, which should not wait for an API to appear.
     pub async fn settled(&self) -> Status {
-        self.status_when(|status| status.is_settled() && !matches!(status.state(), State::Syncing))
-            .await
+        self.status_when(Status::is_at_rest).await
     }
 
     /// Waits until the store reflects the write that returned `written`, or something later.
@@ -144,6 +142,10 @@ impl<T: Item> Informer<T> {
             .cache
             .until(|| Some(store.get(key)).filter(|held| check(held.as_ref())))
             .await
+    }
+
+    pub(crate) fn cache(&self) -> &Cache<T> {
+        &self.0.cache
     }
 
     async fn status_when(&self, check: impl FnMut(&Status) -> bool) -> Status {

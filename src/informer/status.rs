@@ -71,6 +71,11 @@ impl Status {
         problems.map(|(key, error)| (key.as_ref(), error))
     }
 
+    /// Whether every endpoint has been tried, and none is listing.
+    pub(crate) fn is_at_rest(&self) -> bool {
+        self.is_settled() && !matches!(self.state(), State::Syncing)
+    }
+
     /// Whether no endpoint is still on its first attempt.
     pub(super) fn is_settled(&self) -> bool {
         let is_starting =

@@ -44,6 +44,14 @@ impl Filter {
         Ok(())
     }
 
+    pub(crate) fn add_dropped_annotations(
+        &mut self,
+        keys: impl IntoIterator<Item = impl Into<String>>,
+    ) {
+        let dropped = self.drop_annotations.iter().cloned();
+        self.drop_annotations = dropped.chain(keys.into_iter().map(Into::into)).collect();
+    }
+
     pub(crate) fn add_fields(&mut self, selector: FieldSelector) {
         self.fields = std::mem::take(&mut self.fields).and(selector);
     }

@@ -11,7 +11,7 @@ use crate::{
     name::{ClusterName, Endpoint, Key},
 };
 use parking_lot::RwLock;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use tokio::sync::Notify;
 
 pub(crate) struct Cache<T> {
@@ -170,24 +170,44 @@ impl<T: Item> Cache<T> {
     }
 
     pub(crate) fn mark_synced(&self) {
-        self.change(|contents| {
-            if !std::mem::replace(&mut contents.has_synced, true) {
-                contents.emit(|| Event::Synced);
-            }
-        });
+        let mut contents = self.contents.write();
+        contents.has_synced = true;
+        for mailbox in std::mem::take(&mut contents.awaiting_sync)
+            .iter()
+            .filter_map(Weak::upgrade)
+        {
+            mailbox.send([Event::Synced].into_iter());
+        }
     }
 
     /// A new subscriber's mailbox, which begins with the current state.
     pub(crate) fn subscribe(&self) -> Arc<Mailbox<T>> {
         let mailbox = Arc::new(Mailbox::new());
         let mut contents = self.contents.write();
-        let state = contents.table.items().cloned().map(Event::Added);
-        mailbox.send(state.chain(contents.has_synced.then_some(Event::Synced)));
+        join(&mut contents, &mailbox);
+        if contents.has_synced {
+            mailbox.send([Event::Synced].into_iter());
+        } else {
+            contents
+                .awaiting_sync
+                .retain(|subscriber| subscriber.strong_count() > 0);
+            contents.awaiting_sync.push(Arc::downgrade(&mailbox));
+        }
+        mailbox
+    }
+
+    /// Sends the current state and all changes, but no `Synced`, to a mailbox of several stores.
+    pub(crate) fn join(&self, mailbox: &Arc<Mailbox<T>>) {
+        join(&mut self.contents.write(), mailbox);
+    }
+
+    /// Ends a [`join`](Self::join). To that subscriber, all objects leave the view.
+    pub(crate) fn leave(&self, mailbox: &Arc<Mailbox<T>>) {
+        let mut contents = self.contents.write();
         contents
             .subscribers
-            .retain(|subscriber| subscriber.strong_count() > 0);
-        contents.subscribers.push(Arc::downgrade(&mailbox));
-        mailbox
+            .retain(|subscriber| subscriber.as_ptr() != Arc::as_ptr(mailbox));
+        mailbox.send(contents.table.items().cloned().map(Event::Deleted));
     }
 
     pub(crate) fn resync(&self, mailbox: &Mailbox<T>) {
@@ -222,6 +242,14 @@ impl<T: Item> Cache<T> {
             changed.await;
         }
     }
+}
+
+fn join<T: Item>(contents: &mut Contents<T>, mailbox: &Arc<Mailbox<T>>) {
+    mailbox.send(contents.table.items().cloned().map(Event::Added));
+    contents
+        .subscribers
+        .retain(|subscriber| subscriber.strong_count() > 0);
+    contents.subscribers.push(Arc::downgrade(mailbox));
 }
 
 fn advance<T>(contents: &mut Contents<T>, endpoint: &Endpoint, resource_version: &str) {

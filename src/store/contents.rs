@@ -30,6 +30,8 @@ pub(super) struct Contents<T> {
     pub(super) indexes: HashMap<IndexId, Postings<T>>,
     pub(super) holders: HashMap<Endpoint, Holder>,
     pub(super) subscribers: Vec<Weak<Mailbox<T>>>,
+    /// Those of `subscribers` who are still to be told of the first sync.
+    pub(super) awaiting_sync: Vec<Weak<Mailbox<T>>>,
     pub(super) has_synced: bool,
     pub(super) epoch: Epoch,
     /// The events of the change in progress.
@@ -43,6 +45,7 @@ impl<T: Item> Contents<T> {
             indexes: HashMap::new(),
             holders: HashMap::new(),
             subscribers: Vec::new(),
+            awaiting_sync: Vec::new(),
             has_synced: false,
             epoch: 0,
             events: Vec::new(),
@@ -166,7 +169,7 @@ impl<T: Item> Contents<T> {
         }
     }
 
-    pub(super) fn emit(&mut self, event: impl FnOnce() -> Event<T>) {
+    fn emit(&mut self, event: impl FnOnce() -> Event<T>) {
         if !self.subscribers.is_empty() {
             self.events.push(event());
         }

@@ -22,8 +22,14 @@ struct Inner<T> {
     waker: Option<Waker>,
 }
 
+/// Whatever fills a mailbox. Holding it keeps the events coming.
+pub(crate) trait Publisher<T>: Send + Sync {
+    /// Sends every object again, as `Resync`.
+    fn resync(&self, mailbox: &Mailbox<T>);
+}
+
 impl<T: Item> Mailbox<T> {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self(Mutex::new(Inner {
             queue: VecDeque::new(),
             merge_above: EXACT_BACKLOG,
@@ -31,7 +37,7 @@ impl<T: Item> Mailbox<T> {
         }))
     }
 
-    pub(super) fn send(&self, events: impl Iterator<Item = Event<T>>) {
+    pub(crate) fn send(&self, events: impl Iterator<Item = Event<T>>) {
         let mut inner = self.0.lock();
         let was_behind = inner.queue.len() > EXACT_BACKLOG;
         inner.queue.extend(events);

@@ -10,5 +10,5 @@ mod table;
 
 pub(crate) use cache::{Cache, Change, Staged};
 pub use event::Event;
-pub(crate) use mailbox::Mailbox;
+pub(crate) use mailbox::{Mailbox, Publisher};
 pub use reader::{Index, Store};

@@ -14,6 +14,7 @@ pub(crate) use feed::{Feed, Lane};
 pub use gate::ClusterFilter;
 pub(crate) use gate::Rule;
 pub(crate) use pin::follow_bindings;
+pub(crate) use presence::expect_kcp;
 pub use settings::WatchOptions;
 pub(crate) use settings::{Context, Spec};
 pub(crate) use state::Report;

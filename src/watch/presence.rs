@@ -66,7 +66,7 @@ pub(super) fn reason<T: Item>(view: &View, resource: &Resource) -> String {
 }
 
 /// Fails if the server has no `/clusters/*` but does serve an API at its root.
-pub(super) async fn expect_kcp(context: &Context, view: &View) -> Result<()> {
+pub(crate) async fn expect_kcp(context: &Context, view: &View) -> Result<()> {
     let status = async |view: &View| {
         let reply = context
             .transport
