@@ -1,24 +1,12 @@
-use std::path::PathBuf;
-
 use tokio::process::Command;
 
 use crate::raw::*;
 
 #[tokio::test]
 async fn kubectl_works() {
-    let program = std::env::var_os("KUBEBUILDER_ASSETS")
-        .map_or("kubectl".into(), |dir| PathBuf::from(dir).join("kubectl"));
-    if Command::new(&program)
-        .args(["version", "--client"])
-        .output()
-        .await
-        .is_err()
-    {
-        assert!(std::env::var_os("CI").is_none(), "kubectl is missing");
-        // Not `eprintln!`, which the test harness would swallow.
-        let notice = b"SKIPPED kubectl_works: no kubectl in KUBEBUILDER_ASSETS or PATH\n";
-        return std::io::Write::write_all(&mut std::io::stderr(), notice).unwrap();
-    }
+    let Some(program) = crate::programs::program("kubectl") else {
+        return;
+    };
     let (kcp, dir) = (
         kcp_kube::testing::Kcp::start().await.unwrap(),
         tempfile::tempdir().unwrap(),

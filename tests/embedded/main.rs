@@ -3,6 +3,9 @@
 mod exports;
 mod faults;
 mod kubectl;
+#[allow(unreachable_pub)]
+#[path = "../support/programs.rs"]
+mod programs;
 mod raw;
 mod reads;
 mod shards;
