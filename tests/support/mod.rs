@@ -6,6 +6,7 @@
 //! | a real shard that may be killed or compacted | [`World::private`] |
 //! | a kube-apiserver with nothing in between | [`Bare`] |
 //! | requests that fail on the way | [`World::tap`], or a [`Tap`] of your own |
+//! | one of the example programs | [`example`] |
 //!
 //! The real programs come from `KUBEBUILDER_ASSETS`, `PATH` or conda-forge. Without them a test
 //! says that it was skipped, or fails if `CI` is set. When `KCP_KUBE_TEST_KUBECONFIG` names the
@@ -18,6 +19,7 @@ mod apiserver;
 mod bare;
 mod crds;
 mod etcd;
+mod example;
 mod front;
 mod process;
 mod programs;
@@ -31,6 +33,7 @@ mod world;
 
 pub use bare::{Bare, GarbageCollector};
 pub use crds::widget_crd;
+pub use example::example;
 pub use programs::{program, skip};
 pub use shard::Shard;
 pub use space::Space;
