@@ -142,7 +142,10 @@ impl Question<'_> {
                 }),
                 trust,
             ),
-            (Some(failure), Err(_)) => (self.assume(failure), Trust::Negative),
+            (Some(failure), Err(_)) => match self.assume(failure) {
+                Ok(route) => (Ok(route), Trust::Fallback),
+                refused => (refused, Trust::Negative),
+            },
         }
     }
 

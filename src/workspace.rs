@@ -53,6 +53,7 @@ impl Workspace {
     }
 
     /// Reads the object that has this name now; `namespace` is `None` for a cluster-scoped one.
+    /// If `resource` names a version, a full object is read at that version or not at all.
     pub fn get(
         &self,
         resource: impl TryInto<Resource, Error: Into<Error>>,

@@ -46,24 +46,62 @@ pub(super) async fn load(
 ) -> Result<kube::Config> {
     let mut merged = Kubeconfig::default();
     for path in paths.iter().map(AsRef::as_ref) {
-        let read = Kubeconfig::read_from(path).and_then(|file| merged.merge(file));
-        merged = read.map_err(|error| {
-            explain(error).context(format_args!("kubeconfig {}", path.display()))
-        })?;
+        let both = read(path)
+            .await
+            .and_then(|file| merged.merge(file).map_err(explain));
+        merged =
+            both.map_err(|error| error.context(format_args!("kubeconfig {}", path.display())))?;
+    }
+    choose(merged, context).await.map_err(|error| {
+        let names: Vec<_> = paths
+            .iter()
+            .map(|path| path.as_ref().display().to_string())
+            .collect();
+        error.context(format_args!("kubeconfig {}", names.join(", ")))
+    })
+}
+
+async fn read(path: &Path) -> Result<Kubeconfig> {
+    // The files that it names are read later, when the working directory may be another.
+    let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+    // kube panics on UTF-16 text that was cut off.
+    let read = tokio::task::spawn_blocking(|| Kubeconfig::read_from(path)).await;
+    let mut file = read
+        .map_err(|_| Error::new(ErrorKind::Config, "not valid text"))?
+        .map_err(explain)?;
+    // kubectl writes `""` for a field that is not set, and a later file may then set it.
+    for field in [
+        &mut file.current_context,
+        &mut file.kind,
+        &mut file.api_version,
+    ] {
+        field.take_if(|value| value.is_empty());
+    }
+    Ok(file)
+}
+
+async fn choose(file: Kubeconfig, context: Option<String>) -> Result<kube::Config> {
+    let refuse = |message: String| Err(Error::new(ErrorKind::Config, message));
+    if file.clusters.is_empty() && file.contexts.is_empty() {
+        return refuse("it has no clusters and no contexts; is it a kubeconfig?".into());
+    }
+    // kube would go on without credentials, and the server's 401 or 403 would not say why.
+    let name = context.as_ref().or(file.current_context.as_ref());
+    let chosen = file.contexts.iter().find(|named| Some(&named.name) == name);
+    let user = chosen.and_then(|named| named.context.as_ref()?.user.as_ref());
+    if let Some(user) = user.filter(|user| !user.is_empty())
+        && !file.auth_infos.iter().any(|named| named.name == *user)
+    {
+        return refuse(format!(
+            "it has no user named {user:?}, which the context refers to"
+        ));
     }
     let options = KubeConfigOptions {
         context,
         ..KubeConfigOptions::default()
     };
-    kube::Config::from_custom_kubeconfig(merged, &options)
-        .await
-        .map_err(|error| {
-            let names: Vec<_> = paths
-                .iter()
-                .map(|path| path.as_ref().display().to_string())
-                .collect();
-            explain(error).context(format_args!("kubeconfig {}", names.join(", ")))
-        })
+    let config = kube::Config::from_custom_kubeconfig(file, &options).await;
+    config.map_err(explain)
 }
 
 fn explain(error: KubeconfigError) -> Error {
@@ -88,6 +126,7 @@ fn explain(error: KubeconfigError) -> Error {
         KubeconfigError::LoadClusterOfContext(name) => {
             format!("it has no cluster named {name:?}, which the context refers to")
         }
+        KubeconfigError::ReadConfig(why, _) => format!("cannot read it: {why}"),
         other => other.to_string(),
     };
     Error::new(ErrorKind::Config, message).with_source(error)

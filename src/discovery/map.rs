@@ -195,7 +195,10 @@ impl Discovery {
             let (answer, trust) = judge(&entry.known);
             let due = now >= entry.refresh_at;
             let believed = match (&entry.known.failure, trust) {
-                (Some(_), _) => !due || (entry.known.api.is_some() && trust != Trust::Negative),
+                // While discovery is down, a usable answer does not wait for each new attempt.
+                (Some(_), Trust::Fallback) => true,
+                (Some(_), Trust::Full) => !due || entry.known.api.is_some(),
+                (Some(_), Trust::Negative) => !due,
                 (None, Trust::Full) => true,
                 (None, _) => {
                     entry.settles(self.hasher.hash_one(question), trust, now, &self.settings)

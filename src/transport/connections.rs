@@ -1,16 +1,14 @@
-//! One `kube::Client` per server, and the rules for where credentials may go.
+//! One connection per server, and the rules for where credentials may go.
 
-use super::refusal;
+use super::connection::{Connection, Sender};
 use crate::{
     error::{Error, ErrorKind, Result},
     name::Endpoint,
 };
-use http::{HeaderValue, Uri, header::USER_AGENT};
-use k8s_openapi::jiff::Timestamp;
+use http::Uri;
 use lru::LruCache;
 use parking_lot::Mutex;
 use std::{net::IpAddr, num::NonZeroUsize, sync::Arc};
-use tokio::sync::OnceCell;
 
 /// Servers beside the configured ones whose connection pools are kept.
 const OTHER_SERVERS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
@@ -23,19 +21,28 @@ pub(crate) struct Connections {
     allowed_hosts: Option<Vec<String>>,
 }
 
-enum Home {
-    Config(Endpoint, Arc<Connection>),
-    Opaque(kube::Client),
+struct Home {
+    endpoint: Endpoint,
+    connection: Arc<Connection>,
+    /// What other servers are reached with. A `kube::Client` does not reveal it.
+    config: Option<kube::Config>,
 }
 
 impl Connections {
     pub(crate) fn from_config(endpoint: Endpoint, config: kube::Config) -> Result<Self> {
-        let connection = Connection::new(&endpoint, config)?;
-        Ok(Self::new(Home::Config(endpoint, connection)))
+        Ok(Self::new(Home {
+            connection: Connection::new(server_uri(&endpoint)?, config.clone()),
+            endpoint,
+            config: Some(config),
+        }))
     }
 
     pub(crate) fn from_client(client: kube::Client) -> Self {
-        Self::new(Home::Opaque(client))
+        Self::new(Home {
+            endpoint: Endpoint::opaque(),
+            connection: Connection::ready_made(client),
+            config: None,
+        })
     }
 
     fn new(home: Home) -> Self {
@@ -49,7 +56,7 @@ impl Connections {
 
     pub(crate) fn add(&mut self, config: kube::Config) -> Result<()> {
         let (endpoint, _) = Endpoint::parse(&config.cluster_url.to_string())?;
-        let connection = Connection::new(&endpoint, config)?;
+        let connection = Connection::new(server_uri(&endpoint)?, config);
         self.configured.push((endpoint, connection));
         self.configured
             .sort_by_key(|(endpoint, _)| std::cmp::Reverse(endpoint.url().len()));
@@ -60,8 +67,8 @@ impl Connections {
         self.allowed_hosts = hosts;
     }
 
-    /// A client whose base URL is the endpoint's server, without any path.
-    pub(crate) async fn client(&self, endpoint: &Endpoint) -> Result<kube::Client> {
+    /// A sender to the endpoint's server, which adds nothing to a request's path.
+    pub(super) async fn sender(&self, endpoint: &Endpoint) -> Result<Sender> {
         let covers = |base: &Endpoint| {
             endpoint
                 .url()
@@ -70,17 +77,12 @@ impl Connections {
         };
         let connection = match (
             self.configured.iter().find(|(base, _)| covers(base)),
-            &self.home,
+            &self.home.config,
         ) {
             (Some((_, connection)), _) => connection.clone(),
-            (None, Home::Opaque(client)) if endpoint.server().is_empty() => {
-                return Ok(client.clone());
-            }
-            (None, Home::Config(home, connection)) if home.server() == endpoint.server() => {
-                connection.clone()
-            }
-            (None, Home::Config(_, connection)) if !endpoint.server().is_empty() => {
-                self.other(endpoint, &connection.config)?
+            _ if self.home.endpoint.server() == endpoint.server() => self.home.connection.clone(),
+            (None, Some(config)) if !endpoint.server().is_empty() => {
+                self.other(endpoint, config)?
             }
             (None, _) => {
                 return Err(Error::new(
@@ -92,7 +94,7 @@ impl Connections {
                 ));
             }
         };
-        connection.client().await
+        connection.sender().await
     }
 
     fn other(&self, endpoint: &Endpoint, config: &kube::Config) -> Result<Arc<Connection>> {
@@ -108,7 +110,7 @@ impl Connections {
                 )
             },
         )?;
-        let connection = Connection::new(endpoint, config.clone())?;
+        let connection = Connection::new(server_uri(endpoint)?, config.clone());
         others.put(endpoint.server().to_owned(), connection.clone());
         Ok(connection)
     }
@@ -138,58 +140,6 @@ fn server_uri(endpoint: &Endpoint) -> Result<Uri> {
         .server()
         .parse()
         .map_err(|_| Error::new(ErrorKind::Config, format!("{endpoint} is not a valid URL")))
-}
-
-struct Connection {
-    config: kube::Config,
-    client: Mutex<Arc<OnceCell<kube::Client>>>,
-}
-
-impl Connection {
-    fn new(endpoint: &Endpoint, mut config: kube::Config) -> Result<Arc<Self>> {
-        config.cluster_url = server_uri(endpoint)?;
-        // kube would repeat any method after a 504, and a read timeout would cut quiet watches.
-        config.default_retry = false;
-        config.read_timeout = None;
-        if !config.headers.iter().any(|(name, _)| name == USER_AGENT) {
-            let agent = concat!("kcp-kube/", env!("CARGO_PKG_VERSION"));
-            config
-                .headers
-                .push((USER_AGENT, HeaderValue::from_static(agent)));
-        }
-        Ok(Arc::new(Self {
-            config,
-            client: Mutex::default(),
-        }))
-    }
-
-    async fn client(&self) -> Result<kube::Client> {
-        let cell = {
-            let mut cell = self.client.lock();
-            // kube never reloads a client certificate that an exec plugin gave it.
-            let expiry = cell.get().and_then(|client| *client.valid_until());
-            if expiry.is_some_and(|expiry| expiry <= Timestamp::now()) {
-                *cell = Arc::default();
-            }
-            cell.clone()
-        };
-        cell.get_or_try_init(|| build(self.config.clone()))
-            .await
-            .cloned()
-    }
-}
-
-/// Building runs exec plugins, which block, and panics when rustls has no crypto provider.
-async fn build(config: kube::Config) -> Result<kube::Client> {
-    let built =
-        tokio::task::spawn_blocking(|| kube::Client::try_from(config).map_err(refusal::from_kube))
-            .await;
-    built.unwrap_or_else(|_| {
-        Err(Error::new(
-            ErrorKind::Config,
-            "cannot set up TLS; enable the feature ring or aws-lc-rs, or install a rustls crypto provider",
-        ))
-    })
 }
 
 #[cfg(test)]

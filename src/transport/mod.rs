@@ -1,11 +1,13 @@
 //! Sends requests: connections, deadlines, retries and the meaning of error replies.
 
+mod connection;
 mod connections;
 mod rate;
 mod refusal;
 mod request;
 mod response;
 mod retry;
+mod token_file;
 
 pub(crate) use connections::Connections;
 pub(crate) use rate::RateLimit;
@@ -118,8 +120,10 @@ impl Transport {
             async move {
                 *request.uri_mut() = uri?;
                 transport.admit().await;
-                let client = transport.connections.client(&endpoint).await?;
-                Ok::<_, BoxError>(client.send(request).await?)
+                let sender = transport.connections.sender(&endpoint).await?;
+                let response = sender.send(request).await?;
+                sender.renew_after(response.status());
+                Ok::<_, BoxError>(response)
             }
         });
         Ok(kube::Client::new(service, "default"))
@@ -131,26 +135,33 @@ impl Transport {
         }
     }
 
-    async fn attempt(&self, request: &Request) -> Result<Response, Failure> {
+    /// Returns the start of the reply, and whether it refuses credentials that have been renewed.
+    async fn exchange(&self, request: &Request) -> Result<(Response, bool), Failure> {
         let unsent = |error| Failure {
             error,
             maybe_done: false,
         };
-        let client = self
-            .connections
-            .client(&request.endpoint)
-            .await
-            .map_err(unsent)?;
+        let sender = self.connections.sender(&request.endpoint).await;
+        let sender = sender.map_err(unsent)?;
         let started = Instant::now();
-        let sent = client.send(request.to_http().map_err(unsent)?).await;
+        let sent = sender.send(request.to_http().map_err(unsent)?).await;
         let code = sent.as_ref().ok().map(http::Response::status);
         count!("kcp_kube_requests_total", "method" => request.method.to_string(), "code" => code.as_ref().map_or("error", http::StatusCode::as_str).to_owned());
         observe!("kcp_kube_request_duration_seconds", started.elapsed(), "method" => request.method.to_string());
 
-        let mut response = Response::new(sent.map_err(|error| Failure {
+        let response = sent.map_err(|error| Failure {
             maybe_done: !refusal::never_left(&error),
             error: refusal::from_kube(error).context(&request.endpoint),
-        })?);
+        })?;
+        let renewed = sender.renew_after(response.status());
+        Ok((Response::new(response), renewed))
+    }
+
+    async fn attempt(&self, request: &Request) -> Result<Response, Failure> {
+        let mut response = match self.exchange(request).await? {
+            (_, true) => self.exchange(request).await?.0,
+            (response, false) => response,
+        };
         if response.head.status.is_success() {
             return Ok(response);
         }

@@ -43,7 +43,7 @@ pub(super) fn from_reply(request: &Request, head: &http::response::Parts, body: 
     match code {
         401 => error.hint("check the kubeconfig's credentials, which may have expired or be for another server"),
         403 if request.on_shard_wildcard => error.hint(
-            "wildcard requests need a shard's admin kubeconfig or an APIExport endpoint, and the front proxy refuses them; \
+            "wildcard requests need a shard's admin kubeconfig (in kcp's own, the context shard-base) or an APIExport endpoint, and the front proxy refuses them; \
              for one workspace or a plain Kubernetes cluster, use a single-cluster source",
         ),
         300..=399 => error.hint("redirects are not followed: use the server's own URL"),
@@ -183,6 +183,7 @@ fn from_auth(error: &kube::client::AuthError) -> Error {
         AuthExecParse(_) | ParseTokenKey(_) => {
             "the exec plugin did not print an ExecCredential".to_owned()
         }
+        AuthExecStart(why) => format!("the exec plugin cannot be started: {why}"),
         ReadTokenFile(why, path) => format!("cannot read the token file {}: {why}", path.display()),
         other => redact::server_message(&other.to_string(), ""),
     };

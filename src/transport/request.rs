@@ -22,7 +22,7 @@ pub(crate) enum Repeat {
 #[derive(Clone)]
 pub(crate) struct Request {
     pub(super) endpoint: Endpoint,
-    pub(super) method: Method,
+    pub(crate) method: Method,
     pub(super) repeat: Repeat,
     /// Whether a server's message could quote Secret data.
     pub(super) about_secrets: bool,

@@ -166,6 +166,12 @@ impl Call {
             }
             Some(404) => self.reroute(error, ticket).await,
             Some(409 | 422) if observed => self.check_object(error, ticket).await,
+            Some(403) if self.may_be_hidden(&request) => {
+                match self.check_object(error.clone(), ticket).await {
+                    Ok(Reply::Absent(absence)) => Ok(Reply::Absent(absence)),
+                    _ => Err(error),
+                }
+            }
             _ => Err(error),
         }
     }
@@ -204,10 +210,15 @@ impl Call {
 
     pub(super) fn written(&self, outcome: Outcome, reply: Option<(Object, Bytes)>) -> Written {
         tracing::debug!(%outcome, "done");
+        let (object, json) = reply.unzip();
+        // The metadata of a Scale lacks the object's finalizers and owners. A write that started
+        // from it would remove them.
+        let is_whole = matches!(self.options.subresource.as_deref(), None | Some("status"));
         Written {
             outcome,
             route: self.route.clone(),
-            reply,
+            object: object.filter(|_| is_whole),
+            json,
         }
     }
 
@@ -233,6 +244,11 @@ impl Call {
             .transport
             .call(request, self.router.transport.limits.object_bytes)
             .await
+    }
+
+    /// A virtual workspace answers 403 to the delete of a claimed object that it does not show.
+    fn may_be_hidden(&self, request: &Request) -> bool {
+        request.method == http::Method::DELETE && self.subject.origin().endpoint.export().is_some()
     }
 
     /// Whether a 404 is the server's word that this very object is missing.

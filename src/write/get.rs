@@ -1,7 +1,7 @@
 use super::{
     call::{Call, Operation, Reply},
     outcome::Lookup,
-    target::{Target, setters},
+    target::{Subject, Target, setters},
 };
 use crate::{
     error::Result,
@@ -58,7 +58,15 @@ impl<T: Item> IntoFuture for Get<T> {
     type Output = Result<Lookup<T>>;
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
-    fn into_future(self) -> Self::IntoFuture {
+    fn into_future(mut self) -> Self::IntoFuture {
+        // Whoever asks by name for a body at one version depends on its schema.
+        if let Ok(Subject::Named { origin, .. }) = &self.target.subject
+            && T::FULL
+            && self.target.options.versions.is_empty()
+        {
+            let named = origin.resource.version().map(str::to_owned);
+            self.target.options.versions.extend(named);
+        }
         self.target.perform(self.read)
     }
 }

@@ -63,7 +63,8 @@ impl fmt::Display for Outcome {
 pub struct Written {
     pub(super) outcome: Outcome,
     pub(super) route: Route,
-    pub(super) reply: Option<(Object, Bytes)>,
+    pub(super) object: Option<Object>,
+    pub(super) json: Option<Bytes>,
 }
 
 impl Written {
@@ -80,13 +81,13 @@ impl Written {
     /// The object's metadata after the write, if the server answered with the object. Use it
     /// for a next write, or to [await an informer](crate::Informer::caught_up).
     pub fn object(&self) -> Option<&Object> {
-        self.reply.as_ref().map(|(object, _)| object)
+        self.object.as_ref()
     }
 
-    /// The whole object after the write, as `K`. Fails if there is no [`object`](Self::object).
+    /// The whole object or subresource after the write, as `K`. Fails if the server sent none.
     pub fn parse<K: DeserializeOwned>(&self) -> Result<K> {
-        match &self.reply {
-            Some((_, json)) => parse(json),
+        match &self.json {
+            Some(json) => parse(json),
             None => Err(Error::new(
                 ErrorKind::NotFound,
                 format!("the outcome \"{}\" comes without an object", self.outcome),
