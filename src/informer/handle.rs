@@ -110,22 +110,14 @@ impl<T: Item> Informer<T> {
     /// If the informer's filters hide that write, this lasts until the server's next event or
     /// bookmark. After a deletion, use [`wait_for`](Self::wait_for).
     pub async fn caught_up(&self, written: &Object) {
-        let cache = &self.0.cache;
-        let has_it = |held: T| {
-            held.as_ref().uid() == written.uid()
-                && held.as_ref().resource_version() == written.resource_version()
-        };
-        let (store, key) = (self.store(), written.key());
+        let (cache, store, key) = (&self.0.cache, self.store(), written.key());
+        let has_reached =
+            |seen: &Object| cache.has_reached(seen.endpoint(), written.resource_version());
         // A write through the front proxy names another endpoint than the one being watched.
-        let endpoint = || {
-            store.get(&key).map_or_else(
-                || written.endpoint().clone(),
-                |held| held.as_ref().endpoint().clone(),
-            )
-        };
         let check = || {
-            store.get(&key).is_some_and(has_it)
-                || cache.has_reached(&endpoint(), written.resource_version())
+            has_reached(written)
+                .or_else(|| has_reached(store.get(&key)?.as_ref()))
+                .unwrap_or(false)
         };
         cache.until(|| check().then_some(())).await;
     }

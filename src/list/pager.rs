@@ -132,12 +132,16 @@ impl Pager<'_> {
         let limits = self.transport.limits;
         let (mut token, mut objects) = (String::new(), 0);
         let mut retry = self.transport.retry();
+        // Comparing with the token of page 1, 2, 4, 8... finds a cycle of any length.
+        let (mut landmark, mut pages) = (String::new(), 0_usize);
         for _ in 0..limits.list_pages {
             match self.page(limit, &token, &mut objects, collector).await {
                 Ok(Page::Read { end, .. }) if end.continue_token.is_empty() => {
                     return Ok(end.resource_version);
                 }
-                Ok(Page::Read { end, .. }) if end.continue_token == token => {
+                Ok(Page::Read { end, .. })
+                    if [&token, &landmark].contains(&&end.continue_token) =>
+                {
                     return Err(Error::new(
                         ErrorKind::LimitExceeded,
                         "the server repeats its continue token",
@@ -150,6 +154,10 @@ impl Pager<'_> {
                             limit.map(|limit| limit.saturating_mul(2).min(self.page_size.max(1)));
                     }
                     token = end.continue_token;
+                    pages += 1;
+                    if pages.is_power_of_two() {
+                        landmark.clone_from(&token);
+                    }
                     retry = self.transport.retry();
                 }
                 Ok(Page::TooLarge) => match limit {
@@ -186,6 +194,7 @@ impl Pager<'_> {
             if limit.is_some() && bytes > limits.page_bytes {
                 return Ok(Page::TooLarge);
             }
+            let before = count;
             reader.push(&chunk, self.decoder, &mut |item| {
                 count += 1;
                 items.extend(accept(query, item));
@@ -193,6 +202,12 @@ impl Pager<'_> {
             check_count(count, limits.list_objects)?;
             if limit.is_none() {
                 collector.take(items.drain(..));
+                // Without pages, the limit is on the bytes from one item to the next.
+                if count > before {
+                    bytes = 0;
+                } else if bytes > limits.page_bytes {
+                    return Ok(Page::TooLarge);
+                }
             }
         }
         let end = reader.finish(self.decoder, &mut |item| {

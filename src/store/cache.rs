@@ -221,15 +221,13 @@ impl<T: Item> Cache<T> {
         );
     }
 
-    /// Whether the store has all that `endpoint` had at `resource_version`.
-    pub(crate) fn has_reached(&self, endpoint: &Endpoint, resource_version: &str) -> bool {
-        // These are decimal numbers without leading zeros, of any length.
-        let order = |text: &'_ str| (text.len(), text.to_owned());
+    /// Whether the store has all that `endpoint` had at `resource_version`; `None` if the store
+    /// has no such endpoint.
+    pub(crate) fn has_reached(&self, endpoint: &Endpoint, resource_version: &str) -> Option<bool> {
         let contents = self.contents.read();
-        contents
-            .holders
-            .get(endpoint)
-            .is_some_and(|holder| order(&holder.progress) >= order(resource_version))
+        let progress = contents.holders.get(endpoint)?.progress.as_str();
+        // These are decimal numbers without leading zeros, of any length.
+        Some((progress.len(), progress) >= (resource_version.len(), resource_version))
     }
 
     /// Runs `check` now and after each change, until it gives a value.

@@ -3,8 +3,8 @@ use crate::object::Object;
 /// A change in an informer's store.
 ///
 /// Events of one object come in order. A namesake with a new UID is a `Deleted` and then an
-/// `Added`. A subscriber that falls thousands of events behind gets those of each object merged
-/// into one, which ends in the same state.
+/// `Added`. A subscriber that falls thousands of events behind gets those of each object merged,
+/// which ends in the same state.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Event<T = Object> {
@@ -39,15 +39,14 @@ impl<T> Event<T> {
     }
 
     /// One event that does what `self` and then `next` do to one object; `None` if that is nothing.
+    /// `self` is no deletion.
     pub(super) fn merge(self, next: Self) -> Option<Self> {
         use Event::*;
         Some(match (self, next) {
             (first, Resync(_)) => first,
             (Added(_), Deleted(_)) => return None,
             (Added(_), Modified { new, .. }) => Added(new),
-            (Modified { old, .. }, Modified { new, .. }) | (Deleted(old), Added(new)) => {
-                Modified { old, new }
-            }
+            (Modified { old, .. }, Modified { new, .. }) => Modified { old, new },
             (_, next) => next,
         })
     }

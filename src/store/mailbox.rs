@@ -67,7 +67,7 @@ impl<T: Item> Mailbox<T> {
     }
 }
 
-/// At most one event for each incarnation of an object, in the place of its first.
+/// At most a deletion and one other event for each key, each in the place of its first part.
 fn merged<T: Item>(events: VecDeque<Event<T>>) -> VecDeque<Event<T>> {
     let mut slots: Vec<Option<Event<T>>> = Vec::new();
     let mut newest = HashMap::new();
@@ -76,15 +76,17 @@ fn merged<T: Item>(events: VecDeque<Event<T>>) -> VecDeque<Event<T>> {
             slots.push(Some(event));
             continue;
         };
-        match newest.entry((object.key(), object.uid().to_owned())) {
+        match newest.entry(object.key()) {
             Entry::Vacant(vacant) => {
-                vacant.insert(slots.len());
+                if !matches!(event, Event::Deleted(_)) {
+                    vacant.insert(slots.len());
+                }
                 slots.push(Some(event));
             }
             Entry::Occupied(occupied) => {
                 let slot = &mut slots[*occupied.get()];
                 *slot = slot.take().and_then(|first| first.merge(event));
-                if slot.is_none() {
+                if matches!(slot, None | Some(Event::Deleted(_))) {
                     occupied.remove();
                 }
             }

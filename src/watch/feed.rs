@@ -2,7 +2,9 @@
 
 use super::{
     gate::{Gate, Rule},
+    inquiry::Inquiry,
     intake::Intake,
+    pace::{PROBATION, Pace},
     presence,
     session::Session,
     settings::{Context, Spec},
@@ -10,26 +12,20 @@ use super::{
     stream::broken,
 };
 use crate::{
-    backoff::{self, Backoff},
+    backoff,
     error::{Error, ErrorKind, Result},
     item::Item,
-    list::Encoding,
-    name::{EndpointKind, GroupKey, View},
+    list::{Encoding, Query},
+    name::{EndpointKind, GroupKey, Resource, View},
     store::Cache,
     telemetry::count,
 };
+use bytes::Bytes;
 use std::{sync::Arc, time::Duration};
 use tokio::{
     sync::{Notify, Semaphore, watch},
-    time::{Instant, sleep, sleep_until},
+    time::{Instant, sleep, sleep_until, timeout_at},
 };
-
-/// How often a waiting watch looks for its API, however long it has waited.
-const WAITING_POLL: Duration = Duration::from_secs(2);
-/// After a failure, a watch counts as working again once it has been open for this long.
-const PROBATION: Duration = Duration::from_millis(500);
-/// This many watches in a row that end at once and say nothing are a failure.
-const EMPTY_WATCHES: u32 = 3;
 
 /// A view, with the permits for listing it that all informers of a client share.
 #[derive(Clone, Debug)]
@@ -47,12 +43,20 @@ pub(crate) struct Feed<T> {
     report: Report,
     tell: Box<dyn Fn(Report) + Send + Sync>,
     session: Option<Session<T>>,
+    /// The resource of the latest list, with its version.
+    listed_as: Option<Resource>,
     encoding: Encoding,
     streaming: bool,
-    backoff: Backoff,
-    empty_watches: u32,
-    /// Looking into a 404 can cost a list of all CRDs, so it is done less and less often.
-    next_inquiry: Instant,
+    /// While this holds, a list that works does not prove that the watch after it will.
+    watch_is_failing: bool,
+    pace: Pace,
+    inquiry: Inquiry,
+}
+
+/// How a watch ended without an error.
+enum End {
+    Closed { lasted: Duration },
+    NeedsList,
 }
 
 impl<T: Item> Feed<T> {
@@ -76,15 +80,16 @@ impl<T: Item> Feed<T> {
             report: Report::default(),
             tell: Box::new(tell),
             session: None,
+            listed_as: None,
             encoding: match (T::FULL, options.protobuf) {
                 (true, _) => Encoding::Full,
                 (false, true) => Encoding::MetadataProtobuf,
                 (false, false) => Encoding::MetadataJson,
             },
             streaming: options.streaming_lists,
-            backoff: Backoff::new(options.first_backoff, options.max_backoff),
-            empty_watches: 0,
-            next_inquiry: Instant::now(),
+            watch_is_failing: false,
+            pace: Pace::new(&options),
+            inquiry: Inquiry::new(),
             context,
             lane,
             spec,
@@ -98,87 +103,132 @@ impl<T: Item> Feed<T> {
                 Ok(delay) => delay,
                 Err(error) => self.recover(error).await,
             };
-            sleep(delay).await;
+            let next_round = backoff::after(delay);
+            while timeout_at(next_round, self.intake.gate.changed())
+                .await
+                .is_ok()
+            {
+                if self.regate() {
+                    self.session = None;
+                }
+            }
         }
     }
 
     /// Returns how long to wait before the next round.
     async fn list_and_watch(&mut self) -> Result<Duration> {
+        use ErrorKind::*;
         let resumed = self.session.is_some();
         let mut session = match self.session.take() {
             Some(session) => session,
             None => self.list().await?,
         };
-        let ended = self.watch(&mut session, resumed).await;
-        let resumable = |error: &Error| {
-            use ErrorKind::*;
-            !matches!(
+        let from = session.resource_version.clone();
+        let mut ended = self.watch(&mut session, resumed).await;
+
+        let is_stuck = match &ended {
+            _ if session.resource_version != from => self.pace.note_watch(true),
+            Ok(End::Closed { lasted }) => self.pace.note_watch(*lasted >= PROBATION),
+            Err(error) if error.status_code() == Some(500) => self.pace.note_watch(false),
+            _ => false,
+        };
+        let can_resume = match &ended {
+            Ok(end) => matches!(end, End::Closed { .. }),
+            Err(error) => !matches!(
                 error.kind(),
                 Expired | NotServed | NotFound | Decode | LimitExceeded | Rejected
-            )
+            ),
         };
-        match &ended {
-            Ok(Some(_)) => self.session = Some(session),
-            Err(error) if resumable(error) => self.session = Some(session),
-            _ => count!("kcp_kube_relists_total"),
+        if can_resume && !is_stuck {
+            self.session = Some(session);
+        } else {
+            count!("kcp_kube_relists_total");
         }
-        Ok(ended?.unwrap_or_else(|| {
-            self.set_state(State::Syncing);
-            self.context.options.first_backoff
-        }))
+        if is_stuck {
+            ended = ended.and(Err(broken("the server closes each watch at once")));
+        }
+        match ended {
+            Ok(End::Closed { lasted }) => Ok(self.pace.delay_after_watch(lasted)),
+            Ok(End::NeedsList) => {
+                self.set_state(State::Syncing);
+                Ok(self.context.options.first_backoff)
+            }
+            Err(error) if error.kind() == Expired => {
+                tracing::debug!(%error, "listing again");
+                self.set_state(State::Syncing);
+                Ok(self.pace.delay_after_error(&error))
+            }
+            Err(error) => {
+                self.watch_is_failing = true;
+                Err(error)
+            }
+        }
     }
 
     async fn list(&mut self) -> Result<Session<T>> {
-        while let Err(unknown) = self.intake.gate.refresh() {
-            self.set_state(unknown.map_or(State::Syncing, State::Failing));
+        if self.report.state.is_synced() {
+            self.set_state(State::Syncing);
+        }
+        loop {
+            self.intake.regate();
+            let Some(unknown) = self.intake.gate.unknown() else {
+                break;
+            };
+            self.set_state(unknown.cloned().map_or(State::Syncing, State::Failing));
             self.intake.gate.changed().await;
         }
         let _permit = self.lane.list_permits.clone().acquire_owned().await;
-        let (context, view) = (&self.context, &self.lane.view);
-        let query = presence::query::<T>(context, view, &self.spec, self.encoding).await?;
-
-        // Until an API is known to be there, a streaming list could stay silent instead of failing.
-        let is_known = matches!(self.report.state, State::Syncing)
-            && (self.report.has_listed || view.endpoint.kind() != EndpointKind::Export);
-        let mut streamed = None;
-        if self.streaming && is_known {
-            match Session::from_stream(context, query.clone(), &mut self.intake).await {
-                Ok(session) => streamed = Some(session),
-                Err(error)
-                    if error.retry_after().is_some()
-                        || error.kind() == ErrorKind::LimitExceeded =>
-                {
-                    return Err(error);
-                }
-                Err(error) => {
-                    tracing::debug!(%error, "no streaming list; listing by pages");
-                    self.streaming = error.kind() != ErrorKind::Timeout
-                        && !matches!(error.status_code(), Some(400 | 422 | 500));
-                }
-            }
-        }
-        let session = match streamed {
+        let query = self.query().await?;
+        self.listed_as = Some(query.resource.clone());
+        let session = match self.try_streaming(&query).await? {
             Some(session) => session,
-            None => Session::from_pages(context, query, &mut self.intake).await?,
+            None => Session::from_pages(&self.context, query, &mut self.intake).await?,
         };
         self.report.has_listed = true;
-        self.next_inquiry = Instant::now();
-        // A list that works does not prove that the watch after it will.
-        if self.empty_watches == 0 {
+        self.pace.note_wait(self.inquiry.close());
+        if self.watch_is_failing && self.report.state.error().is_some() {
+            self.tell();
+        } else {
             self.set_state(State::Synced);
         }
         Ok(session)
     }
 
-    /// Follows one watch to its end. Returns the delay before it is resumed, or `None` if the
-    /// store needs a new list.
-    async fn watch(&mut self, session: &mut Session<T>, resumed: bool) -> Result<Option<Duration>> {
+    async fn query(&mut self) -> Result<Query> {
+        presence::query::<T>(&self.context, &self.lane.view, &self.spec, self.encoding).await
+    }
+
+    /// `None` if the list has to come by pages.
+    async fn try_streaming(&mut self, query: &Query) -> Result<Option<Session<T>>> {
+        // Until an API is known to be there, a streaming list could stay silent instead of failing.
+        let is_known = matches!(self.report.state, State::Syncing)
+            && (self.report.has_listed || query.view.endpoint.kind() != EndpointKind::Export);
+        if !(self.streaming && is_known) {
+            return Ok(None);
+        }
+        let error = match Session::from_stream(&self.context, query.clone(), &mut self.intake).await
+        {
+            Ok(session) => return Ok(Some(session)),
+            Err(error) => error,
+        };
+        // A watch cache that cannot catch up also names a time, but pages do not depend on it.
+        let is_throttled = error.retry_after().is_some() && error.kind() != ErrorKind::Expired;
+        if is_throttled || error.kind() == ErrorKind::LimitExceeded {
+            return Err(error);
+        }
+        tracing::debug!(%error, "no streaming list; listing by pages");
+        self.streaming = error.kind() != ErrorKind::Timeout
+            && !matches!(error.status_code(), Some(400 | 422 | 500));
+        Ok(None)
+    }
+
+    /// Follows one watch to its end.
+    async fn watch(&mut self, session: &mut Session<T>, resumed: bool) -> Result<End> {
         let mut stream = session.watch(&self.context, resumed).await?;
-        let (mut last_heard, mut heard_any) = (Instant::now(), false);
-        let silence = sleep_until(stream.silent_at(last_heard));
+        let silence = sleep_until(stream.silent_at());
         let probation = sleep(PROBATION);
         tokio::pin!(silence, probation);
-        let mut chunk = bytes::Bytes::new();
+        let mut chunk = Bytes::new();
         let ended = loop {
             let mut problems_changed = false;
             let absorbed = session.absorb(
@@ -192,59 +242,48 @@ impl<T: Item> Feed<T> {
             }
             match absorbed {
                 Err(error) => break Err(error),
-                Ok(()) if heard_any => self.is_working(),
+                Ok(()) if stream.last_heard.is_some() => self.note_working(),
                 Ok(()) => {}
             }
             tokio::select! {
                 next = stream.chunk() => match next {
-                    Some(next) => (chunk, last_heard, heard_any) = (next, Instant::now(), true),
-                    None => break Ok(()),
+                    Some(next) => chunk = next,
+                    None => break Ok(End::Closed { lasted: stream.opened.elapsed() }),
                 },
-                () = &mut silence => match stream.silent_at(last_heard) {
+                () = &mut silence => match stream.silent_at() {
                     later if later > Instant::now() => silence.as_mut().reset(later),
                     _ => break Err(broken("the watch went silent")),
                 },
-                () = &mut probation, if !self.report.state.is_synced() || self.empty_watches > 0 => self.is_working(),
-                () = self.intake.gate.changed() => if self.intake.regate() { return Ok(None) },
-                () = self.relist.notified() => return Ok(None),
+                () = &mut probation, if !self.report.state.is_synced() => self.note_working(),
+                () = self.intake.gate.changed() => if self.regate() { break Ok(End::NeedsList) },
+                () = self.relist.notified() => break Ok(End::NeedsList),
             }
         };
-        let lasted = stream.opened.elapsed();
-        let was_healthy = lasted >= self.backoff.max().min(stream.timeout.mul_f32(0.9));
-        if was_healthy {
-            self.backoff.reset();
-        }
-        ended?;
-        if !heard_any && lasted < PROBATION {
-            self.empty_watches += 1;
-            if self.empty_watches >= EMPTY_WATCHES {
-                return Err(broken("the server closes each watch at once"));
-            }
-        }
-        Ok(Some(if was_healthy {
-            Duration::ZERO
-        } else {
-            self.backoff.next_delay()
-        }))
+        self.pace
+            .note_lifetime(stream.opened.elapsed(), stream.timeout);
+        ended
     }
 
-    fn is_working(&mut self) {
-        self.empty_watches = 0;
+    fn note_working(&mut self) {
+        self.watch_is_failing = false;
         if !self.report.state.is_synced() {
             self.set_state(State::Synced);
         }
     }
 
+    /// Returns whether the new cluster rules take a new list.
+    fn regate(&mut self) -> bool {
+        let needs_list = self.intake.regate();
+        self.tell();
+        needs_list
+    }
+
     /// Returns how long to wait before the next round.
     async fn recover(&mut self, error: Error) -> Duration {
-        let delay = self.backoff.next_delay() + error.retry_after().unwrap_or_default();
+        let delay = self.pace.delay_after_error(&error);
         match error.kind() {
             ErrorKind::NotServed | ErrorKind::NotFound => {
                 return self.wait_for_api(error, delay).await;
-            }
-            ErrorKind::Expired => {
-                tracing::debug!(%error, "listing again");
-                self.set_state(State::Syncing);
             }
             _ if error.status_code() == Some(406)
                 && self.encoding == Encoding::MetadataProtobuf =>
@@ -256,40 +295,41 @@ impl<T: Item> Feed<T> {
         delay
     }
 
-    async fn wait_for_api(&mut self, error: Error, inquiry_delay: Duration) -> Duration {
+    async fn wait_for_api(&mut self, error: Error, delay: Duration) -> Duration {
         let (view, resource) = (self.lane.view.clone(), self.spec.resource.clone());
-        // The version in use may have been retired.
-        self.context
+        let (context, poll) = (self.context.clone(), Pace::poll_delay(delay));
+        context
             .discovery
             .invalidate(&GroupKey::new(&view, resource.group()));
-        if Instant::now() >= self.next_inquiry {
-            if !self.report.has_listed
-                && !self.report.state.is_waiting()
-                && let Err(error) = presence::expect_kcp(&self.context, &view).await
-            {
-                self.fail(error);
-                return inquiry_delay;
+        // A retired version is no reason to wait.
+        if let Some(tried) = self.listed_as.take()
+            && presence::has_moved::<T>(&context, &view, &self.spec, &tried).await
+        {
+            if !self.report.state.is_waiting() {
+                self.set_state(State::Syncing);
             }
-            if self.report.has_listed {
-                match presence::is_gone(&self.context, &view, &resource).await {
-                    Ok(true) => {
-                        self.intake.begin_list().commit("");
-                        self.report.has_listed = false;
-                        self.tell();
-                    }
-                    Ok(false) => {}
-                    Err(error) => {
-                        tracing::debug!(%error, "cannot tell whether the API is gone; keeping its objects")
-                    }
-                }
-            }
-            self.next_inquiry = backoff::after(inquiry_delay);
+            return poll;
         }
+        if self.report.has_listed {
+            let is_cheap_to_err = self.intake.cache.clusters_of(&view.endpoint).is_empty();
+            let is_gone = presence::is_gone(&context, &view, &resource);
+            if self.inquiry.confirms(is_gone, is_cheap_to_err, delay).await {
+                self.intake.begin_list().commit("");
+                self.report.has_listed = false;
+            }
+        } else if !self.report.state.is_waiting()
+            && let Err(error) = presence::expect_kcp(&context, &view).await
+        {
+            self.fail(error);
+            return delay;
+        }
+        self.inquiry.open();
         self.set_state(State::Waiting(match error.kind() {
+            _ if self.report.has_listed => presence::stale_reason(&view, &resource),
             ErrorKind::NotFound => error.context(&view).to_string(),
             _ => presence::reason::<T>(&view, &resource),
         }));
-        inquiry_delay.min(backoff::jitter(WAITING_POLL))
+        poll
     }
 
     fn fail(&mut self, error: Error) {
@@ -300,13 +340,12 @@ impl<T: Item> Feed<T> {
     }
 
     fn set_state(&mut self, state: State) {
-        let is_news = std::mem::discriminant(&state) != std::mem::discriminant(&self.report.state);
-        match &state {
-            State::Failing(error) => {
+        match (&state, &self.report.state) {
+            (State::Waiting(reason), State::Waiting(former)) if reason == former => return,
+            (State::Waiting(reason), _) => tracing::info!(reason, "the informer is waiting"),
+            (State::Failing(error), _) => {
                 tracing::warn!(%error, "the informer is failing, and keeps trying")
             }
-            State::Waiting(_) if !is_news => return,
-            State::Waiting(reason) => tracing::info!(reason, "the informer is waiting"),
             _ => tracing::debug!(%state),
         }
         self.report.state = state;
@@ -314,9 +353,15 @@ impl<T: Item> Feed<T> {
     }
 
     fn tell(&self) {
+        let state = match (&self.report.state, self.intake.gate.unknown()) {
+            // Under outdated rules, the objects of some clusters may be missing.
+            (State::Synced, Some(Some(error))) => State::Failing(error.clone()),
+            (state, _) => state.clone(),
+        };
         (self.tell)(Report {
+            state,
+            has_listed: self.report.has_listed,
             undecodable: self.intake.problems.clone(),
-            ..self.report.clone()
         });
     }
 }

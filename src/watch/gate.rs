@@ -48,33 +48,44 @@ impl fmt::Debug for ClusterFilter {
 /// All rules for one watch, and the clusters that they have kept out.
 pub(super) struct Gate {
     rules: Vec<watch::Receiver<Rule>>,
-    predicates: Vec<Predicate>,
+    /// The last known choice of each rule.
+    predicates: Vec<Option<Predicate>>,
+    /// Set while a rule is unknown, to the error that is the cause, if there is one.
+    unknown: Option<Option<Error>>,
     /// Clusters with objects that the store lacks. Only admitting one of these needs a relist.
     skipped: HashSet<ClusterName>,
 }
 
+/// Past this many skipped clusters no more are remembered, and every change of rules relists.
+const MAX_SKIPPED: usize = 1 << 18;
+
 impl Gate {
     pub(super) fn new(rules: Vec<watch::Receiver<Rule>>) -> Self {
         Self {
+            predicates: vec![None; rules.len()],
             rules,
-            predicates: Vec::new(),
+            unknown: None,
             skipped: HashSet::new(),
         }
     }
 
-    /// Takes up the current rules; fails, and keeps the former ones, if one is unknown.
-    pub(super) fn refresh(&mut self) -> Result<(), Option<Error>> {
-        let rules: Vec<Rule> = self
-            .rules
-            .iter_mut()
-            .map(|rule| rule.borrow_and_update().clone())
-            .collect();
-        let predicates = rules.into_iter().map(|rule| match rule {
-            Rule::Admit(predicate) => Ok(predicate),
-            Rule::Unknown(error) => Err(error),
-        });
-        self.predicates = predicates.collect::<Result<_, _>>()?;
-        Ok(())
+    /// Takes up the current rules. One that is unknown keeps its former choice.
+    pub(super) fn refresh(&mut self) {
+        self.unknown = None;
+        for (rule, predicate) in self.rules.iter_mut().zip(&mut self.predicates) {
+            match rule.borrow_and_update().clone() {
+                Rule::Admit(keep) => *predicate = Some(keep),
+                Rule::Unknown(error) => self.unknown = Some(error),
+            }
+        }
+    }
+
+    pub(super) fn unknown(&self) -> Option<Option<&Error>> {
+        self.unknown.as_ref().map(Option::as_ref)
+    }
+
+    pub(super) fn has_rules(&self) -> bool {
+        !self.rules.is_empty()
     }
 
     /// Cancel-safe.
@@ -95,18 +106,18 @@ impl Gate {
     /// Whether objects of `cluster` are kept. If not, that is remembered.
     pub(super) fn admit(&mut self, cluster: &ClusterName) -> bool {
         let admitted = self.allows(cluster);
-        if !admitted {
+        if !admitted && self.skipped.len() < MAX_SKIPPED {
             self.skipped.get_or_insert_with(cluster, ClusterName::clone);
         }
         admitted
     }
 
     pub(super) fn allows(&self, cluster: &ClusterName) -> bool {
-        self.predicates.iter().all(|keep| keep(cluster))
+        self.predicates.iter().flatten().all(|keep| keep(cluster))
     }
 
     pub(super) fn has_missed_objects(&self) -> bool {
-        self.skipped.iter().any(|cluster| self.allows(cluster))
+        self.skipped.len() >= MAX_SKIPPED || self.skipped.iter().any(|cluster| self.allows(cluster))
     }
 
     pub(super) fn forget_skipped(&mut self) {

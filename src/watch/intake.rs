@@ -67,9 +67,10 @@ impl<T: Item> Intake<T> {
 
     /// Follows a change of the cluster rules. Returns whether that takes a new list.
     pub(super) fn regate(&mut self) -> bool {
-        if self.gate.refresh().is_err() {
+        if !self.gate.has_rules() {
             return false;
         }
+        self.gate.refresh();
         let held = self.cache.clusters_of(&self.endpoint);
         if held
             .iter()
@@ -80,6 +81,10 @@ impl<T: Item> Intake<T> {
             self.cache
                 .evict(&self.endpoint, |cluster| !self.gate.allows(cluster));
         }
+        self.problems.0.retain(|key, _| {
+            key.as_ref()
+                .is_none_or(|key| self.gate.admit(key.cluster()))
+        });
         self.gate.has_missed_objects()
     }
 }

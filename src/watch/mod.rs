@@ -2,7 +2,9 @@
 
 mod feed;
 mod gate;
+mod inquiry;
 mod intake;
+mod pace;
 mod pin;
 mod presence;
 mod session;

@@ -4,7 +4,7 @@ use super::{
     feed::{Feed, Lane},
     gate::Rule,
     settings::{Context, Spec},
-    state::State,
+    state::{Report, State},
 };
 use crate::{
     binding::Binding,
@@ -30,7 +30,7 @@ pub(crate) async fn follow_bindings(
     };
     let cache = Cache::<Full<Binding>>::new();
     let store = Store::new(cache.clone(), Arc::new(()));
-    let (reported, mut reports) = watch::channel(Default::default());
+    let (reported, mut reports) = watch::channel(Report::default());
     let spec = Spec {
         resource,
         filter: Filter::default(),
@@ -43,34 +43,40 @@ pub(crate) async fn follow_bindings(
         Vec::new(),
         move |report| drop(reported.send_replace(report)),
     );
-    let follow = async {
-        while reports.changed().await.is_ok() {
-            let report = reports.borrow_and_update().clone();
-            match report.state {
-                _ if report.has_listed => break,
-                State::Waiting(_) => break,
-                state => rule.send_replace(Rule::Unknown(state.error().cloned())),
-            };
+    let publish = |current: &mut Option<Arc<HashSet<ClusterName>>>| {
+        let bindings = store.list().into_iter();
+        let bound = bindings.filter(|binding| binding.binds(&pinned));
+        let bound = Arc::new(HashSet::from_iter(
+            bound.map(|binding| binding.object().cluster().clone()),
+        ));
+        if current.replace(bound.clone()).as_ref() != Some(&bound) {
+            rule.send_replace(Rule::Admit(Arc::new(move |cluster| {
+                bound.contains(cluster)
+            })));
         }
-        let mut current = None;
-        let publish = || {
-            let bound = store
-                .list()
-                .into_iter()
-                .filter(|binding| binding.binds(&pinned));
-            let bound: Arc<HashSet<ClusterName>> = Arc::new(
-                bound
-                    .map(|binding| binding.object().cluster().clone())
-                    .collect(),
-            );
-            if current.replace(bound.clone()).as_ref() != Some(&bound) {
-                rule.send_replace(Rule::Admit(Arc::new(move |cluster| {
-                    bound.contains(cluster)
-                })));
+    };
+    let follow = async {
+        loop {
+            let report = reports.borrow_and_update().clone();
+            let is_known = match &report.state {
+                State::Failing(_) => false,
+                State::Syncing => report.has_listed,
+                State::Synced | State::Waiting(_) => true,
+            };
+            if !is_known {
+                rule.send_replace(Rule::Unknown(report.state.error().cloned()));
             }
-            None::<()>
-        };
-        cache.until(publish).await;
+            let mut current = None;
+            let on_each_change = cache.until(|| {
+                publish(&mut current);
+                None::<()>
+            });
+            tokio::select! {
+                () = on_each_change, if is_known => {}
+                // The feed owns the sender, and never ends.
+                _ = reports.changed() => {}
+            }
+        }
     };
     tokio::join!(feed.run(), follow);
 }

@@ -7,7 +7,7 @@ use crate::{
     error::{Error, ErrorKind, Result},
     item::Item,
     list::{self, Encoding, Query},
-    name::{ClusterName, EndpointKind, GroupKey, Resource, View},
+    name::{ClusterName, EndpointKind, FieldSelector, GroupKey, Resource, View},
     object::{Full, Object},
     transport::Request,
 };
@@ -49,6 +49,33 @@ pub(super) async fn query<T: Item>(
         encoding,
         namespaced: served.first().is_none_or(|api| api.is_namespaced()),
     })
+}
+
+/// Whether discovery now offers the resource at another version than the one that was `tried`.
+pub(super) async fn has_moved<T: Item>(
+    context: &Context,
+    view: &View,
+    spec: &Spec,
+    tried: &Resource,
+) -> bool {
+    let key = GroupKey::new(view, tried.group());
+    let is_listed = |known: &Known| {
+        let api = known.api.as_ref();
+        let is_listed = api.is_some_and(|api| !api.versions(tried.plural()).is_empty());
+        (is_listed, Trust::Full)
+    };
+    context.discovery.ask(&key, (), is_listed).await
+        && query::<T>(context, view, spec, Encoding::Full)
+            .await
+            .is_ok_and(|query| query.resource != *tried)
+}
+
+/// Why an API that answers 404 still has objects in the store.
+pub(super) fn stale_reason(view: &View, resource: &Resource) -> String {
+    format!(
+        "{resource} is no longer served in {view}; that may be a retired version or one workspace's \
+         broken CRD, so its objects are kept until it is known to be gone"
+    )
 }
 
 /// Why a list may have answered 404.
@@ -111,8 +138,13 @@ pub(super) async fn is_gone(context: &Context, view: &View, resource: &Resource)
         api => api?,
     };
     let is_listed = !api.versions(resource.plural()).is_empty();
-    let bindings =
-        async || all::<Full<Binding>>(context, view, Binding::resource()?, Encoding::Full).await;
+    let bindings = async || {
+        all::<Full<Binding>>(
+            context,
+            Query::all(view, Binding::resource()?, Encoding::Full),
+        )
+        .await
+    };
     let is_bound = async || {
         Ok(bindings()
             .await?
@@ -128,20 +160,16 @@ pub(super) async fn is_gone(context: &Context, view: &View, resource: &Resource)
         (_, false) if view.is_shard_wildcard() => {
             let name = format!("{}.{}", resource.plural(), resource.group());
             let crds = "customresourcedefinitions.v1.apiextensions.k8s.io".parse()?;
-            let crds = all::<Object>(context, view, crds, Encoding::MetadataJson).await?;
-            Ok(!crds.iter().any(|crd| crd.name() == name) && !is_bound().await?)
+            let mut crds = Query::all(view, crds, Encoding::MetadataJson);
+            crds.filter.add_fields(FieldSelector::name(&name));
+            Ok(all::<Object>(context, crds).await?.is_empty() && !is_bound().await?)
         }
         _ => Ok(!is_listed),
     }
 }
 
-async fn all<T: Item>(
-    context: &Context,
-    view: &View,
-    resource: Resource,
-    encoding: Encoding,
-) -> Result<Vec<T>> {
-    match list::list_all(&context.transport, &Query::all(view, resource, encoding)).await {
+async fn all<T: Item>(context: &Context, query: Query) -> Result<Vec<T>> {
+    match list::list_all(&context.transport, &query).await {
         Err(error) if error.kind() == ErrorKind::NotServed => Ok(Vec::new()),
         listed => listed,
     }

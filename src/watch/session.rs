@@ -22,7 +22,7 @@ pub(super) struct Session<T> {
     pub(super) query: Query,
     decoder: Decoder,
     /// Where the next watch resumes.
-    resource_version: String,
+    pub(super) resource_version: String,
     /// The rest of a streaming list, which goes on as the first watch.
     open: Option<WatchStream<T>>,
 }
@@ -58,9 +58,11 @@ impl<T: Item> Session<T> {
         let mut stream = WatchStream::open(context, &session.query, None).await?;
         let (mut listing, mut count) = (intake.begin_list(), 0);
         while session.resource_version.is_empty() {
-            let chunk = timeout(STREAMING_PATIENCE, stream.chunk()).await;
+            let is_overdue = stream.is_overdue();
+            let chunk = timeout(STREAMING_PATIENCE, stream.chunk()).await.ok();
             let chunk = chunk
-                .map_err(|_| Error::new(ErrorKind::Timeout, "the streaming list went silent"))?;
+                .filter(|_| !is_overdue)
+                .ok_or_else(|| Error::new(ErrorKind::Timeout, "the streaming list did not end"))?;
             stream.read(
                 &chunk.ok_or_else(|| broken("the streaming list was cut"))?,
                 &session.query,
@@ -93,6 +95,7 @@ impl<T: Item> Session<T> {
             listing.take(items.into_iter());
         }
         listing.commit(&session.resource_version);
+        stream.last_heard = None;
         session.open = Some(stream);
         Ok(session)
     }

@@ -33,6 +33,8 @@ pub(super) struct WatchStream<T> {
     reader: WatchReader,
     pub(super) opened: Instant,
     pub(super) timeout: Duration,
+    /// When the last whole frame came. Bytes that never add up to one are no sign of life.
+    pub(super) last_heard: Option<Instant>,
     /// That of the last frame read, whether or not a filter let it through.
     pub(super) resource_version: String,
     /// Read, and not yet taken.
@@ -60,14 +62,21 @@ impl<T: Item> WatchStream<T> {
             response,
             opened: Instant::now(),
             timeout,
+            last_heard: None,
             resource_version: resource_version.unwrap_or_default().to_owned(),
             notices: Vec::new(),
         })
     }
 
     /// When a connection that still has not ended must be dead.
-    pub(super) fn silent_at(&self, last_heard: Instant) -> Instant {
-        last_heard.max(self.opened + self.timeout) + GRACE.min(self.timeout)
+    pub(super) fn silent_at(&self) -> Instant {
+        let end = self.opened + self.timeout;
+        self.last_heard.map_or(end, |heard| heard.max(end)) + GRACE.min(self.timeout)
+    }
+
+    /// Whether the server should have ended the stream by now.
+    pub(super) fn is_overdue(&self) -> bool {
+        self.opened.elapsed() > self.timeout + GRACE
     }
 
     /// Cancel-safe. `None` if the server closed the stream or the connection broke.
@@ -87,7 +96,9 @@ impl<T: Item> WatchStream<T> {
             notices,
             ..
         } = self;
+        let mut heard = false;
         let read = reader.push(chunk, decoder, &mut |frame| {
+            heard = true;
             if matches!(notices.last(), Some(Notice::Failed(_))) {
                 return;
             }
@@ -114,6 +125,9 @@ impl<T: Item> WatchStream<T> {
             notices.extend(list::accept(query, item).map(|item| Notice::Object { item, deleted }));
         });
         notices.extend(read.err().map(Notice::Failed));
+        if heard {
+            self.last_heard = Some(Instant::now());
+        }
     }
 }
 
