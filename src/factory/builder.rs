@@ -37,7 +37,9 @@ impl FactoryBuilder {
     }
 
     fn edit(mut self, edit: impl FnOnce(&mut Selection)) -> Self {
-        self.selection.as_mut().map_or((), edit);
+        if let Ok(selection) = &mut self.selection {
+            edit(selection);
+        }
         self
     }
 
