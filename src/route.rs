@@ -91,6 +91,7 @@ pub(crate) enum Annotation<'a> {
 }
 
 impl<'a> Annotation<'a> {
+    #[inline]
     pub(crate) fn read(value: Option<&'a str>, group: &str) -> Self {
         let Some(value) = value.filter(|value| !value.is_empty()) else {
             return Self::Absent;
@@ -127,6 +128,7 @@ pub(crate) struct Question<'a> {
 }
 
 impl Question<'_> {
+    #[inline]
     pub(crate) fn decide(&self, known: &Known) -> (Result<Route>, Trust) {
         let served = known
             .api
@@ -153,6 +155,7 @@ impl Question<'_> {
         self.handles.is_empty() || self.handles.iter().any(|handled| handled == version)
     }
 
+    #[inline]
     fn among(&self, served: &[ServedApi]) -> (Result<Route>, Trust) {
         let refuse = |kind, message: String| (Err(Error::new(kind, message)), Trust::Negative);
         let at = |version: &str| served.iter().find(|api| api.version() == version);
@@ -218,6 +221,7 @@ impl Question<'_> {
         }
     }
 
+    #[cold]
     fn assume(&self, failure: &Error) -> Result<Route> {
         let observed = self.annotation.version().or(self.resource.version());
         let version = observed

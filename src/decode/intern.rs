@@ -7,7 +7,7 @@ use crate::{
 };
 use hashbrown::{DefaultHashBuilder, HashTable};
 use std::{
-    hash::{BuildHasher, RandomState},
+    hash::BuildHasher,
     sync::{Arc, Weak},
 };
 
@@ -69,11 +69,11 @@ impl Shapes {
     }
 }
 
-/// One origin for each cluster that has objects, so there is no cap, and the hash is a strong one.
+/// One origin for each cluster that has objects, so there is no cap. kcp chooses the names.
 #[derive(Default)]
 pub(super) struct Origins {
     table: WeakTable<Origin>,
-    hasher: RandomState,
+    hasher: DefaultHashBuilder,
     /// Lists are sorted by cluster, so this is most often the next one too.
     last: Option<Arc<Origin>>,
 }

@@ -66,31 +66,30 @@ impl ServedApi {
 
 /// Everything in one API group: by plural, and then with the preferred version first.
 #[derive(Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct GroupApi(Vec<ServedApi>);
+pub(crate) struct GroupApi(Vec<(Box<str>, Box<[ServedApi]>)>);
 
 impl GroupApi {
     /// `apis` come in order of preference.
     pub(crate) fn new(mut apis: Vec<ServedApi>) -> Self {
         apis.sort_by(|a, b| a.resource().plural().cmp(b.resource().plural()));
         apis.dedup();
-        Self(apis)
+        let by_plural = apis.chunk_by(|a, b| a.resource().plural() == b.resource().plural());
+        Self(
+            by_plural
+                .map(|versions| (versions[0].resource().plural().into(), versions.into()))
+                .collect(),
+        )
     }
 
     /// The versions at which `plural` is served, the preferred one first.
+    #[inline]
     pub(crate) fn versions(&self, plural: &str) -> &[ServedApi] {
-        let rest = &self.0[self
-            .0
-            .partition_point(|api| api.resource().plural() < plural)..];
-        &rest[..rest
-            .iter()
-            .take_while(|api| api.resource().plural() == plural)
-            .count()]
+        let found = self.0.binary_search_by(|(known, _)| (**known).cmp(plural));
+        found.map_or(&[], |index| &self.0[index].1)
     }
 
     /// Each resource at its preferred version.
     pub(crate) fn preferred(&self) -> impl Iterator<Item = &ServedApi> {
-        self.0
-            .chunk_by(|a, b| a.resource().plural() == b.resource().plural())
-            .filter_map(<[_]>::first)
+        self.0.iter().filter_map(|(_, versions)| versions.first())
     }
 }

@@ -179,10 +179,14 @@ impl Discovery {
         total
     }
 
+    #[inline]
     fn part(&self, key: &GroupKey) -> &Mutex<Part> {
-        &self.parts[(key.hash >> 32) as usize % self.parts.len()]
+        // The tables within a part use the lowest and the highest bits.
+        let fraction = usize::from((key.hash >> 32) as u16);
+        &self.parts[(fraction * self.parts.len()) >> u16::BITS]
     }
 
+    #[inline]
     fn look_up<T>(
         self: &Arc<Self>,
         key: &GroupKey,
@@ -223,6 +227,7 @@ impl Discovery {
     }
 
     /// The fetch in progress for `key`, started now if there is none.
+    #[cold]
     fn flight<'a>(self: &Arc<Self>, part: &'a mut Part, key: &GroupKey) -> &'a mut Flight {
         // A flight whose runtime has shut down never lands.
         if part

@@ -5,7 +5,7 @@ use super::{
 };
 use crate::name::{ClusterName, Endpoint, Key, Origin, Resource, Selector};
 use k8s_openapi::jiff::Timestamp;
-use std::{fmt, iter, sync::Arc};
+use std::{fmt, hint::black_box, iter, sync::Arc};
 use triomphe::HeaderSlice;
 
 /// An object's metadata, and where the object was seen.
@@ -58,6 +58,19 @@ impl Object {
     #[inline]
     pub(crate) fn ptr_eq(&self, other: &Self) -> bool {
         triomphe::Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// Brings what a store compares and frees into the CPU's cache: the beginning and the end.
+    #[inline]
+    pub(crate) fn read_ahead(&self) {
+        let text = self.0.slice.as_bytes();
+        let byte = |at: usize| text.get(at).copied();
+        black_box((
+            triomphe::Arc::strong_count(&self.0),
+            byte(16),
+            byte(79),
+            text.last().copied(),
+        ));
     }
 
     #[inline]

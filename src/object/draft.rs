@@ -10,7 +10,7 @@ use super::{
     },
 };
 use crate::name::Origin;
-use std::{mem, sync::Arc};
+use std::sync::Arc;
 
 /// Buffers that one unusual object blew up beyond this many entries are not kept for the next.
 const KEEP: usize = 4096;
@@ -84,24 +84,57 @@ pub(crate) struct OwnerDraft {
 }
 
 #[inline]
-fn recycle<T>(buffer: &mut Vec<T>) -> Vec<T> {
+fn recycle<T>(buffer: &mut Vec<T>) {
     buffer.clear();
     if buffer.capacity() > KEEP {
         *buffer = Vec::new();
     }
-    mem::take(buffer)
 }
 
 impl Draft {
+    #[inline]
     pub(crate) fn clear(&mut self) {
-        *self = Self {
-            labels: recycle(&mut self.labels),
-            annotations: recycle(&mut self.annotations),
-            finalizers: recycle(&mut self.finalizers),
-            owners: recycle(&mut self.owners),
-            copied: recycle(&mut self.copied),
-            ..Self::default()
-        };
+        // Field by field, as a new draft around the old buffers costs two copies of it.
+        let Self {
+            namespace,
+            name,
+            uid,
+            resource_version,
+            generate_name,
+            self_link,
+            generation,
+            created,
+            deleted,
+            grace_period,
+            labels,
+            annotations,
+            finalizers,
+            owners,
+            copied,
+            fault,
+            namespace_unknown,
+        } = self;
+        [
+            *namespace,
+            *name,
+            *uid,
+            *resource_version,
+            *generate_name,
+            *self_link,
+        ] = [Span::default(); 6];
+        (
+            *generation,
+            *created,
+            *deleted,
+            *grace_period,
+            *fault,
+            *namespace_unknown,
+        ) = Default::default();
+        recycle(labels);
+        recycle(annotations);
+        recycle(finalizers);
+        recycle(owners);
+        recycle(copied);
     }
 
     #[inline]
@@ -148,8 +181,8 @@ impl Packer {
         shape: impl FnOnce(&[u8]) -> Option<Arc<Shape>>,
     ) -> Result<Object, &'static str> {
         const NOT_UTF8: &str = "its metadata is not valid UTF-8";
-        self.text = recycle(&mut self.text);
-        self.shape = recycle(&mut self.shape);
+        recycle(&mut self.text);
+        recycle(&mut self.shape);
 
         let mut ends = [0; 4];
         let identity = [

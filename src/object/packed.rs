@@ -14,7 +14,7 @@ pub(super) fn push_number(out: &mut Vec<u8>, mut number: usize) {
     out.push(number as u8);
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn push(out: &mut Vec<u8>, part: &[u8]) {
     push_number(out, part.len());
     out.extend_from_slice(part);

@@ -9,6 +9,7 @@ use super::{
 use crate::{
     item::Item,
     name::{ClusterName, Endpoint, Key},
+    object::Object,
 };
 use parking_lot::RwLock;
 use std::sync::{Arc, Weak};
@@ -25,6 +26,15 @@ pub(crate) enum Change<T> {
     Delete(T),
     /// A deletion whose final state could not be decoded.
     DeleteKey(Key),
+}
+
+impl<T: Item> Change<T> {
+    fn object(&self) -> Option<&Object> {
+        match self {
+            Self::Upsert(item) | Self::Delete(item) => Some(item.as_ref()),
+            Self::DeleteKey(_) => None,
+        }
+    }
 }
 
 /// A list in progress. It holds only what differs from the store, which readers do not see yet.
@@ -91,7 +101,14 @@ impl<T: Item> Cache<T> {
         changes: impl Iterator<Item = Change<T>>,
         resource_version: &str,
     ) {
+        let changes = Vec::from_iter(changes);
         self.change(|contents| {
+            if changes.len() > 1 {
+                contents
+                    .table
+                    .read_ahead(changes.iter().filter_map(Change::object));
+            }
+            contents.expect_events(changes.len());
             for change in changes {
                 match change {
                     Change::Upsert(item) => contents.upsert(item, contents.epoch),
@@ -161,6 +178,7 @@ impl<T: Item> Cache<T> {
             changed,
         } = staged;
         self.change(|contents| {
+            contents.expect_events(changed.len() + 1);
             changed
                 .into_iter()
                 .for_each(|item| contents.upsert(item, epoch));

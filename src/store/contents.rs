@@ -169,6 +169,12 @@ impl<T: Item> Contents<T> {
         }
     }
 
+    pub(super) fn expect_events(&mut self, count: usize) {
+        if !self.subscribers.is_empty() {
+            self.events.reserve_exact(count);
+        }
+    }
+
     fn emit(&mut self, event: impl FnOnce() -> Event<T>) {
         if !self.subscribers.is_empty() {
             self.events.push(event());
@@ -177,10 +183,10 @@ impl<T: Item> Contents<T> {
 
     /// Hands the events of a finished change to the subscribers.
     pub(super) fn publish(&mut self) {
-        if self.events.is_empty() {
+        let events = std::mem::take(&mut self.events);
+        if events.is_empty() {
             return;
         }
-        let events = std::mem::take(&mut self.events);
         self.subscribers
             .retain(|subscriber| subscriber.strong_count() > 0);
         let mut mailboxes = self.subscribers.iter().filter_map(Weak::upgrade);

@@ -40,7 +40,12 @@ impl<T: Item> Mailbox<T> {
     pub(crate) fn send(&self, events: impl Iterator<Item = Event<T>>) {
         let mut inner = self.0.lock();
         let was_behind = inner.queue.len() > EXACT_BACKLOG;
-        inner.queue.extend(events);
+        if inner.queue.is_empty() {
+            // Takes over the sender's buffer, which for a list is as long as the store.
+            inner.queue = events.collect();
+        } else {
+            inner.queue.extend(events);
+        }
         if inner.queue.len() > inner.merge_above {
             // A list arrives as one long batch, which has nothing to merge.
             if was_behind {

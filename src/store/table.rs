@@ -63,6 +63,23 @@ impl<T: Item> Table<T> {
             })
     }
 
+    /// Brings the slots of these objects, and what they hold, into the CPU's cache. A lookup
+    /// misses it three times in a row; taken step by step for many objects, the misses overlap.
+    pub(super) fn read_ahead<'a>(&self, objects: impl Iterator<Item = &'a Object>) {
+        let mut probes = Vec::with_capacity(objects.size_hint().1.unwrap_or_default());
+        probes.extend(objects.filter_map(|object| {
+            let hash = self.hasher.hash_one((object.namespace(), object.name()));
+            Some((self.clusters.get(object.cluster())?, hash))
+        }));
+        let slots: Vec<_> = probes
+            .into_iter()
+            .filter_map(|(table, hash)| table.iter_hash(hash).next())
+            .collect();
+        slots
+            .iter()
+            .for_each(|slot| slot.item.as_ref().read_ahead());
+    }
+
     /// Adds an object whose name is not taken.
     pub(super) fn insert(&mut self, slot: Slot<T>) {
         let hash = |slot: &Slot<T>| self.hasher.hash_one(name_of(&slot.item));
@@ -86,7 +103,8 @@ impl<T: Item> Table<T> {
             if is_sparse(self.clusters.len(), self.clusters.capacity()) {
                 self.clusters.shrink_to_fit();
             }
-        } else if is_sparse(table.len(), table.capacity()) {
+        } else if table.len() * 32 <= table.num_buckets() * 13 {
+            // These tables are an eighth of the store, so they shrink almost where they grew, at 14/32.
             table.shrink_to_fit(|slot| self.hasher.hash_one(name_of(&slot.item)));
         }
         Some(slot.item)
