@@ -68,8 +68,19 @@ fn time(message: Message<'_>) -> Step<Option<i64>> {
     Ok(seconds)
 }
 
-#[inline]
+#[inline(always)]
 fn entry(message: Message<'_>) -> Step<(Span, Span)> {
+    // Most often it is a short key and a short value.
+    if let [0x0a, key @ ..0x80, rest @ ..] = message.bytes()
+        && let Some([0x12, value @ ..0x80, rest @ ..]) = rest.get(usize::from(*key)..)
+        && rest.len() == usize::from(*value)
+    {
+        let key_end = message.at + 2 + usize::from(*key);
+        return Ok((
+            Span::new(message.at + 2, key_end),
+            Span::new(key_end + 2, key_end + 2 + rest.len()),
+        ));
+    }
     let mut entry = (Span::default(), Span::default());
     message.each(|number, value| {
         match number {
