@@ -1,5 +1,3 @@
-use super::outcome::Written;
-use crate::error::Result;
 use futures_util::{Stream, StreamExt, stream};
 
 const CONCURRENCY: usize = 16;
@@ -46,14 +44,12 @@ impl<I: Iterator> Bulk<I> {
     }
 
     /// Sends the request that `write` makes for each object, and yields the results as they come.
-    /// A failure does not stop the rest; dropping the stream does.
-    pub fn run<W>(
+    /// A failure does not stop the rest; dropping the stream does. `write` may also return a
+    /// future of several steps.
+    pub fn run<W: IntoFuture>(
         self,
         mut write: impl FnMut(&I::Item) -> W,
-    ) -> impl Stream<Item = (I::Item, Result<Written>)> + Unpin
-    where
-        W: IntoFuture<Output = Result<Written>>,
-    {
+    ) -> impl Stream<Item = (I::Item, W::Output)> + Unpin {
         let writes = stream::iter(self.objects).map(move |object| {
             let written = write(&object).into_future();
             async move { (object, written.await) }

@@ -1,0 +1,43 @@
+//! What to do to each object.
+
+use crate::pointer::Pointer;
+use anyhow::{Result, anyhow, bail};
+use kcp_kube::Selector;
+use serde_json::Value;
+
+#[derive(Clone)]
+pub(crate) enum Edit {
+    /// `None` removes the label.
+    Label(String, Option<String>),
+    Set(Pointer, Value),
+    Delete,
+}
+
+impl Edit {
+    /// Parses `KEY=VALUE` or `KEY-`.
+    pub(crate) fn label(text: &str) -> Result<Self> {
+        let (key, value) = match (text.split_once('='), text.strip_suffix('-')) {
+            (Some((key, value)), _) => (key, Some(value)),
+            (None, Some(key)) => (key, None),
+            (None, None) => bail!("expected KEY=VALUE, or KEY- to remove a label"),
+        };
+        // What can be selected is what can be a label.
+        Selector::default().equals(key, value.unwrap_or_default())?;
+        Ok(Self::Label(key.to_owned(), value.map(str::to_owned)))
+    }
+
+    /// Parses `/pointer=JSON`. Either side may have an `=` of its own.
+    pub(crate) fn set(text: &str) -> Result<Self> {
+        let mut error = None;
+        for (at, _) in text.match_indices('=') {
+            match serde_json::from_str(&text[at + 1..]) {
+                Ok(value) => return Ok(Self::Set(text[..at].parse()?, value)),
+                Err(why) => error = error.or(Some(why)),
+            }
+        }
+        Err(match error {
+            Some(why) => anyhow!(r#"the value is not JSON ({why}); quote a string: '/a/b="text"'"#),
+            None => anyhow!("expected /POINTER=JSON, such as /spec/size=3"),
+        })
+    }
+}
