@@ -34,6 +34,8 @@ mod workspace;
 
 mod client;
 
+pub mod lease;
+
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals;

@@ -50,7 +50,7 @@ impl Transport {
         request: &Request,
         max_bytes: usize,
     ) -> Result<http::Response<Bytes>> {
-        self.admit().await;
+        self.admit_request(request).await;
         let mut retry = self.retry();
         let mut lost_reply = false;
         loop {
@@ -79,13 +79,13 @@ impl Transport {
                     failure.error
                 });
             }
-            self.admit().await;
+            self.admit_request(request).await;
         }
     }
 
     /// Sends `request` once and returns when a successful reply begins.
     pub(crate) async fn open(&self, request: &Request) -> Result<Response> {
-        self.admit().await;
+        self.admit_request(request).await;
         self.within_timeout(async { self.attempt(request).await.map_err(|failure| failure.error) })
             .await
     }
@@ -127,6 +127,12 @@ impl Transport {
             }
         });
         Ok(kube::Client::new(service, "default"))
+    }
+
+    async fn admit_request(&self, request: &Request) {
+        if request.is_throttled {
+            self.admit().await;
+        }
     }
 
     async fn admit(&self) {

@@ -27,6 +27,7 @@ pub(crate) struct Request {
     /// Whether a server's message could quote Secret data.
     pub(super) about_secrets: bool,
     pub(super) on_shard_wildcard: bool,
+    pub(super) is_throttled: bool,
     path: String,
     query: Vec<(&'static str, String)>,
     accept: &'static str,
@@ -57,6 +58,7 @@ impl Request {
             repeat: Repeat::Safe,
             about_secrets: false,
             on_shard_wildcard: view.is_shard_wildcard(),
+            is_throttled: true,
             path: view_path(view)? + tail,
             query: Vec::new(),
             accept: JSON,
@@ -143,6 +145,12 @@ impl Request {
     /// For watches: with kube's `gzip` feature, only a stream's first gzip member is decoded.
     pub(crate) fn uncompressed(mut self) -> Self {
         self.uncompressed = true;
+        self
+    }
+
+    /// Exempts it from the client's rate limit.
+    pub(crate) fn unthrottled(mut self) -> Self {
+        self.is_throttled = false;
         self
     }
 

@@ -1,0 +1,145 @@
+use super::{
+    driver::{Driver, Report, Rounds},
+    holdings::{Holdings, Permit},
+    seat::Contender,
+};
+use crate::{
+    error::{Error, ErrorKind, Result},
+    name::ClusterName,
+    watch::{ClusterFilter, State},
+};
+use futures_util::{Stream, StreamExt, stream};
+use std::{fmt, sync::Arc};
+use tokio::sync::watch;
+
+/// Which clusters this process may work on, from an [`Election`](super::Election) or a
+/// [`Split`](super::Split).
+///
+/// Clones are cheap. When the last one is dropped, the Leases are [released](Self::release) in
+/// the background.
+#[derive(Clone)]
+pub struct Ownership(pub(super) Arc<Inner>);
+
+pub(super) struct Inner {
+    pub(super) holdings: Arc<Holdings>,
+    pub(super) report: watch::Receiver<Report>,
+    holder: String,
+    filter: ClusterFilter,
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        self.holdings.leave();
+    }
+}
+
+impl Ownership {
+    pub(super) fn start(me: Contender, rounds: impl Rounds) -> Self {
+        let (report, receiver) = watch::channel(Report::default());
+        let filter = ClusterFilter::new(|_| false);
+        let inner = Inner {
+            holdings: me.holdings.clone(),
+            report: receiver,
+            holder: me.holder.clone(),
+            filter: filter.clone(),
+        };
+        tokio::spawn(Driver { me, filter, report }.run(rounds));
+        Self(Arc::new(inner))
+    }
+
+    /// The right to work on `cluster`, or `None` if it is not ours now. This does no I/O, and is
+    /// judged by the monotonic clock at the call.
+    pub fn permit(&self, cluster: &ClusterName) -> Option<Permit> {
+        self.0.holdings.permit(self.0.holdings.slot_of(cluster))
+    }
+
+    /// Whether [`permit`](Self::permit) would give one now.
+    pub fn owns(&self, cluster: &ClusterName) -> bool {
+        let slot = self.0.holdings.slot_of(cluster);
+        self.0.holdings.standing(slot).open_term.is_some()
+    }
+
+    /// Yields at once, and again whenever the clusters owned or the [`state`](Self::state) may
+    /// have changed; a slow reader gets one item for many changes. It never ends, and does not
+    /// keep the Leases held.
+    pub fn changes(&self) -> impl Stream<Item = ()> + Send + Unpin + use<> {
+        let mut report = self.0.report.clone();
+        report.mark_changed();
+        let next = |mut report: watch::Receiver<Report>| async move {
+            report.changed().await.ok().map(|()| ((), report))
+        };
+        stream::unfold(report, next)
+            .chain(stream::pending())
+            .boxed()
+    }
+
+    /// For [`Client::with_cluster_filter`](crate::Client::with_cluster_filter), so that informers
+    /// store only this process's share. A cluster stays until its last permit is dropped.
+    ///
+    /// The objects of a newly owned cluster arrive with the next list, so after its first permit.
+    pub fn cluster_filter(&self) -> ClusterFilter {
+        self.0.filter.clone()
+    }
+
+    /// How the latest round of Lease requests went: `Synced` whether or not anything is owned,
+    /// `Waiting` for a missing namespace or workspace, or `Failing`. It keeps trying until it is
+    /// released.
+    pub fn state(&self) -> State {
+        self.0.report.borrow().state.clone()
+    }
+
+    /// Waits until a round of Lease requests has worked. Fails on what waiting cannot cure, such
+    /// as 403 or a disagreement on the number of slots.
+    pub async fn synced(&self) -> Result<()> {
+        self.until(|| self.state().is_synced().then_some(())).await
+    }
+
+    /// This process as it appears in a Lease's `holderIdentity`.
+    pub fn holder(&self) -> &str {
+        &self.0.holder
+    }
+
+    /// Gives up everything for good, for all clones. No new permits are given out; each Lease is
+    /// released once its permits are dropped, and they are revoked after the
+    /// [hand-over time](super::Timing::handover). That goes on if this future is dropped.
+    ///
+    /// After an error, others take over when the Lease expires.
+    pub async fn release(&self) -> Result<()> {
+        self.0.holdings.leave();
+        let mut report = self.0.report.clone();
+        let over = report.wait_for(|report| report.left.is_some()).await;
+        let left = over.ok().and_then(|report| report.left.clone());
+        left.unwrap_or_else(|| Err(stopped()))
+    }
+
+    /// Runs `check` after each change until it gives a value, or waiting is pointless.
+    pub(super) async fn until<T>(&self, check: impl Fn() -> Option<T>) -> Result<T> {
+        let mut report = self.0.report.clone();
+        loop {
+            let state = report.borrow_and_update().state.clone();
+            if let Some(found) = check() {
+                return Ok(found);
+            }
+            if let Some(error) = state.error().filter(|error| !error.is_retryable()) {
+                return Err(error.clone());
+            }
+            if self.0.holdings.leaving.is_cancelled() || report.changed().await.is_err() {
+                return Err(stopped());
+            }
+        }
+    }
+}
+
+fn stopped() -> Error {
+    let message = "this process no longer competes for its Leases; start again to rejoin";
+    Error::new(ErrorKind::Config, message)
+}
+
+impl fmt::Debug for Ownership {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Ownership")
+            .field("holder", &self.0.holder)
+            .field("state", &self.state())
+            .finish_non_exhaustive()
+    }
+}
