@@ -36,6 +36,8 @@ mod client;
 
 pub mod lease;
 
+pub mod controller;
+
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals;

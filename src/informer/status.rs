@@ -76,6 +76,14 @@ impl Status {
         self.is_settled() && !matches!(self.state(), State::Syncing)
     }
 
+    /// Whether the store has had a list of what lies behind `endpoint`, or behind an unknown one.
+    pub(crate) fn covers(&self, endpoint: Option<&Endpoint>) -> bool {
+        match endpoint.and_then(|endpoint| self.endpoints.get(endpoint)) {
+            Some(report) => report.has_listed || (report.state.is_waiting() && self.has_synced),
+            None => self.has_synced,
+        }
+    }
+
     /// Whether no endpoint is still on its first attempt.
     pub(super) fn is_settled(&self) -> bool {
         let is_starting =

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     item::Item,
-    name::{ClusterName, Key, Selector},
+    name::{ClusterName, Endpoint, Key, Selector},
     object::Object,
 };
 use std::{
@@ -114,6 +114,13 @@ impl<T: Item> Store<T> {
             .in_cluster(cluster)
             .cloned()
             .collect()
+    }
+
+    /// The endpoint that a cluster's objects are seen through, if it has any.
+    pub(crate) fn endpoint_of(&self, cluster: &ClusterName) -> Option<Endpoint> {
+        let contents = self.cache.contents.read();
+        let any = contents.table.in_cluster(cluster).next()?;
+        Some(any.as_ref().endpoint().clone())
     }
 
     /// The objects of one namespace of one cluster. The first call builds an index.

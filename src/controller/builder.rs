@@ -1,0 +1,252 @@
+use super::{
+    action::{Action, Failure, Request},
+    handle::Handle,
+    plan::Plan,
+    queue::Departed,
+    run::Run,
+    trigger::{Mapper, Signal, Trigger, Watched, map_event},
+};
+use crate::{
+    item::Item,
+    name::Key,
+    object::Object,
+    store::{Event, Store},
+};
+use futures_util::{FutureExt, Stream, StreamExt};
+use std::{fmt, sync::Arc, time::Duration};
+
+/// Calls a reconciler for each [`Key`] that has work, across all workspaces.
+///
+/// A key is queued once however often it is triggered, and never runs twice at once. Workspaces
+/// take turns, so a busy one delays another by at most a round. A workspace's keys wait until
+/// every informer of the controller has listed that workspace's shard; other shards do not matter.
+///
+/// `P` is the primary informer's [`Store`], or `()` for one made by [`keyed`](Self::keyed).
+///
+/// ```
+/// # #[tokio::main] async fn main() -> Result<(), kcp_kube::BoxError> {
+/// # let kcp = kcp_kube::testing::Kcp::start().await?;
+/// # let client = kcp.client()?;
+/// # kcp.create_workspace("team")?;
+/// # let labelled = client.informer("namespaces").labels("seen=yes").watch()?;
+/// # use futures_util::StreamExt;
+/// # let shutdown = async { labelled.any(|event| async move { event.object().is_some() }).await; };
+/// use kcp_kube::controller::{Action, Controller};
+///
+/// Controller::new(client.informer("namespaces").start()?)
+///     .owns(client.informer("configmaps").start()?)
+///     .graceful_shutdown_on(shutdown)
+///     .run(move |request| {
+///         let client = client.clone();
+///         async move {
+///             if let Some(namespace) = request.object() {
+///                 client.edit_metadata(namespace).label("seen", "yes").await?;
+///             }
+///             Ok(Action::await_change())
+///         }
+///     })
+///     .await?;
+/// # Ok(()) }
+/// ```
+#[must_use = "a controller does nothing until it is run"]
+pub struct Controller<P = Store<Object>> {
+    primary: P,
+    plan: Plan,
+}
+
+impl<T: Item> Controller<Store<T>> {
+    /// Reconciles each object of an informer: when it arrives, changes and leaves. Objects that
+    /// the informer holds already count as arriving.
+    pub fn new(primary: impl Into<Trigger<T>>) -> Self {
+        let trigger = primary.into();
+        let mut plan = Plan::new(&trigger.informer.resource().group_resource().to_string());
+        let primary = trigger.informer.store();
+        plan.inputs.push(Arc::new(Watched {
+            trigger,
+            mapper: None,
+        }));
+        Self { primary, plan }
+    }
+
+    /// The primary informer's objects.
+    pub fn store(&self) -> Store<T> {
+        self.primary.clone()
+    }
+
+    /// Also reconciles a primary object when something that it owns changes. An owner reference
+    /// counts within its own workspace, and only with the right UID.
+    pub fn owns<U: Item>(self, owned: impl Into<Trigger<U>>) -> Self {
+        let store = self.store();
+        self.watches(owned, move |owned: &U| {
+            let owned = owned.as_ref();
+            let find = |owner: crate::Owner<'_>| {
+                [owned.namespace(), None]
+                    .into_iter()
+                    .filter_map(|namespace| store.find(owned.cluster(), namespace, owner.name()))
+                    .find(|found| found.as_ref().uid() == owner.uid())
+            };
+            Vec::from_iter(
+                owned
+                    .owners()
+                    .filter_map(find)
+                    .map(|found| found.as_ref().key()),
+            )
+        })
+    }
+
+    /// Gives the controller its reconciler. A panic in it fails that key alone.
+    pub fn run<F>(self, reconcile: impl Fn(Request<T>) -> F + Send + Sync + 'static) -> Run
+    where
+        F: Future<Output = Result<Action, Failure>> + Send + 'static,
+    {
+        let store = self.primary;
+        let reconciler = move |key: Key, departed: Option<Departed>| {
+            let object = store.get(&key);
+            let departed = departed
+                .filter(|_| object.is_none())
+                .and_then(|last| last.downcast_ref::<T>().cloned());
+            reconcile(Request {
+                key,
+                object,
+                departed,
+            })
+            .boxed()
+        };
+        Run::new(self.plan, Arc::new(reconciler))
+    }
+}
+
+impl Controller<()> {
+    /// A controller without a primary informer, for keys of any resources. They come from
+    /// [`watches`](Self::watches), [`watches_stream`](Self::watches_stream),
+    /// [`reconcile_on`](Self::reconcile_on) and its [`handle`](Self::handle).
+    pub fn keyed(name: &str) -> Self {
+        Self {
+            primary: (),
+            plan: Plan::new(name),
+        }
+    }
+
+    /// Gives the controller its reconciler. A panic in it fails that key alone.
+    pub fn run<F>(self, reconcile: impl Fn(Key) -> F + Send + Sync + 'static) -> Run
+    where
+        F: Future<Output = Result<Action, Failure>> + Send + 'static,
+    {
+        Run::new(self.plan, Arc::new(move |key, _| reconcile(key).boxed()))
+    }
+}
+
+impl<P> Controller<P> {
+    /// Also reconciles the keys that `mapper` gives for each object of another informer, of any
+    /// client. A modification maps both the old state and the new. Keep `mapper` quick.
+    pub fn watches<U: Item, K>(
+        mut self,
+        watched: impl Into<Trigger<U>>,
+        mapper: impl Fn(&U) -> K + Send + Sync + 'static,
+    ) -> Self
+    where
+        K: IntoIterator<Item = Key>,
+    {
+        let mapper: Mapper<U> = Arc::new(move |item| mapper(item).into_iter().collect());
+        self.plan.inputs.push(Arc::new(Watched {
+            trigger: watched.into(),
+            mapper: Some(mapper),
+        }));
+        self
+    }
+
+    /// As [`watches`](Self::watches), for any stream of events. The controller does not wait for
+    /// it to sync; see [`start_after`](Self::start_after).
+    pub fn watches_stream<U: Item, K>(
+        mut self,
+        events: impl Stream<Item = Event<U>> + Send + 'static,
+        mapper: impl Fn(&U) -> K + Send + 'static,
+    ) -> Self
+    where
+        K: IntoIterator<Item = Key>,
+    {
+        let signals = events.map(move |event| {
+            Signal::Streamed(map_event(&event, &|item| {
+                mapper(item).into_iter().collect()
+            }))
+        });
+        self.plan.streams.push(signals.boxed());
+        self
+    }
+
+    /// Also reconciles each key of a stream. The stream may end.
+    pub fn reconcile_on(mut self, keys: impl Stream<Item = Key> + Send + 'static) -> Self {
+        self.plan
+            .streams
+            .push(keys.map(|key| Signal::Streamed(vec![key])).boxed());
+        self
+    }
+
+    /// Queues keys, but reconciles none until `ready` resolves. Several calls add up.
+    pub fn start_after(mut self, ready: impl Future<Output = ()> + Send + 'static) -> Self {
+        self.plan.start_after.push(ready.boxed());
+        self
+    }
+
+    /// Queues keys from the reconciler or from outside.
+    pub fn handle(&self) -> Handle {
+        self.plan.handle.clone()
+    }
+
+    /// The name in logs and metrics. By default, the primary resource.
+    pub fn name(mut self, name: &str) -> Self {
+        self.plan.settings.name = name.into();
+        self
+    }
+
+    /// How many keys are reconciled at once, each in a task of its own. Default 16; at least 1.
+    pub fn concurrency(mut self, keys: usize) -> Self {
+        self.plan.settings.concurrency = keys.max(1);
+        self
+    }
+
+    /// The jittered delay before a failed key is retried doubles from `first` to `max`, and is at
+    /// least a server's `Retry-After`. A change cuts it short. Default 100 ms to 5 min.
+    pub fn backoff(mut self, first: Duration, max: Duration) -> Self {
+        let first = first.max(Duration::from_millis(1));
+        self.plan.settings.first_backoff = first;
+        self.plan.settings.max_backoff = max.max(first);
+        self
+    }
+
+    /// Cancels a reconcile that takes longer, and retries it as a failure. By default none is.
+    pub fn reconcile_timeout(mut self, timeout: Duration) -> Self {
+        self.plan.settings.timeout = timeout;
+        self
+    }
+
+    /// Calls `hook` for each failed reconcile, which is logged in any case.
+    pub fn on_error(mut self, hook: impl Fn(&Key, &Failure) + Send + Sync + 'static) -> Self {
+        self.plan.on_error = Some(Box::new(hook));
+        self
+    }
+
+    /// Once `signal` resolves, starts no more reconciles, and ends when the running ones have.
+    /// Of several signals, the first counts.
+    pub fn graceful_shutdown_on(
+        mut self,
+        signal: impl Future<Output = ()> + Send + 'static,
+    ) -> Self {
+        self.plan.shutdown_on.push(signal.boxed());
+        self
+    }
+
+    /// How long a graceful shutdown waits before it cancels what still runs. Default 30 s.
+    pub fn shutdown_grace(mut self, grace: Duration) -> Self {
+        self.plan.settings.shutdown_grace = grace;
+        self
+    }
+}
+
+impl<P> fmt::Debug for Controller<P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Controller")
+            .field(&self.plan.settings)
+            .finish()
+    }
+}

@@ -1,0 +1,66 @@
+use super::action::{Action, Failure};
+use crate::{client::Client, object::Object, write::Outcome};
+
+/// Which half of a reconciler [`finalizer`] asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Finalize {
+    /// The object is alive and has the finalizer: bring the world in line with it.
+    Apply,
+    /// The object is being deleted: undo what `Apply` did. This may be asked more than once.
+    Cleanup,
+}
+
+/// Holds the finalizer `name` on `object` from before the first [`Finalize::Apply`] until a
+/// [`Finalize::Cleanup`] answers [`Action::await_change`]. A clean-up that fails, or that answers
+/// [`Action::requeue`] because it is not done yet, keeps the finalizer.
+///
+/// Adding the finalizer changes the object's resourceVersion, so a write with `if_unchanged` in
+/// that first `Apply` reports [`Outcome::Changed`].
+///
+/// ```
+/// use kcp_kube::controller::{Action, Failure, Finalize, Request, finalizer};
+///
+/// async fn reconcile(client: kcp_kube::Client, request: Request) -> Result<Action, Failure> {
+///     let Some(widget) = request.object() else { return Ok(Action::await_change()) };
+///     finalizer(&client, "example.io/storage", widget, |step| async move {
+///         match step {
+///             Finalize::Apply => println!("provide storage for {}", widget.key()),
+///             Finalize::Cleanup => println!("free the storage of {}", widget.key()),
+///         }
+///         Ok(Action::await_change())
+///     })
+///     .await
+/// }
+/// ```
+pub async fn finalizer<F>(
+    client: &Client,
+    name: &str,
+    object: &impl AsRef<Object>,
+    reconcile: impl FnOnce(Finalize) -> F,
+) -> Result<Action, Failure>
+where
+    F: Future<Output = Result<Action, Failure>>,
+{
+    let object = object.as_ref();
+    match (object.is_deleting(), object.has_finalizer(name)) {
+        (false, true) => reconcile(Finalize::Apply).await,
+        (false, false) => {
+            let written = client.edit_metadata(object).add_finalizer(name).await?;
+            let is_held = matches!(written.outcome(), Outcome::Updated | Outcome::Unchanged)
+                && !written.object().is_some_and(Object::is_deleting);
+            match is_held {
+                true => reconcile(Finalize::Apply).await,
+                // The store is behind, and its next event brings the key back.
+                false => Ok(Action::await_change()),
+            }
+        }
+        (true, true) => {
+            let action = reconcile(Finalize::Cleanup).await?;
+            if action == Action::await_change() {
+                client.edit_metadata(object).remove_finalizer(name).await?;
+            }
+            Ok(action)
+        }
+        (true, false) => Ok(Action::await_change()),
+    }
+}

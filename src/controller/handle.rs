@@ -1,0 +1,66 @@
+use super::queue::Queue;
+use crate::{backoff, name::Key};
+use parking_lot::{Mutex, MutexGuard};
+use std::{fmt, sync::Arc, time::Duration};
+use tokio::sync::Notify;
+
+/// Queues keys for a [`Controller`](super::Controller), from its reconciler or from outside.
+///
+/// It is cheap to clone and never waits. Keys queued before the controller runs are kept; once
+/// it has stopped, they are dropped.
+#[derive(Clone, Default)]
+pub struct Handle(Arc<Shared>);
+
+#[derive(Default)]
+struct Shared {
+    queue: Mutex<Queue>,
+    is_closed: Mutex<bool>,
+    pushed: Notify,
+}
+
+impl Handle {
+    /// Reconciles `key` when its turn comes. If it is running, it runs once more afterwards.
+    pub fn enqueue(&self, key: Key) {
+        self.push(|queue| queue.push(key));
+    }
+
+    /// Reconciles `key` after `delay`, unless a reconcile of it begins before then.
+    pub fn enqueue_after(&self, key: Key, delay: Duration) {
+        self.push(|queue| queue.push_at(key, backoff::after(delay)));
+    }
+
+    /// How many keys wait for their turn or are running. Those on a timer do not count.
+    pub fn pending(&self) -> usize {
+        let queue = self.queue();
+        queue.ready() + queue.running()
+    }
+
+    fn push(&self, push: impl FnOnce(&mut Queue)) {
+        let is_closed = self.0.is_closed.lock();
+        if !*is_closed {
+            push(&mut self.queue());
+            self.0.pushed.notify_one();
+        }
+    }
+
+    pub(super) fn queue(&self) -> MutexGuard<'_, Queue> {
+        self.0.queue.lock()
+    }
+
+    pub(super) async fn pushed(&self) {
+        self.0.pushed.notified().await;
+    }
+
+    pub(super) fn close(&self) {
+        *self.0.is_closed.lock() = true;
+        *self.queue() = Queue::default();
+    }
+}
+
+impl fmt::Debug for Handle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Handle")
+            .field("pending", &self.pending())
+            .finish()
+    }
+}

@@ -1,0 +1,19 @@
+//! Controllers that reconcile objects across workspaces. Start at [`Controller`].
+
+mod action;
+mod builder;
+mod driver;
+mod finalizer;
+mod handle;
+mod plan;
+pub mod predicates;
+mod queue;
+mod run;
+mod trigger;
+
+pub use action::{Action, Failure, Request};
+pub use builder::Controller;
+pub use finalizer::{Finalize, finalizer};
+pub use handle::Handle;
+pub use run::Run;
+pub use trigger::Trigger;

@@ -1,0 +1,68 @@
+//! Everything that a controller was told before it runs, free of item types.
+
+use super::{
+    action::{Action, Failure},
+    handle::Handle,
+    queue::Departed,
+    trigger::{Input, Signal},
+};
+use crate::name::Key;
+use futures_util::{future::BoxFuture, stream::BoxStream};
+use std::{sync::Arc, time::Duration};
+
+pub(super) type Reconciler =
+    Arc<dyn Fn(Key, Option<Departed>) -> BoxFuture<'static, Result<Action, Failure>> + Send + Sync>;
+pub(super) type ErrorHook = Box<dyn Fn(&Key, &Failure) + Send + Sync>;
+
+pub(super) struct Plan {
+    pub(super) settings: Settings,
+    pub(super) handle: Handle,
+    /// The primary informer comes first.
+    pub(super) inputs: Vec<Arc<dyn Input>>,
+    pub(super) streams: Vec<BoxStream<'static, Signal>>,
+    pub(super) start_after: Vec<BoxFuture<'static, ()>>,
+    pub(super) shutdown_on: Vec<BoxFuture<'static, ()>>,
+    pub(super) on_error: Option<ErrorHook>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Settings {
+    pub(super) name: Arc<str>,
+    pub(super) concurrency: usize,
+    pub(super) first_backoff: Duration,
+    pub(super) max_backoff: Duration,
+    pub(super) timeout: Duration,
+    pub(super) shutdown_grace: Duration,
+}
+
+impl Plan {
+    pub(super) fn new(name: &str) -> Self {
+        Self {
+            settings: Settings {
+                name: name.into(),
+                concurrency: 16,
+                first_backoff: Duration::from_millis(100),
+                max_backoff: Duration::from_secs(300),
+                timeout: Duration::MAX,
+                shutdown_grace: Duration::from_secs(30),
+            },
+            handle: Handle::default(),
+            inputs: Vec::new(),
+            streams: Vec::new(),
+            start_after: Vec::new(),
+            shutdown_on: Vec::new(),
+            on_error: None,
+        }
+    }
+}
+
+impl Settings {
+    /// How long to wait after `failure`, which follows `earlier` others in a row.
+    pub(super) fn retry_delay(&self, failure: &Failure, earlier: u32) -> Duration {
+        let delay = self
+            .first_backoff
+            .saturating_mul(2_u32.saturating_pow(earlier));
+        crate::backoff::jitter(delay.min(self.max_backoff))
+            .max(failure.error().retry_after().unwrap_or_default())
+    }
+}

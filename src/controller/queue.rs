@@ -1,0 +1,243 @@
+//! The keys that have work, in one line per cluster. The lines take turns.
+
+use crate::name::{ClusterName, Key};
+use hashbrown::{HashMap, HashSet};
+use std::{
+    any::Any,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+use tokio::time::Instant;
+
+/// The last state of a primary object that left its store.
+pub(super) type Departed = Arc<dyn Any + Send + Sync>;
+
+/// A place in a line. Lower ones go first.
+type Ticket = u64;
+
+/// A key takes memory only while it is ready, running or has a timer.
+#[derive(Default)]
+pub(super) struct Queue {
+    lines: HashMap<ClusterName, Line>,
+    /// The clusters with ready keys, but for the parked ones.
+    turns: BTreeMap<Ticket, ClusterName>,
+    parked: HashSet<ClusterName>,
+    timers: BTreeSet<(Instant, Key)>,
+    last_ticket: Ticket,
+    ready: usize,
+    running: usize,
+}
+
+#[derive(Default)]
+struct Line {
+    entries: HashMap<Key, Entry>,
+    ready: BTreeMap<Ticket, Key>,
+    turn: Option<Ticket>,
+    running: usize,
+}
+
+#[derive(Default)]
+struct Entry {
+    phase: Phase,
+    timer: Option<Instant>,
+    failures: u32,
+    departed: Option<Departed>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Phase {
+    #[default]
+    Resting,
+    Ready(Ticket, Instant),
+    Running,
+    /// Running, and asked for again since it began.
+    Outdated,
+    /// Running, and not to be retried or requeued.
+    Forgotten,
+}
+
+/// A key that is now running.
+pub(super) struct Work {
+    pub(super) key: Key,
+    pub(super) ready_since: Instant,
+    /// Failures in a row so far.
+    pub(super) failures: u32,
+    pub(super) departed: Option<Departed>,
+}
+
+impl Queue {
+    pub(super) fn ready(&self) -> usize {
+        self.ready
+    }
+
+    pub(super) fn running(&self) -> usize {
+        self.running
+    }
+
+    pub(super) fn push(&mut self, key: Key) {
+        let line = self.lines.entry(key.cluster().clone()).or_default();
+        let entry = line.entries.entry(key.clone()).or_default();
+        match entry.phase {
+            Phase::Ready(..) => {}
+            Phase::Running | Phase::Outdated | Phase::Forgotten => entry.phase = Phase::Outdated,
+            Phase::Resting => {
+                self.last_ticket += 1;
+                entry.phase = Phase::Ready(self.last_ticket, Instant::now());
+                line.ready.insert(self.last_ticket, key.clone());
+                self.ready += 1;
+                self.settle(key.cluster());
+            }
+        }
+    }
+
+    /// Of two timers for one key, the earlier stays.
+    pub(super) fn push_at(&mut self, key: Key, due: Instant) {
+        let line = self.lines.entry(key.cluster().clone()).or_default();
+        let entry = line.entries.entry(key.clone()).or_default();
+        if entry.timer.is_none_or(|set| due < set) {
+            if let Some(later) = entry.timer.replace(due) {
+                self.timers.remove(&(later, key.clone()));
+            }
+            self.timers.insert((due, key));
+        }
+    }
+
+    /// Has no effect on a key without work.
+    pub(super) fn set_departed(&mut self, key: &Key, departed: Option<Departed>) {
+        if let Some(entry) = self.entry(key) {
+            entry.departed = departed;
+        }
+    }
+
+    pub(super) fn next_timer(&self) -> Option<Instant> {
+        self.timers.first().map(|(due, _)| *due)
+    }
+
+    pub(super) fn fire_timers(&mut self, now: Instant) {
+        while self.next_timer().is_some_and(|due| due <= now)
+            && let Some((_, key)) = self.timers.pop_first()
+        {
+            if let Some(entry) = self.entry(&key) {
+                entry.timer = None;
+            }
+            self.push(key);
+        }
+    }
+
+    /// The cluster to [`take`](Self::take) from or [`park`](Self::park) next.
+    pub(super) fn whose_turn(&self) -> Option<ClusterName> {
+        self.turns.values().next().cloned()
+    }
+
+    /// Starts the cluster's oldest ready key, and sends the cluster to the back.
+    pub(super) fn take(&mut self, cluster: &ClusterName) -> Option<Work> {
+        let line = self.lines.get_mut(cluster)?;
+        let (_, key) = line.ready.pop_first()?;
+        let entry = line.entries.get_mut(&key)?;
+        let Phase::Ready(_, ready_since) = std::mem::replace(&mut entry.phase, Phase::Running)
+        else {
+            return None;
+        };
+        if let Some(due) = entry.timer.take() {
+            self.timers.remove(&(due, key.clone()));
+        }
+        let work = Work {
+            key,
+            ready_since,
+            failures: entry.failures,
+            departed: entry.departed.clone(),
+        };
+        line.running += 1;
+        line.turn.take().and_then(|turn| self.turns.remove(&turn));
+        self.ready -= 1;
+        self.running += 1;
+        self.settle(cluster);
+        Some(work)
+    }
+
+    /// Ends a key's run. It runs again at `again`, or at once if it was pushed meanwhile.
+    pub(super) fn finish(&mut self, key: &Key, failures: u32, again: Option<Instant>) {
+        let Some(line) = self.lines.get_mut(key.cluster()) else {
+            return;
+        };
+        let Some(entry) = line.entries.get_mut(key) else {
+            return;
+        };
+        line.running -= 1;
+        self.running -= 1;
+        entry.failures = failures;
+        match (std::mem::take(&mut entry.phase), again) {
+            (Phase::Outdated, _) => self.push(key.clone()),
+            (Phase::Running, Some(due)) => self.push_at(key.clone(), due),
+            _ if entry.timer.is_some() => {}
+            _ => self.forget(key),
+        }
+    }
+
+    /// Drops a key's work. If it is running, that run is its last.
+    pub(super) fn forget(&mut self, key: &Key) {
+        let Some(line) = self.lines.get_mut(key.cluster()) else {
+            return;
+        };
+        let Some(entry) = line.entries.remove(key) else {
+            return;
+        };
+        if let Some(due) = entry.timer {
+            self.timers.remove(&(due, key.clone()));
+        }
+        match entry.phase {
+            Phase::Resting => {}
+            Phase::Ready(ticket, _) => {
+                line.ready.remove(&ticket);
+                self.ready -= 1;
+            }
+            Phase::Running | Phase::Outdated | Phase::Forgotten => {
+                let forgotten = Entry {
+                    phase: Phase::Forgotten,
+                    ..Entry::default()
+                };
+                line.entries.insert(key.clone(), forgotten);
+            }
+        }
+        self.settle(key.cluster());
+    }
+
+    /// Keeps the cluster's keys, but gives it no turn until [`unpark`](Self::unpark).
+    pub(super) fn park(&mut self, cluster: &ClusterName) {
+        self.parked.insert(cluster.clone());
+        self.settle(cluster);
+    }
+
+    pub(super) fn unpark(&mut self) {
+        for cluster in std::mem::take(&mut self.parked) {
+            self.settle(&cluster);
+        }
+    }
+
+    fn entry(&mut self, key: &Key) -> Option<&mut Entry> {
+        self.lines.get_mut(key.cluster())?.entries.get_mut(key)
+    }
+
+    /// Gives a cluster a turn just if it can use one, and frees what it no longer needs.
+    fn settle(&mut self, cluster: &ClusterName) {
+        let Some(line) = self.lines.get_mut(cluster) else {
+            self.parked.remove(cluster);
+            return;
+        };
+        if line.ready.is_empty() {
+            self.parked.remove(cluster);
+        }
+        if line.ready.is_empty() || self.parked.contains(cluster) {
+            line.turn.take().and_then(|turn| self.turns.remove(&turn));
+        } else if line.turn.is_none() {
+            self.last_ticket += 1;
+            line.turn = Some(self.last_ticket);
+            self.turns.insert(self.last_ticket, cluster.clone());
+        }
+        if line.entries.is_empty() {
+            self.lines.remove(cluster);
+        } else if line.entries.capacity() > 64 + 8 * line.entries.len() {
+            line.entries.shrink_to_fit();
+        }
+    }
+}

@@ -1,0 +1,50 @@
+use super::{
+    driver::drive,
+    plan::{Plan, Reconciler},
+};
+use crate::error::Result;
+use futures_util::{FutureExt, future::BoxFuture};
+use std::{
+    fmt,
+    pin::Pin,
+    task::{Context, Poll},
+};
+
+/// A controller with its reconciler: await it, or spawn it.
+///
+/// It ends with `Ok` after a [graceful shutdown](super::Controller::graceful_shutdown_on). It
+/// fails if an informer cannot make its first list for a reason that waiting does not cure, such
+/// as 401 or 403, or if a mapper or predicate panics. Dropping it cancels running reconciles.
+#[must_use = "a controller does nothing until it is awaited"]
+pub struct Run {
+    pub(super) unstarted: Option<(Plan, Reconciler)>,
+    started: Option<BoxFuture<'static, Result<()>>>,
+}
+
+impl Run {
+    pub(super) fn new(plan: Plan, reconciler: Reconciler) -> Self {
+        Self {
+            unstarted: Some((plan, reconciler)),
+            started: None,
+        }
+    }
+}
+
+impl Future for Run {
+    type Output = Result<()>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<()>> {
+        if let Some((plan, reconciler)) = self.unstarted.take() {
+            self.started = Some(drive(plan, reconciler).boxed());
+        }
+        self.started
+            .as_mut()
+            .map_or(Poll::Pending, |run| run.poll_unpin(context))
+    }
+}
+
+impl fmt::Debug for Run {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Run").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,165 @@
+//! Turns informers' events into keys.
+
+use super::queue::Departed;
+use crate::{
+    error::Result,
+    informer::{Informer, Status},
+    item::Item,
+    name::{ClusterName, Endpoint, Key},
+    object::Object,
+    store::Event,
+};
+use futures_util::{
+    FutureExt, StreamExt,
+    future::BoxFuture,
+    stream::{self, BoxStream},
+};
+use std::{fmt, sync::Arc, time::Duration};
+
+type Predicate<T> = Arc<dyn Fn(&T, &T) -> bool + Send + Sync>;
+pub(super) type Mapper<T> = Arc<dyn Fn(&T) -> Vec<Key> + Send + Sync>;
+
+/// An informer, and which of its changes matter. Wherever a [`Controller`](super::Controller)
+/// takes one, a bare [`Informer`] stands for all of its changes.
+///
+/// ```
+/// # fn build(widgets: kcp_kube::Informer) {
+/// use kcp_kube::controller::{Controller, Trigger, predicates};
+///
+/// let changed = Trigger::new(widgets).predicate(predicates::generation).predicate(predicates::labels);
+/// let controller = Controller::new(changed);
+/// # }
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Trigger<T = Object> {
+    pub(super) informer: Informer<T>,
+    predicates: Vec<Predicate<T>>,
+    resync: Option<Duration>,
+}
+
+impl<T: Item> Trigger<T> {
+    /// Every change of `informer`.
+    pub fn new(informer: Informer<T>) -> Self {
+        Self {
+            informer,
+            predicates: Vec::new(),
+            resync: None,
+        }
+    }
+
+    /// Ignores a modification unless this or another predicate passes on the old and new state;
+    /// see [`predicates`](super::predicates). An object's arrival, its move to another endpoint,
+    /// the start of its deletion and its departure always count.
+    pub fn predicate(mut self, matters: impl Fn(&T, &T) -> bool + Send + Sync + 'static) -> Self {
+        self.predicates.push(Arc::new(matters));
+        self
+    }
+
+    /// Also triggers on every object in the store, every `period`.
+    pub fn resync(mut self, period: Duration) -> Self {
+        self.resync = Some(period);
+        self
+    }
+
+    fn matters(&self, event: &Event<T>) -> bool {
+        let Event::Modified { old, new } = event else {
+            return true;
+        };
+        self.predicates.is_empty()
+            || old.as_ref().is_deleting() != new.as_ref().is_deleting()
+            || old.as_ref().endpoint() != new.as_ref().endpoint()
+            || self.predicates.iter().any(|matters| matters(old, new))
+    }
+}
+
+impl<T: Item> From<Informer<T>> for Trigger<T> {
+    fn from(informer: Informer<T>) -> Self {
+        Self::new(informer)
+    }
+}
+
+impl<T: Item> From<&Informer<T>> for Trigger<T> {
+    fn from(informer: &Informer<T>) -> Self {
+        Self::new(informer.clone())
+    }
+}
+
+impl<T: Item> fmt::Debug for Trigger<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Trigger").field(&self.informer).finish()
+    }
+}
+
+/// What a controller hears from its sources.
+pub(super) enum Signal {
+    /// The primary informer holds this key.
+    Present(Key),
+    /// The primary informer no longer does.
+    Departed(Key, Departed),
+    /// From a secondary informer.
+    Mapped(Vec<Key>),
+    /// From a caller's stream.
+    Streamed(Vec<Key>),
+    /// A cluster that had to wait may be ready now.
+    Recheck,
+}
+
+/// The keys for both sides of an event.
+pub(super) fn map_event<T>(event: &Event<T>, mapper: &dyn Fn(&T) -> Vec<Key>) -> Vec<Key> {
+    let old = match event {
+        Event::Modified { old, .. } => Some(old),
+        _ => None,
+    };
+    old.into_iter()
+        .chain(event.object())
+        .flat_map(mapper)
+        .collect()
+}
+
+/// A [`Trigger`] of any item type.
+pub(super) trait Input: Send + Sync {
+    fn signals(&self) -> BoxStream<'static, Signal>;
+    fn status(&self) -> Status;
+    fn synced(&self) -> BoxFuture<'static, Result<()>>;
+    fn endpoint_of(&self, cluster: &ClusterName) -> Option<Endpoint>;
+}
+
+pub(super) struct Watched<T> {
+    pub(super) trigger: Trigger<T>,
+    /// `None` for the primary informer.
+    pub(super) mapper: Option<Mapper<T>>,
+}
+
+impl<T: Item> Input for Watched<T> {
+    fn signals(&self) -> BoxStream<'static, Signal> {
+        let (trigger, mapper) = (self.trigger.clone(), self.mapper.clone());
+        let mut events = trigger.informer.subscribe();
+        if let Some(period) = trigger.resync {
+            events = events.resync(period);
+        }
+        let statuses = trigger.informer.statuses().map(|_| Signal::Recheck);
+        let signals = events.map(move |event| match (&mapper, event) {
+            (_, event) if !trigger.matters(&event) => Signal::Mapped(Vec::new()),
+            (Some(mapper), event) => Signal::Mapped(map_event(&event, &**mapper)),
+            (None, Event::Deleted(last)) => Signal::Departed(last.as_ref().key(), Arc::new(last)),
+            (None, event) => event
+                .object()
+                .map_or(Signal::Recheck, |held| Signal::Present(held.as_ref().key())),
+        });
+        stream::select(signals, statuses).boxed()
+    }
+
+    fn status(&self) -> Status {
+        self.trigger.informer.status()
+    }
+
+    fn synced(&self) -> BoxFuture<'static, Result<()>> {
+        let informer = self.trigger.informer.clone();
+        async move { informer.synced().await }.boxed()
+    }
+
+    fn endpoint_of(&self, cluster: &ClusterName) -> Option<Endpoint> {
+        self.trigger.informer.store().endpoint_of(cluster)
+    }
+}
