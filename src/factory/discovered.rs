@@ -42,6 +42,9 @@ pub(super) struct Survey<'a> {
     selection: &'a Selection,
     page: Page,
     groups: BTreeMap<String, Group>,
+    /// What earlier polls found, and whether the latest one lacked it. Discovery can miss a CRD
+    /// while its versions change, so it takes two polls in a row to drop a resource.
+    found_before: BTreeMap<Resource, bool>,
     hinted: BTreeSet<&'static str>,
     hints: SelectAll<BoxStream<'static, ()>>,
 }
@@ -59,6 +62,7 @@ impl<'a> Survey<'a> {
             selection,
             page,
             groups: BTreeMap::new(),
+            found_before: BTreeMap::new(),
             hinted: BTreeSet::new(),
             hints: SelectAll::new(),
         }
@@ -70,6 +74,9 @@ impl<'a> Survey<'a> {
         let mut delays = Backoff::new(FIRST_POLL.min(interval), interval);
         loop {
             let failure = self.poll().await.err();
+            if failure.is_none() && self.drop_missing() {
+                delays.reset();
+            }
             let is_troubled =
                 failure.is_some() || self.groups.values().any(|group| group.problem.is_some());
             let away = failure
@@ -148,14 +155,24 @@ impl<'a> Survey<'a> {
         Ok(())
     }
 
+    fn wanted(&self) -> impl Iterator<Item = &Resource> {
+        self.groups.values().flat_map(|group| &group.wanted)
+    }
+
+    /// Returns whether a resource is missing for the first time.
+    fn drop_missing(&mut self) -> bool {
+        let found = Vec::from_iter(self.wanted().map(|wanted| (wanted.clone(), false)));
+        self.found_before
+            .retain(|_, was_missing| !std::mem::replace(was_missing, true));
+        self.found_before.extend(found);
+        self.publish();
+        self.found_before.values().any(|is_missing| *is_missing)
+    }
+
     fn publish(&self) {
         self.page.write(|findings| {
-            findings.resources = self
-                .groups
-                .values()
-                .flat_map(|group| &group.wanted)
-                .map(|wanted| (wanted.clone(), 0))
-                .collect();
+            let resources = self.wanted().chain(self.found_before.keys());
+            findings.resources = resources.map(|wanted| (wanted.clone(), 0)).collect();
             findings.problems = self
                 .groups
                 .values()

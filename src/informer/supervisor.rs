@@ -6,7 +6,7 @@ use crate::{
     item::Item,
     name::Endpoint,
     store::Cache,
-    watch::{ClusterFilter, Context, Feed, Lane, Report, Rule, Spec, State, follow_bindings},
+    watch::{ClusterFilter, Context, Feed, Lane, Rule, Spec, State, follow_bindings},
 };
 use futures_util::FutureExt;
 use std::{collections::HashMap, panic::AssertUnwindSafe, sync::Arc};
@@ -84,7 +84,8 @@ impl<T: Item> Supervisor<T> {
         let tell = move |report| {
             supervisor.update(|status| drop(status.endpoints.insert(endpoint.clone(), report)))
         };
-        let feed = Feed::new(context, lane, spec, cache, rules, tell.clone());
+        let (supervisor, endpoint) = (self.clone(), lane.view.endpoint.clone());
+        let feed = Feed::new(context, lane, spec, cache, rules, tell);
         let run = async move {
             let both = futures_util::future::join(
                 feed.run(),
@@ -97,10 +98,8 @@ impl<T: Item> Supervisor<T> {
                     "the informer stopped: a cluster filter or a Deserialize panicked",
                 );
                 tracing::error!(%error);
-                tell(Report {
-                    state: State::Failing(error),
-                    has_listed: true,
-                    ..Report::default()
+                supervisor.update(|status| {
+                    status.endpoints.entry(endpoint).or_default().state = State::Failing(error);
                 });
             }
         };

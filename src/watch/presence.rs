@@ -3,7 +3,7 @@
 use super::settings::{Context, Spec};
 use crate::{
     binding::Binding,
-    discovery::{Known, Trust},
+    discovery::{self, Known, Trust},
     error::{Error, ErrorKind, Result},
     item::Item,
     list::{self, Encoding, Query},
@@ -128,15 +128,14 @@ pub(crate) async fn expect_kcp(context: &Context, view: &View) -> Result<()> {
 /// Whether discovery, CRDs and bindings agree that nothing provides `resource`. A 404 alone may
 /// be a retired version or one tenant's broken CRD.
 pub(super) async fn is_gone(context: &Context, view: &View, resource: &Resource) -> Result<bool> {
-    let api = match context
-        .discovery
-        .fresh(&GroupKey::new(view, resource.group()))
-        .await
-    {
+    // A proxy without its backend answers 404 to everything, which says nothing of this API.
+    match discovery::group_names(&context.transport, view).await {
         // The workspace itself is gone.
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(true),
-        api => api?,
+        groups => groups?,
     };
+    let key = GroupKey::new(view, resource.group());
+    let api = context.discovery.fresh(&key).await?;
     let is_listed = !api.versions(resource.plural()).is_empty();
     let bindings = async || {
         all::<Full<Binding>>(

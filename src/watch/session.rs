@@ -127,11 +127,22 @@ impl<T: Item> Session<T> {
         if let Some(stream) = self.open.take() {
             return Ok(stream);
         }
-        let may_be_silent = resumed && self.query.view.endpoint.kind() == EndpointKind::Export;
-        if may_be_silent && self.pager(context).probe::<T>().await?.is_empty() {
-            return Err(no_resource_version());
+        if resumed {
+            self.expect_binding(context).await?;
         }
-        WatchStream::open(context, &self.query, Some(&self.resource_version)).await
+        let stream = WatchStream::open(context, &self.query, Some(&self.resource_version)).await?;
+        self.expect_binding(context).await?;
+        Ok(stream)
+    }
+
+    /// Only a virtual workspace that has a binding both before and after a watch opens is known
+    /// not to have given a silent one.
+    async fn expect_binding(&mut self, context: &Context) -> Result<()> {
+        let is_export = self.query.view.endpoint.kind() == EndpointKind::Export;
+        match is_export && self.pager(context).probe::<T>().await?.is_empty() {
+            true => Err(no_resource_version()),
+            false => Ok(()),
+        }
     }
 
     /// Puts `chunk`, and whatever `stream` had read before, into the store.

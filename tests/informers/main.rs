@@ -1,0 +1,20 @@
+//! Informers and the factory: sharing, and converging whatever the server does.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod kit;
+mod replay;
+
+mod endpoints;
+mod factory;
+mod faults;
+mod filters;
+mod limits;
+mod lists;
+mod model;
+mod moves;
+mod real;
+mod sharing;
+mod store;
+mod waiting;

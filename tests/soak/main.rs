@@ -1,0 +1,128 @@
+//! Constant writes under constant faults: no update is lost or doubled, none reaches a wrong
+//! object, the informer misses no final state, and memory, tasks and sockets stay flat.
+//!
+//! `SOAK_FAULTS` is the least number of faults on each backend; `SOAK_SEED` picks them.
+
+#[path = "../informers/replay.rs"]
+mod replay;
+#[path = "../support/mod.rs"]
+mod support;
+
+mod mischief;
+mod usage;
+mod widgets;
+mod writer;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+use futures_util::future::join_all;
+use kcp_kube::{Client, WatchOptions};
+use tokio::sync::Mutex;
+
+use mischief::Mischief;
+use replay::{Replay, snapshot};
+use support::{World, eventually};
+use usage::Usage;
+use widgets::Widgets;
+use writer::Writer;
+
+const WRITERS: usize = 24;
+const ROUNDS: u64 = 8;
+
+/// Memory and sockets are counted for the whole process.
+static ALONE: Mutex<()> = Mutex::const_new(());
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn embedded() {
+    let _alone = ALONE.lock().await;
+    soak(World::embedded().await).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn real() {
+    let _alone = ALONE.lock().await;
+    if let Some(world) = World::real().await {
+        soak(world).await;
+    }
+}
+
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |value| value.parse().expect(name))
+}
+
+async fn soak(world: World) {
+    let (faults, started) = (setting("SOAK_FAULTS", 400), Instant::now());
+    let mut random = Rng::with_seed(setting("SOAK_SEED", 0));
+    let widgets = Widgets::install(&world).await;
+    let options = WatchOptions::default()
+        .page_size(10)
+        .timeout(Duration::from_secs(1));
+    let options = options.backoff(Duration::from_millis(5), Duration::from_millis(50));
+    let client = Client::builder()
+        .timeout(Duration::from_secs(2))
+        .watch_options(options);
+    let client = client.config(world.config()).unwrap();
+    let informer = client.informer(world.widgets().as_str()).start().unwrap();
+    informer.synced().await.unwrap();
+    let mut subscriber = Replay::new(informer.subscribe());
+    let new_writer = |index| Writer::new(index, &client, informer.store(), random.fork());
+    let mut writers = Vec::from_iter((0..WRITERS).map(new_writer));
+    let mischief = Arc::new(Mischief::default());
+
+    let mut usages = Vec::new();
+    for round in 1..=ROUNDS {
+        let goes_on = || {
+            mischief.total() < faults * round / ROUNDS
+                || (round == ROUNDS && mischief.lacks_a_kind())
+        };
+        mischief.strike_requests(&world, random.fork());
+        let listen = async {
+            while goes_on() {
+                while let Some(event) = subscriber.step() {
+                    event.object().into_iter().for_each(writer::check_addressee);
+                }
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+        };
+        tokio::join!(
+            join_all(writers.iter_mut().map(|writer| writer.run(&goes_on))),
+            mischief.break_watches(&world, random.fork(), &goes_on),
+            mischief.change_objects(&widgets, &client, informer.store(), random.fork(), &goes_on),
+            listen,
+        );
+        world.tap().heal();
+
+        let objects = eventually("the store and the replay to equal the server", async || {
+            let (objects, expected) = widgets.read_all().await;
+            subscriber.drain();
+            let is_equal =
+                snapshot(informer.store().list()) == expected && subscriber.state == expected;
+            is_equal.then_some(objects)
+        })
+        .await;
+        objects.iter().for_each(writer::check_object);
+        writers
+            .iter_mut()
+            .for_each(|writer| writer.check_counts(&objects));
+
+        // The servers' logs and history live in this process too.
+        world.clear_requests();
+        if let Some(kcp) = world.kcp() {
+            kcp.clear_requests();
+            kcp.compact();
+        }
+        usages.push(Usage::now());
+        println!(
+            "round {round}: {} faults, {}",
+            mischief.total(),
+            usages[usages.len() - 1]
+        );
+    }
+    println!("faults: {mischief}");
+    let outcomes = writer::outcomes(&writers);
+    println!("writes in {:.0?}: {outcomes:?}", started.elapsed());
+    assert!(outcomes.contains_key("updated"));
+    usage::assert_flat(&usages, WRITERS);
+}
