@@ -1,4 +1,4 @@
-//! Widgets as a shard would list them: about 1.2 kB of JSON each, over half of it managedFields.
+//! Widgets as a shard would list them: about 1.4 kB of JSON each, over half of it managedFields.
 //!
 //! Each has three or four labels and a checksum annotation beside kcp's two. Every second one has
 //! an owner and every fifth a finalizer. All is a function of the object's number.
