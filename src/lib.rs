@@ -38,6 +38,8 @@ pub mod lease;
 
 pub mod controller;
 
+#[cfg(feature = "claims")]
+pub mod claims;
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals;

@@ -44,6 +44,11 @@ impl<T> Get<T> {
         Get::new(self.target)
     }
 
+    /// Reads any `K`, such as a struct of just the fields that matter, at the routed version.
+    pub fn full<K: DeserializeOwned>(self) -> Get<Full<K>> {
+        Get::new(self.target)
+    }
+
     /// Reads a `K`, at `K`'s version.
     pub fn typed<K>(mut self) -> Get<Full<K>>
     where

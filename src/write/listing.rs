@@ -70,6 +70,11 @@ impl<T> List<T> {
         self.edit(|_, _| Ok(()))
     }
 
+    /// Reads any `K`, such as a struct of just the fields that matter.
+    pub fn full<K: DeserializeOwned>(self) -> List<Full<K>> {
+        self.edit(|_, _| Ok(()))
+    }
+
     /// Reads `K`s, at `K`'s version.
     pub fn typed<K>(self) -> List<Full<K>>
     where

@@ -1,0 +1,79 @@
+//! Lists wrong labels, and writes nothing.
+
+use super::{
+    binding::Binding,
+    problem::{Problem, ProblemKind},
+    rules::{self, WrongLabel},
+    view::View,
+};
+use crate::{Full, Object, Result};
+use futures_util::{StreamExt, stream};
+use std::collections::BTreeMap;
+
+const WORKSPACES_AT_ONCE: usize = 8;
+
+pub(super) async fn audit(view: &View) -> Vec<Problem> {
+    view.objects.settled().await;
+    let mut suspects: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for object in view
+        .objects
+        .informers()
+        .iter()
+        .flat_map(|informer| informer.store().list())
+    {
+        let wrong = view.wrong_labels(&object);
+        if !wrong.is_empty() {
+            suspects
+                .entry(object.cluster().clone())
+                .or_default()
+                .push((object, wrong));
+        }
+    }
+    let checks = Vec::from_iter(
+        suspects
+            .into_values()
+            .map(|suspects| confirm(view, suspects)),
+    );
+    let mut problems = stream::iter(checks)
+        .buffered(WORKSPACES_AT_ONCE)
+        .concat()
+        .await;
+    problems.extend(view.blind_spots());
+    problems
+}
+
+/// Labels trail bindings, and two caches trail the server, so one workspace's suspects are read
+/// again before they are reported.
+async fn confirm(view: &View, suspects: Vec<(Object, Vec<WrongLabel>)>) -> Vec<Problem> {
+    let Some((first, _)) = suspects.first() else {
+        return Vec::new();
+    };
+    let bindings = view
+        .client
+        .workspace_of(first)
+        .list(view.bindings.resource())
+        .full::<Binding>()
+        .await;
+    let mut problems = Vec::new();
+    for (object, cached) in suspects {
+        problems.extend(match second_look(view, &object, &bindings).await {
+            Ok(wrong) => Problem::of_labels(ProblemKind::WrongLabel, &object.key(), wrong, None),
+            Err(error) => {
+                Problem::of_labels(ProblemKind::Failed, &object.key(), cached, Some(&error))
+            }
+        });
+    }
+    problems
+}
+
+async fn second_look(
+    view: &View,
+    object: &Object,
+    bindings: &Result<Vec<Full<Binding>>>,
+) -> Result<Vec<WrongLabel>> {
+    let bindings = bindings.as_ref().map_err(Clone::clone)?;
+    let live = view.client.get(object).metadata().await?.found();
+    Ok(live
+        .map(|live| rules::wrong_labels(&live, bindings))
+        .unwrap_or_default())
+}

@@ -1,0 +1,126 @@
+use super::{
+    audit::audit,
+    label::LabelForm,
+    problem::Problem,
+    repair::{Setbacks, reconcile},
+    view::{View, watch_bindings},
+};
+use crate::{
+    Client, FactoryBuilder, Object, Result,
+    controller::{Controller, Run, Trigger},
+};
+use std::{fmt, sync::Arc};
+
+/// Compares the permission-claim labels of all objects with the APIBindings of their workspaces,
+/// and [audits](Self::audit) or [repairs](Self::run) them.
+///
+/// It needs a source that shows unlabelled objects, which a virtual workspace does not.
+#[derive(Clone)]
+pub struct Claims(Arc<Inner>);
+
+struct Inner {
+    view: View,
+    setbacks: Setbacks,
+}
+
+/// Settings for [`Claims`].
+#[must_use = "nothing is watched until it is started"]
+pub struct ClaimsBuilder {
+    client: Client,
+    objects: FactoryBuilder,
+    form: Option<LabelForm>,
+}
+
+impl ClaimsBuilder {
+    /// Looks only at resources that match one of the included [patterns](FactoryBuilder).
+    pub fn include(mut self, pattern: &str) -> Self {
+        self.objects = self.objects.include(pattern);
+        self
+    }
+
+    /// Leaves out resources that match.
+    pub fn exclude(mut self, pattern: &str) -> Self {
+        self.objects = self.objects.exclude(pattern);
+        self
+    }
+
+    /// By default the form follows the newest APIBinding version that is served at the start.
+    pub fn label_form(mut self, form: LabelForm) -> Self {
+        self.form = Some(form);
+        self
+    }
+
+    /// Starts the informers, and waits until the bindings are listed, for as long as the server
+    /// lacks that API or is down. Fails on what waiting cannot cure, such as 401 and 403.
+    pub async fn start(self) -> Result<Claims> {
+        // Any resource may have a label left from a binding that is long gone.
+        let objects = self
+            .objects
+            .verbs(["patch"])
+            .drop_annotations(["*"])
+            .start()?;
+        let bindings = watch_bindings(&self.client, self.form).await?;
+        let view = View {
+            client: self.client,
+            objects,
+            bindings,
+        };
+        Ok(Claims(Arc::new(Inner {
+            view,
+            setbacks: Setbacks::default(),
+        })))
+    }
+}
+
+impl Claims {
+    /// Works on the workspaces of the client's source.
+    pub fn builder(client: &Client) -> ClaimsBuilder {
+        ClaimsBuilder {
+            client: client.clone(),
+            objects: client.factory(),
+            form: None,
+        }
+    }
+
+    /// The labels that are wrong now, each confirmed by a live read, and what could not be looked
+    /// at. It writes nothing.
+    pub async fn audit(&self) -> Vec<Problem> {
+        audit(&self.0.view).await
+    }
+
+    /// Repairs labels as objects and bindings change, on `controller`, which brings the
+    /// concurrency, backoff, leases and shutdown.
+    pub fn run(&self, controller: Controller<()>) -> Run {
+        let (by_binding, by_object, inner) = (self.0.clone(), self.0.clone(), self.0.clone());
+        let bindings =
+            Trigger::new(inner.view.bindings.clone()).predicate(|old, new| **old != **new);
+        controller
+            .watches(bindings, move |binding| {
+                by_binding.view.governed_by(binding)
+            })
+            .watches_stream(inner.view.objects.subscribe(), move |object: &Object| {
+                let key = object.key();
+                (by_object.setbacks.contains(&key)
+                    || !by_object.view.wrong_labels(object).is_empty())
+                .then_some(key)
+            })
+            .run(move |key| {
+                let inner = inner.clone();
+                async move { reconcile(&inner.view, &inner.setbacks, key).await }
+            })
+    }
+
+    /// What [`run`](Self::run) cannot put right at present, ordered by binding.
+    pub fn problems(&self) -> Vec<Problem> {
+        let mut problems = self.0.setbacks.problems();
+        problems.extend(self.0.view.blind_spots());
+        problems.sort_by(|a, b| (a.binding(), a.object()).cmp(&(b.binding(), b.object())));
+        problems
+    }
+}
+
+impl fmt::Debug for Claims {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Claims").finish_non_exhaustive()
+    }
+}
