@@ -1,0 +1,13 @@
+//! Prints the public items in a rustdoc JSON file, one per line.
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let json = std::env::args()
+        .nth(1)
+        .ok_or("usage: list-public-api RUSTDOC_JSON")?;
+    let api = public_api::Builder::from_rustdoc_json(json)
+        .omit_blanket_impls(true)
+        .omit_auto_trait_impls(true)
+        .build()?;
+    print!("{api}");
+    Ok(())
+}
