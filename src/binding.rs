@@ -31,6 +31,7 @@ struct Export {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Status {
+    phase: String,
     api_export_cluster_name: String,
     bound_resources: Option<Vec<BoundResource>>,
 }
@@ -70,6 +71,11 @@ impl Binding {
                     .identity()
                     .is_none_or(|hash| hash == bound.schema.identity_hash)
         })
+    }
+
+    /// kcp sets the phase together with the `Ready` condition, and takes neither back.
+    pub(crate) fn is_ready(&self) -> bool {
+        self.status.phase == "Bound"
     }
 
     /// Whether this refers to the APIExport with this cluster and name.

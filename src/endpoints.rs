@@ -68,6 +68,8 @@ impl Directory {
             }
             let problem =
                 problem.or_else(|| status.undecodable().next().map(|(_, error)| error.clone()));
+            let is_complete =
+                status.state().is_synced() && problem.is_none() && !objects.is_empty();
             let state = match (status.state(), problem) {
                 (State::Synced, Some(error)) => State::Failing(error),
                 (State::Synced, None) if objects.is_empty() => {
@@ -81,6 +83,7 @@ impl Directory {
             };
             lanes.send_modify(|set| {
                 set.state = state;
+                set.is_complete = is_complete;
                 set.replace(context, endpoints.into_iter().map(View::wildcard));
             });
         }

@@ -32,6 +32,8 @@ mod endpoints;
 mod factory;
 mod workspace;
 
+mod clusters;
+
 mod client;
 
 pub mod lease;
@@ -47,6 +49,7 @@ pub mod internals;
 pub mod testing;
 
 pub use client::{Client, ClientBuilder, Source};
+pub use clusters::{Cluster, ClusterEvent, Clusters};
 pub use discovery::{DiscoveryStats, ServedApi};
 pub use error::{BoxError, Error, ErrorKind, Result};
 pub use factory::{Factory, FactoryBuilder, FactoryStatus};

@@ -20,4 +20,14 @@ macro_rules! observe {
     }};
 }
 
-pub(crate) use {count, observe};
+/// Sets a gauge to a count.
+macro_rules! gauge {
+    ($name:literal, $count:expr $(, $label:literal => $value:expr)* $(,)?) => {{
+        #[cfg(feature = "metrics")]
+        ::metrics::gauge!($name $(, $label => $value)*).set($count as f64);
+        #[cfg(not(feature = "metrics"))]
+        let _ = || { let _ = &$count; $(let _ = &$value;)* };
+    }};
+}
+
+pub(crate) use {count, gauge, observe};

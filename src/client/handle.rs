@@ -1,5 +1,6 @@
 use super::source::{Resolved, Source, own_cluster};
 use crate::{
+    clusters::Clusters,
     discovery::DiscoveryStats,
     error::{BoxError, Error, Result},
     factory::FactoryBuilder,
@@ -100,6 +101,12 @@ impl Client {
     /// Informers for every resource of this client's source, as APIs come and go.
     pub fn factory(&self) -> FactoryBuilder {
         FactoryBuilder::new(&self.registry)
+    }
+
+    /// The clusters of this client's source that have a ready APIBinding, as they come and go.
+    pub fn clusters(&self) -> Result<Clusters> {
+        let client = self.clone();
+        Clusters::start(&self.registry, move |binding| client.workspace_of(binding))
     }
 
     /// The workspace with this cluster name or path: through the source's URL if it has just one,

@@ -7,7 +7,9 @@ use super::{
     trigger::{Mapper, Signal, Trigger, Watched, map_event},
 };
 use crate::{
+    clusters::{Cluster, Clusters},
     item::Item,
+    lease::Ownership,
     name::Key,
     object::Object,
     store::{Event, Store},
@@ -166,9 +168,11 @@ impl<P> Controller<P> {
         K: IntoIterator<Item = Key>,
     {
         let signals = events.map(move |event| {
-            Signal::Streamed(map_event(&event, &|item| {
-                mapper(item).into_iter().collect()
-            }))
+            let keys = map_event(&event, &|item| mapper(item).into_iter().collect());
+            match event {
+                Event::Deleted(last) => Signal::Streamed(keys, Some(last.as_ref().key())),
+                _ => Signal::Streamed(keys, None),
+            }
         });
         self.plan.streams.push(signals.boxed());
         self
@@ -178,7 +182,7 @@ impl<P> Controller<P> {
     pub fn reconcile_on(mut self, keys: impl Stream<Item = Key> + Send + 'static) -> Self {
         self.plan
             .streams
-            .push(keys.map(|key| Signal::Streamed(vec![key])).boxed());
+            .push(keys.map(|key| Signal::Streamed(vec![key], None)).boxed());
         self
     }
 
@@ -188,7 +192,39 @@ impl<P> Controller<P> {
         self
     }
 
-    /// Queues keys from the reconciler or from outside.
+    /// Works only on engaged clusters. Keys of others wait, and a cluster's queued work is dropped
+    /// when it is disengaged.
+    pub fn clusters(mut self, clusters: Clusters) -> Self {
+        let trigger = Trigger::from(clusters.bindings());
+        self.plan.clusters = Some(clusters);
+        // For its part in health, and in the wait for a new share.
+        self.watches(trigger, |_| None)
+    }
+
+    /// Calls `hook` when one of the [`clusters`](Self::clusters) is disengaged, once its running
+    /// reconciles have ended. If it is engaged again, its keys wait for the hook.
+    ///
+    /// A failure is retried with backoff, while the cluster stays ours and disengaged. No process
+    /// hears of a binding that went while none was running: what must be undone needs a finalizer.
+    pub fn on_disengage<F>(mut self, hook: impl Fn(Cluster) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
+        self.plan.on_disengage = Some(Arc::new(move |cluster| hook(cluster).boxed()));
+        self
+    }
+
+    /// Works only on clusters that this process owns. Each reconcile and clean-up runs under a
+    /// [`Permit`](crate::lease::Permit), and is cancelled at once if that is revoked.
+    ///
+    /// A cluster's keys are reconciled when it becomes ours and the informers have its objects.
+    /// An object that leaves a store because the share moved is not [departed](Request::departed).
+    pub fn ownership(mut self, ownership: Ownership) -> Self {
+        self.plan.ownership = Some(ownership);
+        self
+    }
+
+    /// Queues keys from the reconciler or from outside, and tells the controller's health.
     pub fn handle(&self) -> Handle {
         self.plan.handle.clone()
     }

@@ -1,10 +1,11 @@
-use super::queue::Queue;
+use super::{health::Health, queue::Queue};
 use crate::{backoff, name::Key};
 use parking_lot::{Mutex, MutexGuard};
 use std::{fmt, sync::Arc, time::Duration};
 use tokio::sync::Notify;
 
-/// Queues keys for a [`Controller`](super::Controller), from its reconciler or from outside.
+/// Queues keys for a [`Controller`](super::Controller), from its reconciler or from outside,
+/// and tells how it is doing.
 ///
 /// It is cheap to clone and never waits. Keys queued before the controller runs are kept; once
 /// it has stopped, they are dropped.
@@ -14,7 +15,7 @@ pub struct Handle(Arc<Shared>);
 #[derive(Default)]
 struct Shared {
     queue: Mutex<Queue>,
-    is_closed: Mutex<bool>,
+    health: Mutex<Health>,
     pushed: Notify,
 }
 
@@ -35,9 +36,18 @@ impl Handle {
         queue.ready() + queue.running()
     }
 
+    /// How the controller is doing.
+    pub fn health(&self) -> Health {
+        self.0.health.lock().clone()
+    }
+
+    pub(super) fn set_health(&self, health: Health) {
+        *self.0.health.lock() = health;
+    }
+
     fn push(&self, push: impl FnOnce(&mut Queue)) {
-        let is_closed = self.0.is_closed.lock();
-        if !*is_closed {
+        let health = self.0.health.lock();
+        if !matches!(*health, Health::Stopped | Health::Failed(_)) {
             push(&mut self.queue());
             self.0.pushed.notify_one();
         }
@@ -52,7 +62,10 @@ impl Handle {
     }
 
     pub(super) fn close(&self) {
-        *self.0.is_closed.lock() = true;
+        let mut health = self.0.health.lock();
+        if health.is_alive() {
+            *health = Health::Stopped;
+        }
         *self.queue() = Queue::default();
     }
 }

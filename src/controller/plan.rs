@@ -6,12 +6,18 @@ use super::{
     queue::Departed,
     trigger::{Input, Signal},
 };
-use crate::name::Key;
+use crate::{
+    clusters::{Cluster, Clusters},
+    lease::Ownership,
+    name::Key,
+};
 use futures_util::{future::BoxFuture, stream::BoxStream};
 use std::{sync::Arc, time::Duration};
 
 pub(super) type Reconciler =
     Arc<dyn Fn(Key, Option<Departed>) -> BoxFuture<'static, Result<Action, Failure>> + Send + Sync>;
+pub(super) type DisengageHook =
+    Arc<dyn Fn(Cluster) -> BoxFuture<'static, Result<(), Failure>> + Send + Sync>;
 pub(super) type ErrorHook = Box<dyn Fn(&Key, &Failure) + Send + Sync>;
 
 pub(super) struct Plan {
@@ -23,6 +29,9 @@ pub(super) struct Plan {
     pub(super) start_after: Vec<BoxFuture<'static, ()>>,
     pub(super) shutdown_on: Vec<BoxFuture<'static, ()>>,
     pub(super) on_error: Option<ErrorHook>,
+    pub(super) on_disengage: Option<DisengageHook>,
+    pub(super) clusters: Option<Clusters>,
+    pub(super) ownership: Option<Ownership>,
 }
 
 #[derive(Clone, Debug)]
@@ -52,17 +61,21 @@ impl Plan {
             start_after: Vec::new(),
             shutdown_on: Vec::new(),
             on_error: None,
+            on_disengage: None,
+            clusters: None,
+            ownership: None,
         }
     }
 }
 
 impl Settings {
     /// How long to wait after `failure`, which follows `earlier` others in a row.
-    pub(super) fn retry_delay(&self, failure: &Failure, earlier: u32) -> Duration {
+    pub(super) fn retry_delay(&self, failure: &Failure, earlier: u32) -> Option<Duration> {
         let delay = self
             .first_backoff
             .saturating_mul(2_u32.saturating_pow(earlier));
-        crate::backoff::jitter(delay.min(self.max_backoff))
-            .max(failure.error().retry_after().unwrap_or_default())
+        let delay = crate::backoff::jitter(delay.min(self.max_backoff))
+            .max(failure.error().retry_after().unwrap_or_default());
+        (!failure.is_terminal()).then_some(delay)
     }
 }

@@ -202,6 +202,21 @@ impl Queue {
         self.settle(key.cluster());
     }
 
+    pub(super) fn forget_cluster(&mut self, cluster: &ClusterName) {
+        let keys = self
+            .lines
+            .get(cluster)
+            .into_iter()
+            .flat_map(|line| line.entries.keys());
+        for key in Vec::from_iter(keys.cloned()) {
+            self.forget(&key);
+        }
+    }
+
+    pub(super) fn is_running_in(&self, cluster: &ClusterName) -> bool {
+        self.lines.get(cluster).is_some_and(|line| line.running > 0)
+    }
+
     /// Keeps the cluster's keys, but gives it no turn until [`unpark`](Self::unpark).
     pub(super) fn park(&mut self, cluster: &ClusterName) {
         self.parked.insert(cluster.clone());

@@ -2,6 +2,7 @@
 
 use super::queue::Departed;
 use crate::{
+    clusters::ClusterEvent,
     error::Result,
     informer::{Informer, Status},
     item::Item,
@@ -14,6 +15,7 @@ use futures_util::{
     future::BoxFuture,
     stream::{self, BoxStream},
 };
+use hashbrown::HashSet;
 use std::{fmt, sync::Arc, time::Duration};
 
 type Predicate<T> = Arc<dyn Fn(&T, &T) -> bool + Send + Sync>;
@@ -99,8 +101,9 @@ pub(super) enum Signal {
     Departed(Key, Departed),
     /// From a secondary informer.
     Mapped(Vec<Key>),
-    /// From a caller's stream.
-    Streamed(Vec<Key>),
+    /// From a caller's stream; with the object's own key if the event was its deletion.
+    Streamed(Vec<Key>, Option<Key>),
+    Cluster(ClusterEvent),
     /// A cluster that had to wait may be ready now.
     Recheck,
 }
@@ -121,6 +124,9 @@ pub(super) fn map_event<T>(event: &Event<T>, mapper: &dyn Fn(&T) -> Vec<Key>) ->
 pub(super) trait Input: Send + Sync {
     fn signals(&self) -> BoxStream<'static, Signal>;
     fn status(&self) -> Status;
+    fn withholds(&self, cluster: &ClusterName) -> bool;
+    /// The keys in `clusters` that the store's objects stand for.
+    fn keys_in(&self, clusters: &HashSet<ClusterName>) -> Vec<Key>;
     fn synced(&self) -> BoxFuture<'static, Result<()>>;
     fn endpoint_of(&self, cluster: &ClusterName) -> Option<Endpoint>;
 }
@@ -148,6 +154,29 @@ impl<T: Item> Input for Watched<T> {
                 .map_or(Signal::Recheck, |held| Signal::Present(held.as_ref().key())),
         });
         stream::select(signals, statuses).boxed()
+    }
+
+    fn withholds(&self, cluster: &ClusterName) -> bool {
+        let informer = &self.trigger.informer;
+        // Pinned metadata is withheld for good from clusters that have another API of this name.
+        (T::FULL || informer.resource().identity().is_none()) && informer.cache().withholds(cluster)
+    }
+
+    fn keys_in(&self, clusters: &HashSet<ClusterName>) -> Vec<Key> {
+        let store = self.trigger.informer.store();
+        match &self.mapper {
+            Some(mapper) => store
+                .list()
+                .iter()
+                .flat_map(&**mapper)
+                .filter(|key| clusters.contains(key.cluster()))
+                .collect(),
+            None => clusters
+                .iter()
+                .flat_map(|cluster| store.in_cluster(cluster))
+                .map(|held| held.as_ref().key())
+                .collect(),
+        }
     }
 
     fn status(&self) -> Status {

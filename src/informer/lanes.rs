@@ -13,6 +13,8 @@ pub(crate) struct LaneSet {
     /// How reading the list of views is going. Never `Synced` while there is none.
     pub(crate) state: State,
     pub(crate) lanes: Vec<Lane>,
+    /// Whether `lanes` is known to be all that there are, even if there are none.
+    pub(crate) is_complete: bool,
 }
 
 impl LaneSet {
@@ -40,6 +42,7 @@ impl Lanes {
         let mut set = LaneSet {
             state: State::Synced,
             lanes: Vec::new(),
+            is_complete: true,
         };
         set.replace(context, [view]);
         Self {

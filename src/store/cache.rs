@@ -83,6 +83,26 @@ impl<T: Item> Cache<T> {
         self.change(|contents| contents.remove_where(endpoint, |cluster, _| is_evicted(cluster)));
     }
 
+    /// Edits the set of clusters whose objects a rule keeps out of the endpoint's part.
+    pub(crate) fn edit_withheld(
+        &self,
+        endpoint: &Endpoint,
+        edit: impl FnOnce(&mut hashbrown::HashSet<ClusterName>),
+    ) {
+        if let Some(holder) = self.contents.write().holders.get_mut(endpoint) {
+            edit(&mut holder.withheld);
+        }
+    }
+
+    /// Whether the store lacks objects of `cluster` because of a rule, now or until the next list.
+    pub(crate) fn withholds(&self, cluster: &ClusterName) -> bool {
+        let contents = self.contents.read();
+        contents
+            .holders
+            .values()
+            .any(|holder| holder.withheld.contains(cluster))
+    }
+
     /// The clusters of which `endpoint` holds objects.
     pub(crate) fn clusters_of(&self, endpoint: &Endpoint) -> Vec<ClusterName> {
         let contents = self.contents.read();

@@ -21,6 +21,8 @@ pub(super) struct Holder {
     pub(super) progress: String,
     /// Objects that this endpoint still shows, but that have since appeared behind another.
     pub(super) displaced: HashMap<Key, Epoch>,
+    /// Clusters with objects that a cluster rule has kept out since the last list.
+    pub(super) withheld: hashbrown::HashSet<ClusterName>,
     /// Asks the endpoint's watch to list again.
     pub(super) relist: Arc<Notify>,
 }

@@ -120,6 +120,10 @@ impl Gate {
         self.skipped.len() >= MAX_SKIPPED || self.skipped.iter().any(|cluster| self.allows(cluster))
     }
 
+    pub(super) fn skipped(&self) -> &HashSet<ClusterName> {
+        &self.skipped
+    }
+
     pub(super) fn forget_skipped(&mut self) {
         self.skipped = HashSet::new();
     }

@@ -41,7 +41,13 @@ impl<T: Item> Intake<T> {
         deleted: bool,
         problems_changed: &mut bool,
     ) -> Option<Change<T>> {
-        if cluster_of(&item).is_some_and(|cluster| !self.gate.admit(cluster)) {
+        let skipped = self.gate.skipped().len();
+        if let Some(cluster) = cluster_of(&item).filter(|cluster| !self.gate.admit(cluster)) {
+            if self.gate.skipped().len() > skipped {
+                self.cache.edit_withheld(&self.endpoint, |withheld| {
+                    withheld.extend([cluster.clone()])
+                });
+            }
             return None;
         }
         match item {
@@ -65,6 +71,13 @@ impl<T: Item> Intake<T> {
         }
     }
 
+    /// Comes before their objects leave the store, so that subscribers can tell why they did.
+    fn withhold_skipped(&self) {
+        let skipped = self.gate.skipped().iter().cloned();
+        self.cache
+            .edit_withheld(&self.endpoint, |withheld| withheld.extend(skipped));
+    }
+
     /// Follows a change of the cluster rules. Returns whether that takes a new list.
     pub(super) fn regate(&mut self) -> bool {
         if !self.gate.has_rules() {
@@ -78,6 +91,7 @@ impl<T: Item> Intake<T> {
             .count()
             > 0
         {
+            self.withhold_skipped();
             self.cache
                 .evict(&self.endpoint, |cluster| !self.gate.allows(cluster));
         }
@@ -98,7 +112,15 @@ pub(super) struct Listing<'a, T> {
 
 impl<T: Item> Listing<'_, T> {
     pub(super) fn commit(self, resource_version: &str) {
+        self.intake.withhold_skipped();
         self.intake.cache.commit(self.staged, resource_version);
+        let Intake {
+            cache,
+            endpoint,
+            gate,
+            ..
+        } = &*self.intake;
+        cache.edit_withheld(endpoint, |withheld| withheld.clone_from(gate.skipped()));
         self.intake.problems = self.problems;
     }
 }
