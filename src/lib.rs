@@ -42,6 +42,8 @@ pub mod controller;
 
 #[cfg(feature = "claims")]
 pub mod claims;
+#[cfg(feature = "gc")]
+pub mod gc;
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals;

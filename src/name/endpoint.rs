@@ -91,6 +91,11 @@ impl Endpoint {
         &self.0.url
     }
 
+    /// Whether this is a virtual workspace, which shows only a part of each workspace.
+    pub fn is_virtual_workspace(&self) -> bool {
+        self.kind() != EndpointKind::Server
+    }
+
     /// Scheme, host and port.
     pub(crate) fn server(&self) -> &str {
         &self.0.url[..self.0.prefix_start]

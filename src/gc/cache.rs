@@ -1,0 +1,103 @@
+//! What the informers have told the collector. It can keep an object, and never condemns one.
+
+use super::{
+    graph::Graph,
+    node::{Node, Phase},
+    reference::{AllowList, Id},
+};
+use crate::{ClusterName, Endpoint, Key, Object, Resource};
+use hashbrown::HashTable;
+use lru::LruCache;
+use std::{
+    collections::{HashMap, HashSet},
+    hash::{BuildHasher, RandomState},
+    num::NonZeroUsize,
+};
+
+const REMEMBERED_ORPHANINGS: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
+
+/// Made from events and not from the informers' stores, which run ahead of them: whoever finds an
+/// owner here is sure to hear when it leaves.
+pub(super) struct Cache {
+    pub(super) graph: Graph,
+    /// Whether the events so far cover every informer's first attempt.
+    pub(super) has_settled: bool,
+    /// Where informers are failing, so that their objects may be long gone.
+    pub(super) stale: HashSet<(Resource, Endpoint)>,
+    by_uid: HashTable<Object>,
+    hasher: RandomState,
+    /// For each cluster on the allow list, its latest object, which knows the way there.
+    landmarks: HashMap<ClusterName, Option<Object>>,
+    /// kcp's own collector takes `orphan` off without a look at other workspaces.
+    orphaned: LruCache<Id, ()>,
+}
+
+impl Cache {
+    pub(super) fn new(allowed: &AllowList) -> Self {
+        Self {
+            graph: Graph::default(),
+            has_settled: false,
+            stale: HashSet::new(),
+            by_uid: HashTable::new(),
+            hasher: RandomState::new(),
+            landmarks: allowed.clusters().map(|it| (it.clone(), None)).collect(),
+            orphaned: LruCache::new(REMEMBERED_ORPHANINGS),
+        }
+    }
+
+    pub(super) fn insert(&mut self, node: &Node) {
+        let object = &node.object;
+        let hash = |object: &Object| self.hasher.hash_one((object.cluster(), object.uid()));
+        self.by_uid
+            .entry(hash(object), |other| is_same(other, object), hash)
+            .insert(object.clone());
+        self.graph.insert(node);
+        if let Some(landmark) = self.landmarks.get_mut(object.cluster()) {
+            *landmark = Some(object.clone());
+            self.orphaned.pop(&node.id());
+        }
+    }
+
+    /// Takes out what is held of `object`, which a deletion's event may show in a later state.
+    pub(super) fn remove(&mut self, object: &Object, allowed: &AllowList) -> Option<Node> {
+        let hash = self.hasher.hash_one((object.cluster(), object.uid()));
+        let entry = self.by_uid.find_entry(hash, |other| is_same(other, object));
+        let held = Node::new(entry.ok()?.remove().0, allowed);
+        self.graph.remove(&held);
+        if self.landmarks.contains_key(object.cluster())
+            && [held.phase, Phase::of(object)].contains(&Phase::Orphaning)
+        {
+            self.orphaned.put(held.id(), ());
+        }
+        Some(held)
+    }
+
+    fn with_id(&self, id: &Id) -> impl Iterator<Item = &Object> {
+        let hash = self.hasher.hash_one((&id.cluster, id.uid.as_str()));
+        let similar = self.by_uid.iter_hash(hash);
+        similar.filter(move |object| object.uid() == id.uid && *object.cluster() == id.cluster)
+    }
+
+    /// The object, if its informer will tell when it goes.
+    pub(super) fn watched(&self, key: &Key, id: &Id) -> Option<&Object> {
+        let object = self.with_id(id).find(|object| object.key() == *key)?;
+        let place = (key.resource().clone(), object.endpoint().clone());
+        (!self.stale.contains(&place)).then_some(object)
+    }
+
+    pub(super) fn is_waiting(&self, id: &Id) -> bool {
+        self.with_id(id).any(|it| Phase::of(it).is_waiting())
+    }
+
+    pub(super) fn was_orphaning(&self, id: &Id) -> bool {
+        self.orphaned.contains(id) || self.with_id(id).any(|it| Phase::of(it) == Phase::Orphaning)
+    }
+
+    pub(super) fn landmark(&self, cluster: &ClusterName) -> Option<&Object> {
+        self.landmarks.get(cluster)?.as_ref()
+    }
+}
+
+fn is_same(a: &Object, b: &Object) -> bool {
+    a.uid() == b.uid() && a.key() == b.key()
+}

@@ -1,0 +1,148 @@
+//! Proof that no dependent is unseen: a fresh discovery, and a live list of every resource.
+
+use super::{
+    context::{Context, confirm_presence},
+    graph::{Graph, distinct},
+    hold::Gap,
+    reference::Id,
+    source,
+};
+use crate::{ClusterName, Object, Resource, State, Workspace};
+use futures_util::{StreamExt, stream};
+use std::collections::HashSet;
+
+const REQUESTS_AT_ONCE: usize = 8;
+const CRDS: &str = "customresourcedefinitions.apiextensions.k8s.io";
+
+/// The dependents and waiting owners of one workspace, and of those in which it may own objects.
+#[derive(Default)]
+pub(super) struct Census {
+    pub(super) graph: Graph,
+    /// With any of these, the census proves nothing.
+    pub(super) gaps: Vec<Gap>,
+    listed: HashSet<(ClusterName, Resource)>,
+}
+
+impl Census {
+    pub(super) async fn take(context: &Context, workspace: &Workspace) -> Self {
+        let mut census = Self::default();
+        census.count(context, workspace).await;
+        for cluster in context.allowed.dependents_of(workspace.cluster()) {
+            let counted = async {
+                let other = context.allowed_workspace(&cluster)?;
+                census.count(context, &other).await;
+                confirm_presence(&other).await
+            };
+            let failure = counted.await.err();
+            census.gaps.extend(failure.map(|why| Gap::new(None, why)));
+        }
+        census.gaps.sort();
+        census
+    }
+
+    /// Whether the object's resource was listed in its workspace.
+    pub(super) fn covers(&self, object: &Object) -> bool {
+        let resource = object.resource().group_resource();
+        self.listed.contains(&(object.cluster().clone(), resource))
+    }
+
+    /// The cache stands in where the census has no list.
+    pub(super) fn dependents(&self, context: &Context, owner: &Id) -> Vec<Object> {
+        let cache = context.cache.read();
+        let cached = cache.graph.dependents(owner).filter(|it| !self.covers(it));
+        distinct(self.graph.dependents(owner).chain(cached).cloned())
+    }
+
+    async fn count(&mut self, context: &Context, workspace: &Workspace) {
+        if workspace.endpoint().is_virtual_workspace() {
+            let why = "a virtual workspace shows only a part of each workspace";
+            return self.gaps.push(Gap::new(None, why));
+        }
+        let resources = self.discover(context, workspace).await;
+        let served = HashSet::<String>::from_iter(resources.iter().map(Resource::to_string));
+        let mut undiscovered = Vec::new();
+        let mut lists = stream::iter(resources)
+            .map(|resource| async move { (list(context, workspace, &resource).await, resource) })
+            .buffer_unordered(REQUESTS_AT_ONCE);
+        while let Some((listed, resource)) = lists.next().await {
+            let objects = match listed {
+                Ok(objects) => objects,
+                Err(gap) => {
+                    self.gaps.push(gap);
+                    continue;
+                }
+            };
+            if resource.to_string() == CRDS {
+                let missing = objects.iter().filter(|crd| !served.contains(crd.name()));
+                undiscovered.extend(missing.cloned());
+            }
+            for object in objects {
+                self.graph.insert(&context.node(object));
+            }
+            self.listed.insert((workspace.cluster().clone(), resource));
+        }
+        for crd in undiscovered {
+            self.gaps.extend(hidden_by(context, &crd).await);
+        }
+    }
+
+    async fn discover(&mut self, context: &Context, workspace: &Workspace) -> Vec<Resource> {
+        let groups = workspace.groups().await.unwrap_or_else(|error| {
+            self.gaps.push(Gap::new(None, error));
+            Vec::new()
+        });
+        let mut fetches = stream::iter(groups)
+            .map(|group| async move { (workspace.apis(&group).await, group) })
+            .buffer_unordered(REQUESTS_AT_ONCE);
+        let is_watched = |group: &str| {
+            let informers = context.factory.informers();
+            informers.iter().any(|it| it.resource().group() == group)
+        };
+        let mut resources = Vec::new();
+        while let Some((apis, group)) = fetches.next().await {
+            match apis {
+                // Discovery reads a 404 as an empty group.
+                Ok(apis) if apis.is_empty() && is_watched(&group) => {
+                    let why = format!("the API group {group:?} is listed, but shows no resources");
+                    self.gaps.push(Gap::new(None, why));
+                }
+                Ok(apis) => resources.extend(
+                    apis.iter()
+                        .filter(|api| api.supports("list") && api.supports("delete"))
+                        .map(|api| api.resource().group_resource()),
+                ),
+                Err(error) => self.gaps.push(Gap::new(None, error)),
+            }
+        }
+        resources
+    }
+}
+
+async fn list(
+    context: &Context,
+    workspace: &Workspace,
+    resource: &Resource,
+) -> Result<Vec<Object>, Gap> {
+    match source::state(&context.factory, resource, workspace.endpoint()) {
+        Some(state @ (State::Syncing | State::Failing(_))) => {
+            Err(Gap::new(Some(resource), format!("its informer is {state}")))
+        }
+        _ => (workspace.list(resource).metadata().await)
+            .map_err(|error| Gap::new(Some(resource), error)),
+    }
+}
+
+/// A CRD that discovery lacks may still have objects: discovery trails, and a CRD can stop serving
+/// all of its versions for a while. One that was never established has none.
+async fn hidden_by(context: &Context, crd: &Object) -> Option<Gap> {
+    let resource = crd.name().split_once('.');
+    let resource = resource.and_then(|(plural, group)| Resource::new(group, plural).ok());
+    let crd = match context.client.get(crd).await {
+        Ok(lookup) => lookup.found()?,
+        Err(error) => return Some(Gap::new(resource.as_ref(), error)),
+    };
+    let mut conditions = crd["status"]["conditions"].as_array()?.iter();
+    conditions
+        .any(|condition| condition["type"] == "Established" && condition["status"] == "True")
+        .then(|| Gap::new(resource.as_ref(), "it has a CRD, but is not served"))
+}
