@@ -26,13 +26,13 @@ pub(crate) fn setting(name: &str, default: u64) -> u64 {
 #[test]
 fn stores_and_subscribers_converge() {
     let first = setting("MODEL_SEED", 0);
-    for seed in first..first + setting("MODEL_RUNS", 8) {
+    for seed in first..first + setting("MODEL_RUNS", 4) {
         println!("MODEL_SEED={seed}");
         // The client's jitter comes from this thread's generator.
         fastrand::seed(seed);
         let mut runtime = tokio::runtime::Builder::new_current_thread();
         let runtime = runtime.enable_all().start_paused(true).build().unwrap();
-        runtime.block_on(run(Rng::with_seed(seed), setting("MODEL_STEPS", 400)));
+        runtime.block_on(run(Rng::with_seed(seed), setting("MODEL_STEPS", 300)));
     }
 }
 

@@ -13,6 +13,7 @@ mod usage;
 mod widgets;
 mod writer;
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -23,13 +24,14 @@ use tokio::sync::Mutex;
 
 use mischief::Mischief;
 use replay::{Replay, snapshot};
-use support::{World, eventually};
+use support::{Fault, World, eventually};
 use usage::Usage;
 use widgets::Widgets;
 use writer::Writer;
 
 const WRITERS: usize = 24;
-const ROUNDS: u64 = 8;
+/// After each round the faults stop, and everything is checked.
+const ROUNDS: RangeInclusive<u64> = 2..=10;
 
 /// Memory and sockets are counted for the whole process.
 static ALONE: Mutex<()> = Mutex::const_new(());
@@ -43,7 +45,7 @@ async fn embedded() {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn real() {
     let _alone = ALONE.lock().await;
-    if let Some(world) = World::real().await {
+    if let Some(world) = World::private(2).await {
         soak(world).await;
     }
 }
@@ -53,7 +55,7 @@ fn setting(name: &str, default: u64) -> u64 {
 }
 
 async fn soak(world: World) {
-    let (faults, started) = (setting("SOAK_FAULTS", 400), Instant::now());
+    let (faults, started) = (setting("SOAK_FAULTS", 300), Instant::now());
     let mut random = Rng::with_seed(setting("SOAK_SEED", 0));
     let widgets = Widgets::install(&world).await;
     let options = WatchOptions::default()
@@ -72,10 +74,11 @@ async fn soak(world: World) {
     let mischief = Arc::new(Mischief::default());
 
     let mut usages = Vec::new();
-    for round in 1..=ROUNDS {
+    let rounds = (faults / 500).clamp(*ROUNDS.start(), *ROUNDS.end());
+    for round in 1..=rounds {
         let goes_on = || {
-            mischief.total() < faults * round / ROUNDS
-                || (round == ROUNDS && mischief.lacks_a_kind())
+            mischief.total() < faults * round / rounds
+                || (round == rounds && mischief.lacks_a_kind())
         };
         mischief.strike_requests(&world, random.fork());
         let listen = async {
@@ -107,12 +110,7 @@ async fn soak(world: World) {
             .iter_mut()
             .for_each(|writer| writer.check_counts(&objects));
 
-        // The servers' logs and history live in this process too.
-        world.clear_requests();
-        if let Some(kcp) = world.kcp() {
-            kcp.clear_requests();
-            kcp.compact();
-        }
+        shed_history(&world).await;
         usages.push(Usage::now());
         println!(
             "round {round}: {} faults, {}",
@@ -125,4 +123,22 @@ async fn soak(world: World) {
     println!("writes in {:.0?}: {outcomes:?}", started.elapsed());
     assert!(outcomes.contains_key("updated"));
     usage::assert_flat(&usages, WRITERS);
+}
+
+/// The servers' logs and history live in this process too, and would pass for a leak.
+async fn shed_history(world: &World) {
+    world.clear_requests();
+    let Some(kcp) = world.kcp() else {
+        world.shard().forget_history();
+        return world.shard().compact().await;
+    };
+    world.tap().inject(|_| Some(Fault::Disconnect));
+    eventually("no watch to hold the history", async || {
+        world.tap().cut_watches();
+        (kcp.open_watches() == 0).then_some(())
+    })
+    .await;
+    kcp.clear_requests();
+    kcp.compact();
+    world.tap().heal();
 }

@@ -92,4 +92,9 @@ impl Shard {
     pub async fn compact(&self) {
         self.etcd.compact().await;
     }
+
+    /// Frees the changes that the front keeps for wildcard watches. One that needs them gets 410.
+    pub fn forget_history(&self) {
+        self.front.forget_history();
+    }
 }

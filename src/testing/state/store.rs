@@ -263,5 +263,11 @@ impl Store {
     pub(crate) fn compact(&mut self) {
         self.revision += 1;
         self.compacted = self.revision;
+        for table in self.tables.values_mut() {
+            // Only an open watch could still read the history.
+            if table.changed.receiver_count() == 0 {
+                table.history = Default::default();
+            }
+        }
     }
 }

@@ -43,6 +43,10 @@ impl History {
         (revision >= self.oldest).then(|| self.changes.range(start..).cloned().collect())
     }
 
+    pub fn forget(&mut self) {
+        *self = Self::starting_at(self.newest);
+    }
+
     fn record(&mut self, result: &Value) {
         let compacted = number(&result["compact_revision"]);
         if compacted > 0 {

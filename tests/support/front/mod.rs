@@ -64,6 +64,10 @@ impl Front {
         (front, url)
     }
 
+    pub fn forget_history(&self) {
+        self.storage.history.send_modify(history::History::forget);
+    }
+
     pub fn go_down(&self) {
         self.up.lock().cancel();
     }
