@@ -279,7 +279,13 @@ impl Call {
                 return self.reroute(stale, ticket).await;
             }
             Err(unread) => {
-                return Err(error.hint(format_args!(
+                // The refusal may only mean a namesake, which another try can still find out.
+                let kind = if unread.is_retryable() {
+                    unread.kind()
+                } else {
+                    error.kind()
+                };
+                return Err(error.with_kind(kind).hint(format_args!(
                     "reading the object to learn more failed too: {unread}"
                 )));
             }

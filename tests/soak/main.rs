@@ -8,6 +8,7 @@ mod replay;
 #[path = "../support/mod.rs"]
 mod support;
 
+mod findings;
 mod mischief;
 mod usage;
 mod widgets;
