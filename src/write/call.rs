@@ -251,13 +251,14 @@ impl Call {
         request.method == http::Method::DELETE && self.subject.origin().endpoint.export().is_some()
     }
 
-    /// Whether a 404 is the server's word that this very object is missing.
+    /// Whether `error` is the server's word that this very object is missing. A 403 names it too.
     fn names_object(&self, error: &Error) -> bool {
         let resource = self.route.resource();
         error.refusal().is_some_and(|reply| {
             // A shard may answer with the `plural:identity` that it was asked for.
             let plural = reply.plural.split(':').next().unwrap_or_default();
-            !reply.name.is_empty()
+            reply.code == 404
+                && !reply.name.is_empty()
                 && reply.name == self.subject.name()
                 && reply.group == resource.group()
                 && (plural == resource.plural() || Some(plural) == self.route.kind())
