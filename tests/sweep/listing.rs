@@ -1,0 +1,187 @@
+use crate::program::{Ran, Watching, Widgets, command, sweep};
+use crate::support::{Bare, World, scenarios, unique, widget_crd};
+use kcp_kube::testing::{Crd, ExportSpec, Kcp};
+use serde_json::json;
+
+scenarios!(list, watch);
+
+async fn list(world: World) {
+    let widgets = Widgets::arrange(&world).await;
+    let all = ["a v1 added", "a v2 added", "b v1 added"];
+    widgets.sweep("list", "").await.shows(0, &all);
+    widgets
+        .sweep("list", "-n default -l expired")
+        .await
+        .shows(0, &all[..2]);
+    widgets.sweep("list", "-n other").await.shows(0, &[]);
+
+    // The flag wins over KUBECONFIG, and logs stay off stdout.
+    let own = world.workspace(1).kubeconfig();
+    let line = format!("list widgets.v1.{} --single -o json", world.group());
+    let mut single = command(&world.kubeconfig(), &line);
+    single.arg("--kubeconfig").arg(own).env("RUST_LOG", "debug");
+    let ran = Ran::of(single.spawn().unwrap()).await;
+    let expected = json!({
+        "cluster": world.workspace(1).cluster(), "namespace": "default", "name": "a",
+        "uid": widgets.uid(1, "a").await, "resource": world.widgets(),
+        "apiVersion": format!("{}/v2", world.group()), "event": "added",
+    });
+    assert_eq!(ran.rows(), [expected]);
+    assert!(ran.stderr.contains("DEBUG"));
+
+    let line = format!("list {}", world.widgets());
+    let table = Ran::of(command(&world.kubeconfig(), &line).spawn().unwrap()).await;
+    let lines = Vec::from_iter(table.stdout.lines());
+    let column = lines[0].find("APIVERSION").unwrap();
+    assert_eq!((lines.len(), &*table.stderr), (4, ""));
+    assert!(
+        lines[1..]
+            .iter()
+            .all(|line| line[column..].starts_with(world.group()))
+    );
+}
+
+async fn watch(world: World) {
+    let (widgets, space) = (Widgets(&world), world.workspace(0));
+    let line = format!("list {} -l expired", world.widgets());
+    let mut watching = Watching::start(&world.kubeconfig(), &line);
+    let waiting = watching.line().await;
+    assert_eq!(waiting["event"], "waiting");
+    assert!(
+        waiting["reason"]
+            .as_str()
+            .unwrap()
+            .contains(&world.widgets())
+    );
+
+    space
+        .install(widget_crd(world.group(), "v1", &["v1"]))
+        .await;
+    assert_eq!(watching.line().await, json!({"event": "synced"}));
+    widgets.add(0, "a", json!({"expired": "true"})).await;
+    assert_eq!(watching.next().await, "a v1 added");
+
+    for ending in ["INT", "TERM", "a closed pipe"] {
+        let mut late = Watching::start(&world.kubeconfig(), &line);
+        assert_eq!(
+            [late.next().await, late.next().await],
+            ["a v1 added", "synced"]
+        );
+        let ran = match ending {
+            "a closed pipe" => late.stop_reading().await,
+            signal => late.signal(signal).await,
+        };
+        assert_eq!((ran.code, &*ran.stderr), (Some(0), ""), "{ending}");
+    }
+
+    world.tap().cut_watches();
+    space
+        .merge(&widgets.path(0, "a"), json!({"spec": {"size": 2}}))
+        .await;
+    assert_eq!(watching.next().await, "a v1 modified");
+    space.delete(&widgets.path(0, "a")).await;
+    assert_eq!(watching.next().await, "a v1 deleted");
+}
+
+#[tokio::test]
+async fn all_resources_on_a_bare_server() {
+    let Some(bare) = Bare::shared().await else {
+        return;
+    };
+    let (space, name) = (bare.space(), unique("n"));
+    space.create_namespace(&name).await;
+    let event = json!({"apiVersion": "v1", "kind": "Event", "metadata": {"name": "e", "labels": {&name: "1"}}, "involvedObject": {"namespace": name}});
+    space
+        .create(&format!("/api/v1/namespaces/{name}/events"), event)
+        .await;
+    space
+        .merge(
+            &format!("/api/v1/namespaces/{name}"),
+            json!({"metadata": {"labels": {&name: "1"}}}),
+        )
+        .await;
+    let run =
+        async |verb: &str| sweep(&space.kubeconfig(), &format!("{verb} --single -l {name}")).await;
+
+    let (added, updated) = (format!("{name} v1 added"), format!("{name} v1 updated"));
+    run("list *")
+        .await
+        .shows(0, &["e v1 added", "e v1 added", &added]);
+    run("label * a=b")
+        .await
+        .shows(0, &["e v1 updated", &updated]);
+    run("delete *")
+        .await
+        .shows(0, &["e v1 deleted", &format!("{name} v1 deleting")]);
+}
+
+#[tokio::test]
+async fn all_resources_of_a_shard() {
+    let world = World::embedded().await;
+    let widgets = Widgets(&world);
+    let mut watching = Watching::start(&world.kubeconfig(), "list * -l expired");
+    assert_eq!(watching.next().await, "synced");
+    let mut crd = widget_crd(world.group(), "v2", &["v2"]);
+    crd["metadata"]["labels"] = json!({"expired": "true"});
+    world.workspace(1).install(crd).await;
+    assert_eq!(
+        watching.next().await,
+        format!("{} v1 added", world.widgets())
+    );
+    widgets.add(1, "a", json!({"expired": "true"})).await;
+    while watching.next().await != "a v2 added" {}
+
+    // The CRD goes last, or the widget's route would be gone before its turn.
+    let ran = sweep(&world.kubeconfig(), "delete * -l expired").await;
+    let rows = ran.rows();
+    assert_eq!((ran.code, rows.len()), (Some(0), 2), "{ran:?}");
+    assert_eq!(
+        (&rows[0]["name"], &rows[0]["result"]),
+        (&json!("a"), &json!("deleted"))
+    );
+}
+
+#[tokio::test]
+async fn an_endpoint_slice() {
+    let (kcp, dir) = (Kcp::start().await.unwrap(), tempfile::tempdir().unwrap());
+    let (provider, kubeconfig) = (
+        kcp.create_workspace("provider").unwrap(),
+        dir.path().join("config"),
+    );
+    provider.write_provider_kubeconfig(&kubeconfig).unwrap();
+    let crd = Crd::new("example.io", "widgets", "Widget").versions(["v2"]);
+    let export = provider.export(ExportSpec::new("w").resource(crd)).unwrap();
+    let run = async |line: &str| sweep(&kubeconfig, &format!("{line} --endpoint-slice w")).await;
+    let mut watches = ["widgets.example.io", "* -n default"]
+        .map(|what| Watching::start(&kubeconfig, &format!("list {what} --endpoint-slice w")));
+    for watching in &mut watches {
+        assert_eq!(watching.next().await, "waiting");
+    }
+    run("list widgets.example.io")
+        .await
+        .fails_with("has no URLs yet");
+
+    let east = kcp.add_shard("east").await.unwrap();
+    for (shard, name) in [(&kcp.root_shard(), "a"), (&east, "b")] {
+        let consumer = shard.create_workspace(name).unwrap();
+        consumer.bind(&export).unwrap();
+        consumer.create(json!({"apiVersion": "example.io/v2", "kind": "Widget", "metadata": {"name": name}})).unwrap();
+    }
+    for watching in &mut watches {
+        let mut lines = [
+            watching.next().await,
+            watching.next().await,
+            watching.next().await,
+        ];
+        lines.sort();
+        assert_eq!(lines, ["a v2 added", "b v2 added", "synced"]);
+    }
+    run("label widgets.example.io x=y")
+        .await
+        .shows(0, &["a v2 updated", "b v2 updated"]);
+
+    east.kill();
+    let ran = run("delete widgets.example.io --all").await;
+    ran.shows(1, &["a v2 deleted"]);
+    assert!(ran.stderr.contains(&east.url()), "{ran:?}");
+}
