@@ -33,6 +33,7 @@ mod factory;
 mod workspace;
 
 mod clusters;
+pub mod wait;
 
 mod client;
 

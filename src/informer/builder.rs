@@ -45,6 +45,11 @@ impl<T: Item> InformerBuilder<T> {
         }
     }
 
+    /// The same informer, holding another kind of item.
+    pub(crate) fn cast<U>(self) -> InformerBuilder<U> {
+        self.edit(|_| Ok(()))
+    }
+
     /// Only objects with these labels. Several calls add up.
     pub fn labels(self, selector: impl TryInto<Selector, Error: Into<Error>>) -> Self {
         self.edit(|spec| spec.filter.add_labels(selector))

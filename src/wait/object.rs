@@ -1,0 +1,268 @@
+use super::{
+    condition,
+    patience::{MAX_PAUSE, Patience, Seen},
+};
+use crate::{
+    discovery::{Known, Trust},
+    error::{BoxError, Error, Result},
+    informer::{Informer, InformerBuilder, Status},
+    item::Item,
+    name::{GroupKey, Key, Resource, syntax},
+    object::{Full, Object},
+    store::Event,
+    watch::State,
+    workspace::Workspace,
+};
+use futures_util::StreamExt;
+use kube::core::DynamicObject;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use std::marker::PhantomData;
+
+/// What a check makes of one state: done, or not yet because of this.
+pub(super) type Verdict<R> = std::result::Result<R, String>;
+
+/// A wait on one object, as JSON unless told otherwise; see [`Waiter::object`](super::Waiter::object).
+///
+/// It reads the object, and then watches from there, so a check sees every state that the watch
+/// delivers. It needs the rights to list and watch the object.
+#[must_use = "a wait does nothing until it is told what to wait for"]
+pub struct ObjectWait<T = Full<Value>> {
+    workspace: Workspace,
+    patience: Patience,
+    resource: Result<Resource>,
+    namespace: Option<String>,
+    name: String,
+    item: PhantomData<fn() -> T>,
+}
+
+impl ObjectWait {
+    pub(super) fn new(
+        workspace: Workspace,
+        patience: Patience,
+        resource: Result<Resource>,
+        namespace: Option<&str>,
+        name: &str,
+    ) -> Self {
+        Self {
+            workspace,
+            patience,
+            resource: syntax::path_segment(name).and(resource),
+            namespace: namespace.map(str::to_owned),
+            name: name.to_owned(),
+            item: PhantomData,
+        }
+    }
+
+    /// Reads a `K`, at `K`'s version.
+    pub fn typed<K>(mut self) -> ObjectWait<Full<K>>
+    where
+        K: kube::Resource<DynamicType = ()> + DeserializeOwned,
+    {
+        self.resource = self.resource.and_then(|named| named.at_version_of::<K>());
+        self.cast()
+    }
+
+    /// Reads a [`DynamicObject`].
+    pub fn dynamic(self) -> ObjectWait<Full<DynamicObject>> {
+        self.cast()
+    }
+
+    /// Reads only the metadata.
+    pub fn metadata(self) -> ObjectWait<Object> {
+        self.cast()
+    }
+
+    /// Waits until the status condition of this type, such as `Ready`, is `True`. If it or the
+    /// status has an `observedGeneration`, that must have caught up with the object.
+    pub async fn condition(self, kind: &str) -> Result<Full<Value>> {
+        self.condition_is(kind, true).await
+    }
+
+    /// As [`condition`](Self::condition), for `True` or `False`.
+    pub async fn condition_is(self, kind: &str, status: bool) -> Result<Full<Value>> {
+        let status = if status { "True" } else { "False" };
+        self.present(&format!("have {kind:?} {status}"), |object| {
+            Ok(condition::check(object, kind, status).map(|()| object.clone()))
+        })
+        .await
+    }
+
+    /// Waits until the object that has this name at the first read, if any, is gone. A namesake
+    /// does not prolong the wait. An API that is not served proves nothing, and is waited for.
+    ///
+    /// Through a virtual workspace, an object also goes when its claim is revoked.
+    pub async fn deleted(self) -> Result<()> {
+        let check = |object: Option<&Object>| {
+            Ok(object.map_or(Ok(()), |object| {
+                Err(match object.is_deleting() {
+                    true => {
+                        let finalizers = Vec::from_iter(object.finalizers().take(8));
+                        format!("it is being deleted, with the finalizers {finalizers:?}")
+                    }
+                    false => "it exists, and is not being deleted".to_owned(),
+                })
+            }))
+        };
+        self.metadata().run("be deleted", check).await
+    }
+
+    fn cast<U>(self) -> ObjectWait<U> {
+        ObjectWait {
+            workspace: self.workspace,
+            patience: self.patience,
+            resource: self.resource,
+            namespace: self.namespace,
+            name: self.name,
+            item: PhantomData,
+        }
+    }
+}
+
+impl<T: Item> ObjectWait<T> {
+    /// Waits until the object exists.
+    pub async fn exists(self) -> Result<T> {
+        self.present("exist", |object| Ok(Ok(object.clone()))).await
+    }
+
+    /// Waits until the object exists and `check` passes, and returns it in that state.
+    pub async fn until(self, mut check: impl FnMut(&T) -> bool) -> Result<T> {
+        self.try_until(|object| Ok(check(object))).await
+    }
+
+    /// As [`until`](Self::until). An error of `check` ends the wait at once.
+    pub async fn try_until(self, mut check: impl FnMut(&T) -> Result<bool, BoxError>) -> Result<T> {
+        self.present("pass the check", |object| {
+            let passed = check(object).map_err(Error::callback)?;
+            Ok(passed.then(|| object.clone()).ok_or_else(|| {
+                let version = object.as_ref().resource_version();
+                format!("it exists at resourceVersion {version}, and the check is false")
+            }))
+        })
+        .await
+    }
+
+    pub(super) async fn present<R>(
+        self,
+        goal: &str,
+        mut check: impl FnMut(&T) -> Result<Verdict<R>>,
+    ) -> Result<R> {
+        let check = |object: Option<&T>| match object {
+            Some(object) => check(object),
+            None => Ok(Err("it does not exist".to_owned())),
+        };
+        self.run(goal, check).await
+    }
+
+    async fn run<R>(
+        self,
+        goal: &str,
+        check: impl FnMut(Option<&T>) -> Result<Verdict<R>>,
+    ) -> Result<R> {
+        let resource = self.resource.clone();
+        let resource = resource.map_err(|error| error.context("wait"))?;
+        let (cluster, namespace) = (self.workspace.cluster(), self.namespace.as_deref());
+        let key = Key::new(&resource, cluster, namespace, &self.name);
+        let (goal, mut seen) = (format!("{key} to {goal}"), Seen::Nothing);
+        let followed = self.follow(resource, check, &mut seen);
+        match self.patience.limit(followed).await {
+            Some(done) => done.map_err(|error| error.context(format_args!("wait for {goal}"))),
+            None => Err(self.patience.timed_out(goal, seen)),
+        }
+    }
+
+    async fn follow<R>(
+        &self,
+        resource: Resource,
+        mut check: impl FnMut(Option<&T>) -> Result<Verdict<R>>,
+        seen: &mut Seen,
+    ) -> Result<R> {
+        let informer = self.informer(resource)?;
+        let (mut events, mut statuses) = (informer.subscribe(), informer.statuses());
+        let (mut state, mut has_checked) = (None::<String>, false);
+        loop {
+            // Events first: a state that passes counts, even if the watch failed just after it.
+            let event = tokio::select! {
+                biased;
+                event = events.next() => event,
+                _ = statuses.next() => None,
+            };
+            let verdict = match &event {
+                Some(Event::Added(object) | Event::Modified { new: object, .. }) => {
+                    self.expect_scope(object.as_ref().namespace().is_some())?;
+                    Some(check(Some(object))?)
+                }
+                Some(Event::Deleted(_)) => Some(check(None)?),
+                Some(Event::Synced) if !has_checked => {
+                    self.confirm_absence(&informer).await?;
+                    Some(check(None)?)
+                }
+                _ => None,
+            };
+            match verdict {
+                Some(Ok(done)) => return Ok(done),
+                Some(Err(why)) => (state, has_checked) = (Some(why), true),
+                None => {}
+            }
+            let status = informer.status();
+            if event.is_none() {
+                self.expect_curable(&status)?;
+            }
+            *seen = match (status.state(), state.clone()) {
+                (State::Failing(error), None) => Seen::Failure(error.clone()),
+                (State::Failing(error), Some(state)) => {
+                    Seen::Failure(error.clone().context(format_args!("{state}; since then")))
+                }
+                (State::Waiting(reason), _) => Seen::State(reason.clone()),
+                (_, Some(state)) => Seen::State(state),
+                (_, None) => continue,
+            };
+        }
+    }
+
+    fn informer(&self, resource: Resource) -> Result<Informer<T>> {
+        let mut workspace = self.workspace.clone();
+        let options = workspace.context.options;
+        // A plain list answers at once on every server, and a streaming one saves nothing here.
+        workspace.context.options = options.streaming_lists(false).backoff(
+            options.first_backoff.min(MAX_PAUSE),
+            options.max_backoff.min(MAX_PAUSE),
+        );
+        let builder: InformerBuilder<T> = workspace.informer(resource).name(&self.name).cast();
+        match &self.namespace {
+            Some(namespace) => builder.namespace(namespace).start(),
+            None => builder.start(),
+        }
+    }
+
+    fn expect_curable(&self, status: &Status) -> Result<()> {
+        if let Some((_, error)) = status.undecodable().next() {
+            return Err(error.clone());
+        }
+        let error = status.state().error();
+        let fatal = error.filter(|error| !self.patience.outlasts(error));
+        fatal.cloned().map_or(Ok(()), Err)
+    }
+
+    /// An undecodable object, or a look in the wrong scope, also gives an empty list.
+    async fn confirm_absence(&self, informer: &Informer<T>) -> Result<()> {
+        if let Some((_, error)) = informer.status().undecodable().next() {
+            return Err(error.clone());
+        }
+        let resource = informer.resource();
+        let key = GroupKey::new(&self.workspace.view(), resource.group());
+        let judge = |known: &Known| (known.api.clone(), Trust::Full);
+        let group = self.workspace.context.discovery.ask(&key, (), judge).await;
+        let served = group.as_ref().map(|api| api.versions(resource.plural()));
+        let served = served.and_then(<[_]>::first);
+        served.map_or(Ok(()), |api| self.expect_scope(api.is_namespaced()))
+    }
+
+    fn expect_scope(&self, is_namespaced: bool) -> Result<()> {
+        match (is_namespaced, &self.namespace) {
+            (true, None) => Err(Error::invalid("the resource needs a namespace")),
+            (false, Some(_)) => Err(Error::invalid("the resource has no namespaces")),
+            _ => Ok(()),
+        }
+    }
+}

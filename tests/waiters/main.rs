@@ -1,0 +1,9 @@
+//! Waiters, on the embedded server and on a real kube-apiserver.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod apply;
+mod common;
+mod kcp;
+mod objects;
