@@ -204,8 +204,9 @@ impl<P> Controller<P> {
     /// Calls `hook` when one of the [`clusters`](Self::clusters) is disengaged, once its running
     /// reconciles have ended. If it is engaged again, its keys wait for the hook.
     ///
-    /// A failure is retried with backoff, while the cluster stays ours and disengaged. No process
-    /// hears of a binding that went while none was running: what must be undone needs a finalizer.
+    /// A failure is retried with backoff, while the cluster stays ours and disengaged. The hook is
+    /// missed if the controller stops first, or if the binding goes while no process owns the
+    /// cluster: what must be undone needs a finalizer.
     pub fn on_disengage<F>(mut self, hook: impl Fn(Cluster) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<(), Failure>> + Send + 'static,

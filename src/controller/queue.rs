@@ -256,3 +256,58 @@ impl Queue {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_history_runs_no_key_twice_and_leaves_nothing_behind() {
+        let resource = "widgets.example.io".parse().unwrap();
+        for seed in 0..50 {
+            let (mut random, now) = (fastrand::Rng::with_seed(seed), Instant::now());
+            let (mut queue, mut running) = (Queue::default(), Vec::<Key>::new());
+            for _ in 0..500 {
+                let cluster = format!("c{}", random.u8(..3)).parse().unwrap();
+                let key = Key::new(&resource, &cluster, None, &random.u8(..4).to_string());
+                match random.u8(..12) {
+                    0 => queue.push_at(key, now),
+                    1 => queue.forget(&key),
+                    2 => queue.forget_cluster(&cluster),
+                    3 => queue.park(&cluster),
+                    4 => queue.unpark(),
+                    5 => queue.fire_timers(now),
+                    6 if !running.is_empty() => {
+                        queue.finish(&running.remove(0), 1, random.bool().then_some(now))
+                    }
+                    7..=9 => queue.push(key),
+                    _ => {
+                        if let Some(turn) = queue.whose_turn() {
+                            let work = queue.take(&turn).expect("a turn has a key");
+                            assert!(!running.contains(&work.key), "seed {seed}");
+                            running.push(work.key);
+                        }
+                    }
+                }
+                assert_eq!(queue.running(), running.len(), "seed {seed}");
+            }
+            running.iter().for_each(|key| queue.finish(key, 0, None));
+            queue.fire_timers(now);
+            queue.unpark();
+            while let Some(turn) = queue.whose_turn() {
+                let work = queue.take(&turn).expect("a turn has a key");
+                queue.finish(&work.key, 0, None);
+            }
+            assert_eq!(
+                (
+                    queue.ready,
+                    queue.lines.len(),
+                    queue.timers.len(),
+                    queue.parked.len()
+                ),
+                (0, 0, 0, 0),
+                "seed {seed}"
+            );
+        }
+    }
+}

@@ -1,0 +1,12 @@
+//! Controllers, engagement and the manager.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod engagement;
+mod fixture;
+mod manager;
+mod operations;
+mod queue;
+mod reconcile;
+mod replicas;
