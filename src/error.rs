@@ -80,7 +80,8 @@ pub(crate) struct Refusal {
 }
 
 impl Error {
-    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+    /// An error of the caller's own finding, for code that reports next to this crate's errors.
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         let message = message.into();
         Self(Arc::new(Inner {
             kind,
@@ -151,8 +152,9 @@ impl Error {
         self.edit(|inner| inner.source = Some(source.into().into()))
     }
 
-    /// Says what was being attempted.
-    pub(crate) fn context(self, attempt: impl fmt::Display) -> Self {
+    /// Puts what was being attempted before the message, and keeps everything else.
+    #[must_use]
+    pub fn context(self, attempt: impl fmt::Display) -> Self {
         self.edit(|inner| inner.message = format!("{attempt}: {}", inner.message))
     }
 

@@ -233,7 +233,9 @@ impl Client {
         Target::new(&self.router, Ok(Subject::Observed(object.as_ref().clone())))
     }
 
-    fn workspace_at(&self, endpoint: &Endpoint, cluster: ClusterName) -> Workspace {
+    /// A workspace through one of the source's [endpoints](crate::Status::endpoints), for when no
+    /// object of it is at hand.
+    pub fn workspace_at(&self, endpoint: &Endpoint, cluster: ClusterName) -> Workspace {
         Workspace {
             router: self.router.clone(),
             context: self.registry.context.clone(),
