@@ -45,6 +45,9 @@ pub mod controller;
 pub mod claims;
 #[cfg(feature = "gc")]
 pub mod gc;
+#[cfg(feature = "sync")]
+pub mod sync;
+
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals;

@@ -1,0 +1,186 @@
+//! The life of one source and its copy.
+
+use super::{
+    absence, format,
+    lane::{Lane, RelatedLane},
+    related::Relation,
+    status,
+    target::Target,
+    timers::{Grace, LATER, SOON},
+};
+use crate::{Client, Informer, Key, Lookup, Object, Result, controller::Action};
+
+/// Everything that a running syncer knows.
+pub(super) struct Context {
+    pub(super) client: Client,
+    pub(super) target: Target,
+    pub(super) lanes: Vec<Lane>,
+    pub(super) related: Vec<RelatedLane>,
+    /// `None` if the copies of clusters that have left are kept.
+    pub(super) bindings: Option<Informer>,
+    pub(super) departures: Grace,
+}
+
+impl Context {
+    pub(super) fn relation<'a>(&'a self, lane: &'a RelatedLane, key: Key) -> Relation<'a> {
+        Relation {
+            client: &self.client,
+            target: &self.target,
+            lanes: &self.lanes,
+            lane,
+            key,
+        }
+    }
+
+    pub(super) async fn reconcile_source(&self, lane: &Lane, key: &Key) -> Result<Action> {
+        let (source, copy) = (
+            lane.sources.store().get(key),
+            self.target.cached(&lane.copies, key),
+        );
+        if source.is_some() || copy.is_none() {
+            self.departures.reset(key);
+        }
+        match (source, copy) {
+            (None, None) => Ok(Action::await_change()),
+            (None, Some(copy)) => self.orphan(lane, key, &copy).await,
+            (Some(source), _) if source.is_deleting() => self.release(lane, &source).await,
+            (Some(source), copy) => {
+                // The old copy goes even if the new source cannot be synced.
+                if let Some(copy) = copy.filter(|copy| format::is_of_namesake(copy, &source))
+                    && self.is_current(&source).await?
+                {
+                    self.target.delete(&copy).await?;
+                }
+                self.sync(lane, &source).await
+            }
+        }
+    }
+
+    /// Whether the cache is right that `source` is the object of its name.
+    async fn is_current(&self, source: &Object) -> Result<bool> {
+        Ok(self.client.get(source).metadata().await?.found().is_some())
+    }
+
+    async fn sync(&self, lane: &Lane, seen: &Object) -> Result<Action> {
+        let (target, rules) = (&self.target, &lane.rules);
+        let source = rules.read(&self.client, seen).await?;
+        let Some(source) = source.filter(|source| !source.object().is_deleting()) else {
+            // The store is behind, and its next event brings the key back.
+            return Ok(Action::await_change());
+        };
+        let wanted = target.plan(source.object(), rules.render(&source)?).await?;
+        let found = target.read(&wanted).await?;
+        // Only now, so that an object which cannot be copied is not held either.
+        if !self.hold(source.object()).await? {
+            return Ok(Action::await_change());
+        }
+        let Some(copy) = target.put(&wanted, found).await? else {
+            return Ok(Action::requeue(LATER));
+        };
+        status::report(&self.client, target, rules, &source, &copy).await?;
+        let has_namespace = seen.namespace().is_some() && copy.object.namespace().is_some();
+        for reference in &rules.references {
+            reference.check(&copy.json, has_namespace)?;
+        }
+        Ok(Action::await_change())
+    }
+
+    /// Puts the finalizer on, and tells whether the source is alive and has it.
+    async fn hold(&self, source: &Object) -> Result<bool> {
+        let format = &self.target.format;
+        let finalizer = format.finalizer();
+        if source.has_finalizer(&finalizer) {
+            return Ok(true);
+        }
+        let edit = self.client.edit_metadata(source).add_finalizer(&finalizer);
+        let written = edit.field_manager(format.manager()).await?;
+        Ok((written.object())
+            .is_some_and(|now| now.has_finalizer(&finalizer) && !now.is_deleting()))
+    }
+
+    /// Deletes the copy of a source that is being deleted, and then lets the source go.
+    async fn release(&self, lane: &Lane, source: &Object) -> Result<Action> {
+        let (target, key) = (&self.target, source.key());
+        let finalizer = target.format.finalizer();
+        let is_held = source.has_finalizer(&finalizer);
+        let has_work = is_held || target.cached(&lane.copies, &key).is_some();
+        if !has_work || !self.is_current(source).await? {
+            return Ok(Action::await_change());
+        }
+        if !target.remove(&key).await? {
+            self.report_while_deleting(lane, source).await?;
+            return Ok(Action::requeue(LATER));
+        }
+        // The workspace may be out of reach once its last source has gone.
+        for related in self.related.iter().filter(|related| related.travels_up) {
+            for owned in related.above.store().owned_by(key.cluster(), source.uid()) {
+                self.relation(related, owned.key()).up().await?;
+            }
+        }
+        if is_held {
+            let edit = self
+                .client
+                .edit_metadata(source)
+                .remove_finalizer(finalizer);
+            edit.field_manager(target.format.manager()).await?;
+        }
+        Ok(Action::await_change())
+    }
+
+    /// The status is where a tenant learns why a deletion takes long.
+    async fn report_while_deleting(&self, lane: &Lane, seen: &Object) -> Result<()> {
+        let (target, rules) = (&self.target, &lane.rules);
+        let Some(source) = rules.read(&self.client, seen).await? else {
+            return Ok(());
+        };
+        let wanted = target.plan(seen, rules.render(&source)?).await?;
+        match target.read(&wanted).await? {
+            Some(copy) if !format::is_of_namesake(&copy.object, seen) => {
+                status::report(&self.client, target, rules, &source, &copy).await
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Decides on a copy whose source is not in view, which by itself proves nothing.
+    async fn orphan(&self, lane: &Lane, key: &Key, copy: &Object) -> Result<Action> {
+        if copy.is_deleting() {
+            return Ok(Action::await_change());
+        }
+        if lane.is_listing() {
+            return Ok(Action::requeue(SOON));
+        }
+        let is_unwanted = match absence::look_up(&self.client, &lane.sources, key).await {
+            Ok(Lookup::Found(source)) => {
+                self.departures.reset(key);
+                format::is_of_namesake(copy, &source)
+            }
+            Ok(Lookup::Gone) => true,
+            _ if self.has_left(lane, key) => self.departures.is_over(key),
+            unproven => {
+                self.departures.reset(key);
+                unproven.map(|_| false)?
+            }
+        };
+        if is_unwanted {
+            self.target.delete(copy).await?;
+        }
+        Ok(Action::requeue(self.departures.interval()))
+    }
+
+    /// Whether every endpoint's binding list is fresh, and none shows the key's cluster.
+    fn has_left(&self, lane: &Lane, key: &Key) -> bool {
+        let Some(bindings) = &self.bindings else {
+            return false;
+        };
+        let (status, store) = (bindings.status(), bindings.store());
+        // Behind a shard, workspaces can do without bindings, so having none says nothing.
+        let is_telling = !store.is_empty()
+            || (status.endpoints()).all(|(endpoint, _)| endpoint.is_virtual_workspace());
+        status.state().is_synced()
+            && status.endpoints().all(|(_, state)| state.is_synced())
+            && is_telling
+            && store.in_cluster(key.cluster()).is_empty()
+            && lane.sources.store().in_cluster(key.cluster()).is_empty()
+    }
+}

@@ -1,0 +1,247 @@
+//! What a user says about the resources to sync.
+
+use super::body;
+use crate::{BoxError, Client, Error, ErrorKind, Full, Object, Resource, Result};
+use serde_json::Value;
+use std::{fmt, sync::Arc};
+
+type Transform = dyn Fn(&mut Value, &Object) -> Result<(), BoxError> + Send + Sync;
+type StatusTransform = dyn Fn(&mut Value, &str, &str) -> Result<(), BoxError> + Send + Sync;
+
+/// One resource for a [`Syncer`](super::Syncer), and how its objects travel.
+///
+/// Bad input is reported by [`Syncer::run`](super::Syncer::run).
+///
+/// ```
+/// use kcp_kube::sync::{Related, SyncedResource};
+///
+/// // Tenants write v1, and the target serves v2, which calls the size `replicas`.
+/// let widgets = SyncedResource::new("widgets.example.io")
+///     .pin_version("v1")
+///     .transform(|widget, _source| {
+///         widget["apiVersion"] = "example.io/v2".into();
+///         let spec = widget["spec"].as_object_mut().ok_or("a widget needs a spec")?;
+///         let size = spec.remove("size").unwrap_or(1.into());
+///         spec.insert("replicas".into(), size);
+///         Ok(())
+///     })
+///     .related(Related::down("configmaps", "/spec/settings/name"))
+///     .related(Related::up("secrets", "/status/credentials"));
+/// ```
+#[must_use]
+pub struct SyncedResource(pub(super) Result<Rules>);
+
+pub(super) struct Rules {
+    pub(super) resource: Resource,
+    pinned: Option<String>,
+    pub(super) references: Vec<Reference>,
+    transform: Option<Arc<Transform>>,
+    status_transform: Option<Arc<StatusTransform>>,
+}
+
+impl SyncedResource {
+    /// Syncs `resource`, such as `"widgets.example.io"`. Each object travels at its
+    /// [routed](crate::Client::route) version.
+    pub fn new(resource: impl TryInto<Resource, Error: Into<Error>>) -> Self {
+        let resource = resource.try_into().map_err(Into::into);
+        Self(resource.map(|resource| Rules {
+            resource,
+            pinned: None,
+            references: Vec::new(),
+            transform: None,
+            status_transform: None,
+        }))
+    }
+
+    fn edit(self, edit: impl FnOnce(&mut Rules) -> Result<()>) -> Self {
+        Self(
+            self.0
+                .and_then(|mut rules| edit(&mut rules).map(|()| rules)),
+        )
+    }
+
+    /// Reads every source at `version`. Where a workspace does not serve it, that is an error on
+    /// its objects, which can still be deleted.
+    pub fn pin_version(self, version: &str) -> Self {
+        self.edit(|rules| {
+            rules.resource.clone().with_version(version)?;
+            rules.pinned = Some(version.to_owned());
+            Ok(())
+        })
+    }
+
+    /// Edits each object on its way down. The hook gets the object without status and with no
+    /// metadata but labels and annotations, and the source's own metadata. The copy is written at
+    /// the `apiVersion` that it leaves.
+    ///
+    /// It must give the same result for the same object. Its errors are logged as they are.
+    pub fn transform(
+        self,
+        hook: impl Fn(&mut Value, &Object) -> Result<(), BoxError> + Send + Sync + 'static,
+    ) -> Self {
+        self.edit(|rules| {
+            rules.transform = Some(Arc::new(hook));
+            Ok(())
+        })
+    }
+
+    /// Edits each status on its way up. The hook gets the status, the copy's version and the
+    /// source's version, such as `v2` and `v1`. It must give the same result for the same input.
+    pub fn transform_status(
+        self,
+        hook: impl Fn(&mut Value, &str, &str) -> Result<(), BoxError> + Send + Sync + 'static,
+    ) -> Self {
+        self.edit(|rules| {
+            rules.status_transform = Some(Arc::new(hook));
+            Ok(())
+        })
+    }
+
+    /// Lets the objects that this resource names travel with it. Several calls add up.
+    pub fn related(self, related: Related) -> Self {
+        self.edit(|rules| related.0.map(|reference| rules.references.push(reference)))
+    }
+}
+
+impl Rules {
+    /// Reads `source` live, at the version that it travels at.
+    pub(super) async fn read(
+        &self,
+        client: &Client,
+        source: &Object,
+    ) -> Result<Option<Full<Value>>> {
+        let read = match &self.pinned {
+            Some(version) => client.get(source).versions([version]),
+            None => client.get(source),
+        };
+        Ok(read.await?.found())
+    }
+
+    /// The body of the copy of `source`, still without its name and marks.
+    pub(super) fn render(&self, source: &Full<Value>) -> Result<Value> {
+        let mut body = body::for_target(source);
+        if let Some(hook) = &self.transform {
+            hook(&mut body, source.object()).map_err(Error::callback)?;
+            body = body::for_target(&body);
+        }
+        Ok(body)
+    }
+
+    /// The status of `copy`, as a source at `version` is to have it. `Null` stands for none.
+    pub(super) fn render_status(&self, copy: &Value, version: &str) -> Result<Value> {
+        let mut status = copy["status"].clone();
+        if let Some(hook) = self.status_transform.as_ref().filter(|_| !status.is_null()) {
+            hook(&mut status, version_of(copy), version).map_err(Error::callback)?;
+        }
+        Ok(body::without_marks(&status))
+    }
+}
+
+/// The version in an object's `apiVersion`.
+pub(super) fn version_of(object: &Value) -> &str {
+    let api_version = object["apiVersion"].as_str().unwrap_or_default();
+    api_version.rsplit('/').next().unwrap_or_default()
+}
+
+impl fmt::Debug for SyncedResource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let resource = self.0.as_ref().map(|rules| &rules.resource);
+        f.debug_tuple("SyncedResource").field(&resource).finish()
+    }
+}
+
+/// Objects that a synced object names, and the way they travel.
+///
+/// The names are read from the copy, at the version that the target prefers, through a JSON
+/// pointer in which `*` stands for every item or field: `/spec/volumes/*/secretName`. They resolve
+/// only in the object's own namespace. A name that no object has is no error.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Related(Result<Reference>);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Direction {
+    Down,
+    Up,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Reference {
+    pub(super) direction: Direction,
+    pub(super) resource: Resource,
+    pointer: String,
+}
+
+impl Related {
+    /// The tenant's objects of `resource`, copied to the target under the same name.
+    pub fn down(resource: impl TryInto<Resource, Error: Into<Error>>, pointer: &str) -> Self {
+        Self::new(Direction::Down, resource, pointer)
+    }
+
+    /// The target's objects of `resource`, copied to the tenant under the same name, without
+    /// their labels and annotations. With a pointer into the spec, the tenant picks which object
+    /// of its namespace below it gets.
+    pub fn up(resource: impl TryInto<Resource, Error: Into<Error>>, pointer: &str) -> Self {
+        Self::new(Direction::Up, resource, pointer)
+    }
+
+    fn new(
+        direction: Direction,
+        resource: impl TryInto<Resource, Error: Into<Error>>,
+        pointer: &str,
+    ) -> Self {
+        if !pointer.starts_with('/') {
+            return Self(Err(Error::new(
+                ErrorKind::InvalidInput,
+                format!("{pointer:?} is not a JSON pointer such as /spec/secretName"),
+            )));
+        }
+        let resource = resource.try_into().map_err(Into::into);
+        Self(resource.map(|resource| Reference {
+            direction,
+            resource,
+            pointer: pointer.to_owned(),
+        }))
+    }
+}
+
+impl Reference {
+    /// The usable names in `object`.
+    pub(super) fn names<'a>(&self, object: &'a Value) -> impl Iterator<Item = &'a str> + use<'a> {
+        self.values(object).into_iter().filter_map(as_name)
+    }
+
+    /// Fails if `object` names something that cannot travel.
+    pub(super) fn check(&self, object: &Value, has_namespace: bool) -> Result<()> {
+        let values = self.values(object);
+        let fault = if values.iter().any(|value| as_name(value).is_none()) {
+            "is not the name of an object in the same namespace"
+        } else if !has_namespace && !values.is_empty() {
+            "names a related object, which takes a namespace both above and below"
+        } else {
+            return Ok(());
+        };
+        let message = format!("the value at {} {fault}", self.pointer);
+        Err(Error::new(ErrorKind::InvalidInput, message))
+    }
+
+    fn values<'a>(&self, object: &'a Value) -> Vec<&'a Value> {
+        let mut found = vec![object];
+        for step in self.pointer.split('/').skip(1) {
+            let children = |value: &'a Value| match (step, value) {
+                ("*", Value::Array(items)) => items.iter().collect(),
+                ("*", Value::Object(fields)) => fields.values().collect(),
+                _ => Vec::from_iter(value.pointer(&format!("/{step}"))),
+            };
+            found = found.into_iter().flat_map(children).collect();
+        }
+        found.retain(|value| !value.is_null() && *value != "");
+        found
+    }
+}
+
+/// Kubernetes' rule for every name: it is one segment of a path.
+fn as_name(value: &Value) -> Option<&str> {
+    let is_segment = |name: &&str| !matches!(*name, "." | "..") && !name.contains(['/', '%']);
+    value.as_str().filter(is_segment)
+}

@@ -1,0 +1,54 @@
+//! A copy's status, on its way up.
+
+use super::{
+    format::{STATUS_DIGEST, digest},
+    resource::{Rules, version_of},
+    target::{Replica, Target},
+};
+use crate::{Client, ErrorKind, Full, Result};
+use serde_json::{Value, json};
+
+/// Replaces the status of `source` as a whole, unless it is that of `copy` already.
+pub(super) async fn report(
+    client: &Client,
+    target: &Target,
+    rules: &Rules,
+    source: &Full<Value>,
+    copy: &Replica,
+) -> Result<()> {
+    let version = version_of(source);
+    let status = rules.render_status(&copy.json, version)?;
+    let receipt = |stored: &Value| digest(json!([status, stored["status"]]));
+    if source["status"] == status || copy.object.annotation(STATUS_DIGEST) == Some(&receipt(source))
+    {
+        return Ok(());
+    }
+    let update = || {
+        let update = client.update(source, |json, _| {
+            if let Some(fields) = json.as_object_mut() {
+                match status.is_null() {
+                    true => fields.remove("status"),
+                    false => fields.insert("status".into(), status.clone()),
+                };
+            }
+            Ok(())
+        });
+        (update.versions([version])).field_manager(target.format.manager())
+    };
+    let written = match update().status().await {
+        // Without the subresource, the status is a field like any other.
+        Err(error) if error.kind() == ErrorKind::NotServed => update().await?,
+        written => written?,
+    };
+    // A workspace that fills in defaults never holds what it was sent. Unless that is noted, the
+    // same status would be sent again after every event and restart.
+    if written.object().is_some() {
+        let stored: Value = written.parse()?;
+        if stored["status"] != status {
+            let note = target.client.edit_metadata(&copy.object);
+            let note = note.annotation(STATUS_DIGEST, receipt(&stored));
+            note.field_manager(target.format.status_manager()).await?;
+        }
+    }
+    Ok(())
+}
