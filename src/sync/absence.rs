@@ -4,7 +4,7 @@ use crate::{Client, ErrorKind, Informer, Key, Lookup, Object, Resource, Result, 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use serde_json::Value;
 
-pub(super) const BINDINGS: &str = "apibindings.v1alpha1.apis.kcp.io";
+const BINDINGS: &str = "apibindings.v1alpha1.apis.kcp.io";
 
 /// Reads the source with this key, which `sources` does not hold. `NotVisible` stands for every
 /// answer that proves nothing.

@@ -8,7 +8,7 @@ use super::{
     target::Target,
     timers::{Grace, LATER, SOON},
 };
-use crate::{Client, Informer, Key, Lookup, Object, Result, controller::Action};
+use crate::{Client, Clusters, Key, Lookup, Object, Result, controller::Action};
 
 /// Everything that a running syncer knows.
 pub(super) struct Context {
@@ -17,7 +17,7 @@ pub(super) struct Context {
     pub(super) lanes: Vec<Lane>,
     pub(super) related: Vec<RelatedLane>,
     /// `None` if the copies of clusters that have left are kept.
-    pub(super) bindings: Option<Informer>,
+    pub(super) clusters: Option<Clusters>,
     pub(super) departures: Grace,
 }
 
@@ -170,17 +170,18 @@ impl Context {
 
     /// Whether every endpoint's binding list is fresh, and none shows the key's cluster.
     fn has_left(&self, lane: &Lane, key: &Key) -> bool {
-        let Some(bindings) = &self.bindings else {
+        let Some(clusters) = &self.clusters else {
             return false;
         };
-        let (status, store) = (bindings.status(), bindings.store());
-        // Behind a shard, workspaces can do without bindings, so having none says nothing.
-        let is_telling = !store.is_empty()
-            || (status.endpoints()).all(|(endpoint, _)| endpoint.is_virtual_workspace());
-        status.state().is_synced()
-            && status.endpoints().all(|(_, state)| state.is_synced())
-            && is_telling
-            && store.in_cluster(key.cluster()).is_empty()
+        // Behind a shard, workspaces can do without bindings, so having none at all says nothing.
+        let is_telling = || {
+            let status = clusters.status();
+            let mut endpoints = status.endpoints();
+            endpoints.all(|(endpoint, _)| endpoint.is_virtual_workspace())
+                || !clusters.list().is_empty()
+        };
+        clusters.is_unbound(key.cluster())
+            && is_telling()
             && lane.sources.store().in_cluster(key.cluster()).is_empty()
     }
 }

@@ -1,5 +1,4 @@
 use super::{
-    absence::BINDINGS,
     engine,
     format::Format,
     lane::{Lane, RelatedLane},
@@ -111,11 +110,11 @@ impl Syncer {
         let related_lane = |(resource, travels_up): &(Resource, bool)| {
             RelatedLane::start(&source, &target, &format, resource, *travels_up)
         };
-        let bindings = (!self.keep_departed).then(|| source.informer(BINDINGS).start());
+        let clusters = (!self.keep_departed).then(|| source.clusters());
         let context = Context {
             lanes: resources.into_iter().map(lane).collect::<Result<_>>()?,
             related: related.iter().map(related_lane).collect::<Result<_>>()?,
-            bindings: bindings.transpose()?,
+            clusters: clusters.transpose()?,
             departures: Grace::new(self.grace_period),
             target: Target {
                 namespaces: Namespaces::start(&target, &format, Grace::new(self.grace_period))?,

@@ -1,0 +1,13 @@
+//! The syncer, between workspaces and a target, on the embedded and the real servers.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod copies;
+mod endpoints;
+mod example;
+mod ownership;
+mod related;
+mod restarts;
+mod rig;
+mod versions;
