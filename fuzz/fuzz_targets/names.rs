@@ -26,7 +26,9 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     }
     if let Ok((endpoint, cluster)) = internals::endpoint(text) {
         let url = endpoint.url();
-        assert!(!url.contains(['?', '#']) && !url.contains("/../") && !url.ends_with("/.."));
+        assert!(!url.contains(['?', '#']));
+        let mut path = url.split('/').skip(3);
+        assert!(!path.any(|segment| matches!(segment, "." | "..")));
         cluster.inspect(|cluster| check_segment(cluster.as_str()));
     }
 });
