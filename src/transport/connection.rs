@@ -90,6 +90,7 @@ impl Connection {
     /// Building runs exec plugins, which block, and panics when rustls has no crypto provider.
     async fn build(&self) -> Result<(kube::Client, Instant)> {
         let config = self.config.clone();
+        config.iter().try_for_each(check_token)?;
         let built = tokio::task::spawn_blocking(|| config.map(kube::Client::try_from)).await;
         match (built, self.plugin()) {
             (Ok(Some(Ok(client))), _) => Ok((client, Instant::now())),
@@ -103,6 +104,16 @@ impl Connection {
             )),
         }
     }
+}
+
+/// kube panics on a token that cannot be a header, such as one from a YAML block with its newline.
+fn check_token(config: &kube::Config) -> Result<()> {
+    let user = serde_json::to_value(&config.auth_info).unwrap_or_default();
+    let token = user["token"].as_str().unwrap_or_default();
+    HeaderValue::try_from(token).map(drop).map_err(|_| {
+        let message = "the token has a line break or another control character in it";
+        Error::new(ErrorKind::Config, message)
+    })
 }
 
 impl Sender {

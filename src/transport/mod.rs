@@ -121,7 +121,8 @@ impl Transport {
                 *request.uri_mut() = uri?;
                 transport.admit().await;
                 let sender = transport.connections.sender(&endpoint).await?;
-                let response = sender.send(request).await?;
+                // kube's own error would hold what an exec plugin printed.
+                let response = sender.send(request).await.map_err(refusal::from_kube)?;
                 sender.renew_after(response.status());
                 Ok::<_, BoxError>(response)
             }

@@ -180,7 +180,7 @@ fn from_auth(error: &kube::client::AuthError) -> Error {
             "the exec plugin failed with {}; run it by hand to see why",
             out.status
         ),
-        AuthExecParse(_) | ParseTokenKey(_) => {
+        AuthExecParse(_) | ParseTokenKey(_) | MalformedTokenExpirationDate(_) => {
             "the exec plugin did not print an ExecCredential".to_owned()
         }
         AuthExecStart(why) => format!("the exec plugin cannot be started: {why}"),

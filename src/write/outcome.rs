@@ -79,7 +79,8 @@ impl Written {
     }
 
     /// The object's metadata after the write, if the server answered with the object. Use it
-    /// for a next write, or to [await an informer](crate::Informer::caught_up).
+    /// for a next write, or to [await an informer](crate::Informer::caught_up); but not after a
+    /// dry run, whose object was never stored.
     pub fn object(&self) -> Option<&Object> {
         self.object.as_ref()
     }
