@@ -264,7 +264,11 @@ async fn a_tenants_own_crd_of_the_same_name_is_left_alone() {
         truth([&consumer, &tenant], WIDGETS),
     )
     .await;
-    assert_eq!(replay.drain(), ["added bound", "synced", "modified bound"]);
+    // The first list may come before the news of the binding.
+    assert_eq!(
+        sorted(replay.drain()),
+        ["added bound", "modified bound", "synced"]
+    );
 }
 
 #[tokio::test]
