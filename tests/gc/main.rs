@@ -1,0 +1,14 @@
+//! The garbage collector, on the embedded and the real servers.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod across;
+mod dry_run;
+mod fixture;
+mod graphs;
+mod program;
+mod proof;
+mod races;
+mod random;
+mod rules;
