@@ -43,10 +43,12 @@ pub(super) async fn run(
 ) -> Result<()> {
     const ABOVE: &str = "watch the source";
     const BELOW: &str = "watch the target";
-    let context = Arc::new(context);
+    let (context, failures) = (Arc::new(context), problems.clone());
     let mut wiring = Wiring {
         context: context.clone(),
-        controller: controller.backoff(Duration::from_millis(100), LATER),
+        controller: controller
+            .backoff(Duration::from_millis(100), LATER)
+            .on_error(move |key, failure| failures.record(key, failure.error())),
         first_lists: Vec::new(),
     };
     for (at, lane) in context.lanes.iter().enumerate() {
@@ -77,9 +79,9 @@ pub(super) async fn run(
     let mut running = wiring.controller.run(move |key| {
         let (context, problems) = (context.clone(), problems.clone());
         async move {
-            let result = reconcile(&context, &key).await;
-            problems.record(key, result.as_ref().err());
-            Ok(result?)
+            let action = reconcile(&context, &key).await?;
+            problems.resolve(&key);
+            Ok(action)
         }
     });
     tokio::select! {

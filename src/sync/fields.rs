@@ -1,6 +1,6 @@
 //! Reads `managedFields`, to tell without a write whether an apply would change anything.
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 /// The entries of `manager` for the object itself.
 fn entries<'a>(object: &'a Value, manager: &str) -> impl Iterator<Item = &'a Value> {
@@ -34,6 +34,37 @@ pub(super) fn as_applied(object: &Value, manager: &str) -> Option<Vec<Value>> {
     Some(others.cloned().chain([applied]).collect())
 }
 
+/// A merge patch for the maps and lists that applying `wanted` would leave empty, if there are
+/// any. Kubernetes makes a `null` of those, and then mostly refuses it.
+pub(super) fn emptying(wanted: &Value, live: &Value, manager: &str) -> Option<Value> {
+    entries(live, manager).find_map(|entry| emptied(wanted, live, &entry["fieldsV1"]))
+}
+
+fn emptied(wanted: &Value, live: &Value, owned: &Value) -> Option<Value> {
+    let patch: Map<String, Value> = match (wanted, live) {
+        (Value::Array(wanted), Value::Array(live)) => {
+            let items = owned.as_object()?.keys().filter(|step| *step != ".");
+            let is_emptied = wanted.is_empty() && !live.is_empty() && items.count() == live.len();
+            return is_emptied.then(|| Value::Array(Vec::new()));
+        }
+        (Value::Object(wanted), Value::Object(live)) if wanted.is_empty() => {
+            let removal = |field: &String| {
+                (owned.get(format!("f:{field}"))).map(|_| (field.clone(), Value::Null))
+            };
+            live.keys().map(removal).collect::<Option<_>>()?
+        }
+        (Value::Object(wanted), Value::Object(live)) => {
+            let inner = |(field, wanted): (&String, &Value)| {
+                let patch = emptied(wanted, live.get(field)?, owned.get(format!("f:{field}"))?);
+                Some((field.clone(), patch?))
+            };
+            wanted.iter().filter_map(inner).collect()
+        }
+        _ => return None,
+    };
+    (!patch.is_empty()).then(|| patch.into())
+}
+
 /// Whether all of `wanted`, which `manager` applied last, is still in force in `live`.
 pub(super) fn is_in_force(wanted: &Value, live: &Value, manager: &str) -> bool {
     let applied = entries(live, manager).find(|entry| entry["operation"] == "Apply");
@@ -57,13 +88,10 @@ fn holds(wanted: &Value, live: Option<&Value>, owned: Option<&Value>) -> bool {
                 .and_then(Value::as_array)
                 .map_or(&[][..], Vec::as_slice);
             let items = owned.and_then(Value::as_object);
-            let is_same_length = wanted.len() == live.len();
-            (is_same_length && items.is_some_and(|items| items.is_empty()))
-                || (is_same_length
-                    && wanted
-                        .iter()
-                        .zip(live)
-                        .all(|(w, l)| holds(w, Some(l), None)))
+            let is_owned_whole = items.is_some_and(Map::is_empty);
+            let mut pairs = wanted.iter().zip(live);
+            (wanted.len() == live.len()
+                && (is_owned_whole || pairs.all(|(wanted, live)| holds(wanted, Some(live), None))))
                 || items.is_some_and(|items| {
                     let is_held = |wanted| {
                         (items.iter()).any(|(step, owned)| item_holds(wanted, live, step, owned))

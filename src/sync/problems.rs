@@ -20,11 +20,12 @@ impl Problems {
         self.0.lock().clone().into_iter().collect()
     }
 
-    pub(super) fn record(&self, key: Key, error: Option<&Error>) {
-        match error {
-            Some(error) => self.0.lock().insert(key, error.clone()),
-            None => self.0.lock().remove(&key),
-        };
+    pub(super) fn record(&self, key: &Key, error: &Error) {
+        self.0.lock().insert(key.clone(), error.clone());
+    }
+
+    pub(super) fn resolve(&self, key: &Key) {
+        self.0.lock().remove(key);
     }
 }
 

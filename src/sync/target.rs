@@ -162,6 +162,15 @@ impl Target {
         {
             return Ok(Some(copy));
         }
+        if let Some(body) = fields::emptying(&wanted.body, &copy.json, &manager) {
+            let patch = Patch::merge(version_of(&wanted.body), body);
+            let request = self.client.patch(&copy.object, patch);
+            match request.field_manager(&manager).await {
+                // It may be valid only together with the rest of the change.
+                Err(error) if error.kind() == ErrorKind::Rejected => {}
+                other => drop(other?),
+            }
+        }
         let request = self.client.patch(&copy.object, Patch::apply(&wanted.body));
         Replica::written(&request.force().field_manager(manager).await?)
     }

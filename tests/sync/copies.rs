@@ -11,6 +11,7 @@ scenarios!(
     namesakes_go_down_and_status_comes_up,
     the_stored_format_holds_and_tenants_cannot_forge_it,
     drift_is_repaired,
+    emptied_maps_stay_maps,
     the_finalizer_spans_the_life_of_the_copy,
     scopes_and_long_names_do_not_collide,
     what_the_target_normalises_is_not_drift,
@@ -295,6 +296,32 @@ async fn scopes_and_long_names_do_not_collide(world: World) {
     gone(rig.above(0), &rig.source("a")).await;
 }
 
+fn from_first_workspace(rig: &Rig, resource: SyncedResource) -> Syncer {
+    let client = |config| Client::from_config(config).unwrap();
+    let source = client(rig.world.config()).with_source(Source::workspace(rig.above(0).cluster()));
+    Syncer::new(rig.id(), source.unwrap(), client(rig.tap.config())).resource(resource)
+}
+
+async fn emptied_maps_stay_maps(world: World) {
+    let rig = Rig::new(world).await;
+    let _running = start(rig.syncer());
+    for (name, patch, spec) in [
+        (
+            "inner",
+            json!({"map": {"a": null}, "list": []}),
+            json!({"map": {}, "list": []}),
+        ),
+        ("outer", json!({"map": null, "list": null}), json!({})),
+    ] {
+        rig.synced(0, name, json!({"map": {"a": 1}, "list": [1]}))
+            .await;
+        rig.above(0)
+            .merge(&rig.source(name), json!({"spec": patch}))
+            .await;
+        until(&rig.target, &rig.copy(0, name), |it| it["spec"] == spec).await;
+    }
+}
+
 /// Only a real server has normal forms, defaults and merged lists; the embedded one must agree.
 async fn what_the_target_normalises_is_not_drift(world: World) {
     let rig = Rig::empty(world).await;
@@ -310,16 +337,7 @@ async fn what_the_target_normalises_is_not_drift(world: World) {
             role["rules"] = json!([{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"], "resourceNames": []}]);
             Ok(())
         });
-        let source = Client::from_config(rig.world.config()).unwrap();
-        let source = source
-            .with_source(Source::workspace(rig.above(0).cluster()))
-            .unwrap();
-        Syncer::new(
-            rig.id(),
-            source,
-            Client::from_config(rig.tap.config()).unwrap(),
-        )
-        .resource(resource)
+        from_first_workspace(&rig, resource)
     };
     let (running, path) = (
         start(syncer()),
@@ -357,7 +375,7 @@ async fn items_that_others_add_to_a_merged_list_stay() {
         json!({"spec": {"selector": {"matchLabels": {"a": "b"}}, "template": template}}),
     )
     .await;
-    let syncer = || rig.syncer_with(rig.id(), SyncedResource::new("deployments.apps"));
+    let syncer = || from_first_workspace(&rig, SyncedResource::new("deployments.apps"));
     let running = start(syncer());
     present(&rig.target, &copy).await;
     rig.settle().await;
