@@ -34,13 +34,14 @@ async fn same_survivors_as_kube_controller_manager() {
         Batch::build(&sites.1, &graphs)
     );
 
-    let Some(_stock) = theirs.garbage_collector().await else {
-        return;
-    };
     let client = Client::from_config(ours.config()).unwrap();
     let _gc = Running::new(collector(&client.with_source(Source::single()).unwrap()));
     let mut counts = vec![batches.0.len()];
     for wave in 0..=WAVES + 1 {
+        // A new one for each wave, as it goes on taking a released object for one that waits.
+        let Some(_stock) = theirs.garbage_collector().await else {
+            return;
+        };
         tokio::join!(batches.0.disturb(wave), batches.1.disturb(wave));
         let (ours, theirs) = tokio::join!(
             batches.0.survivors("our"),

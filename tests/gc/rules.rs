@@ -13,6 +13,7 @@ on_both!(
     orphan,
     own_finalizer_picks_the_policy,
     cycles,
+    a_released_dependent_is_no_sign_of_a_cycle,
     scopes,
     freed_of_an_invalid_reference,
     scope_differs_between_workspaces,
@@ -140,6 +141,28 @@ async fn cycles(stage: Stage) {
     }
     calm[0].is_left_with(&[calm[1].blocking()]).await;
     calm[1].is_untouched().await;
+}
+
+/// Kubernetes' own collector unblocks `middle` here, and so lets `head` go before it.
+async fn a_released_dependent_is_no_sign_of_a_cycle(stage: Stage) {
+    let (site, gc) = (&stage.one, stage.start());
+    let head = site.map("head", &[]).await;
+    let middle = site.map("middle", &[head.blocking()]).await;
+    let tail = site.pinned("tail", &[middle.blocking()]).await;
+    tail.delete("Foreground").await;
+    (tail.comes_to("released", |it| it["finalizers"] == json!([PIN]))).await;
+
+    head.delete("Foreground").await;
+    gc.holds(&middle, HoldKind::RemainingDependents, "tail")
+        .await;
+    assert_eq!(
+        middle.exists().await["ownerReferences"],
+        json!([head.blocking()])
+    );
+    gc.holds(&head, HoldKind::RemainingDependents, "middle")
+        .await;
+    tail.unpin().await;
+    head.goes().await;
 }
 
 async fn scopes(stage: Stage) {
