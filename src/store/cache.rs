@@ -1,7 +1,7 @@
 //! The writing side of a store. Each call is one atomic change, with its events.
 
 use super::{
-    contents::{Contents, is_same_state},
+    contents::{Contents, is_same_incarnation, is_same_state},
     event::Event,
     mailbox::Mailbox,
     table::Epoch,
@@ -14,6 +14,9 @@ use crate::{
 use parking_lot::RwLock;
 use std::sync::{Arc, Weak};
 use tokio::sync::Notify;
+
+/// A relist that modifies no more objects than this, or than a 64th of the store, is one change.
+const MAX_STAGED: usize = 1024;
 
 pub(crate) struct Cache<T> {
     pub(super) contents: RwLock<Contents<T>>,
@@ -41,7 +44,9 @@ impl<T: Item> Change<T> {
 pub(crate) struct Staged<T> {
     endpoint: Endpoint,
     epoch: Epoch,
-    changed: Vec<T>,
+    /// New states of objects that the store holds.
+    modified: Vec<T>,
+    added: Vec<T>,
 }
 
 impl<T: Item> Cache<T> {
@@ -159,12 +164,13 @@ impl<T: Item> Cache<T> {
         Staged {
             endpoint: endpoint.clone(),
             epoch: contents.epoch,
-            changed: Vec::new(),
+            modified: Vec::new(),
+            added: Vec::new(),
         }
     }
 
     /// Takes listed objects. Those that the store has already are dropped at once, so a relist
-    /// needs memory only for what changed.
+    /// needs memory only for what changed. Many modifications are applied before the list ends.
     pub(crate) fn stage(&self, staged: &mut Staged<T>, items: impl Iterator<Item = T>) {
         let mut contents = self.contents.write();
         for item in items {
@@ -174,8 +180,20 @@ impl<T: Item> Cache<T> {
                 .slot(object.cluster(), (object.namespace(), object.name()))
             {
                 Some(slot) if is_same_state(&slot.item, &item) => slot.seen = staged.epoch,
-                _ => staged.changed.push(item),
+                Some(slot) if is_same_incarnation(&slot.item, &item) => staged.modified.push(item),
+                _ => staged.added.push(item),
             }
+        }
+        let are_many = staged.modified.len() > MAX_STAGED.max(contents.table.len() / 64);
+        drop(contents);
+        // Nothing comes or goes yet, so readers find the same objects, each in a true state.
+        if are_many {
+            self.change(|contents| {
+                contents.expect_events(staged.modified.len());
+                for item in staged.modified.drain(..) {
+                    contents.upsert(item, staged.epoch);
+                }
+            });
         }
     }
 
@@ -195,12 +213,12 @@ impl<T: Item> Cache<T> {
         let Staged {
             endpoint,
             epoch,
-            changed,
+            modified,
+            added,
         } = staged;
         self.change(|contents| {
-            contents.expect_events(changed.len() + 1);
-            changed
-                .into_iter()
+            contents.expect_events(modified.len() + added.len() + 1);
+            (modified.into_iter().chain(added))
                 .for_each(|item| contents.upsert(item, epoch));
             contents.remove_where(&endpoint, |_, seen| seen != epoch);
             advance(contents, &endpoint, resource_version);
@@ -291,5 +309,50 @@ fn join<T: Item>(contents: &mut Contents<T>, mailbox: &Arc<Mailbox<T>>) {
 fn advance<T>(contents: &mut Contents<T>, endpoint: &Endpoint, resource_version: &str) {
     if let Some(holder) = contents.holders.get_mut(endpoint) {
         resource_version.clone_into(&mut holder.progress);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::name::Origin;
+    use kube::core::ObjectMeta;
+
+    fn widgets(names: std::ops::Range<usize>, version: &str) -> impl Iterator<Item = Object> {
+        names.map(move |number| {
+            let resource = "widgets.example.io".parse().unwrap();
+            let origin = Origin::new(Endpoint::opaque(), ClusterName::implicit(), resource);
+            let meta = ObjectMeta {
+                name: Some(number.to_string()),
+                resource_version: Some(version.into()),
+                ..ObjectMeta::default()
+            };
+            Object::from_meta(origin, &meta).unwrap()
+        })
+    }
+
+    #[test]
+    fn a_large_relist_modifies_early_and_adds_and_removes_only_at_its_end() {
+        let (cache, endpoint) = (Cache::new(), Endpoint::opaque());
+        let held_at = |version: &str| {
+            let contents = cache.contents.read();
+            contents
+                .table
+                .items()
+                .filter(|object: &&Object| object.resource_version() == version)
+                .count()
+        };
+        cache.attach(&endpoint);
+        let mut first = cache.begin_list(&endpoint);
+        cache.stage(&mut first, widgets(0..3000, "1"));
+        assert_eq!(held_at("1"), 0);
+        cache.commit(first, "1");
+
+        let mut second = cache.begin_list(&endpoint);
+        cache.stage(&mut second, widgets(1000..5000, "2"));
+        assert_eq!((held_at("1"), held_at("2")), (1000, 2000));
+        assert_eq!(cache.has_reached(&endpoint, "2"), Some(false));
+        cache.commit(second, "2");
+        assert_eq!((held_at("1"), held_at("2")), (0, 4000));
     }
 }

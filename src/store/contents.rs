@@ -200,13 +200,18 @@ impl<T: Item> Contents<T> {
     }
 }
 
-/// Whether two objects of one key are the same state, seen through the same endpoint.
-pub(super) fn is_same_state<T: Item>(a: &T, b: &T) -> bool {
+/// Whether two objects of one key have the same UID, and were seen through the same endpoint.
+pub(super) fn is_same_incarnation<T: Item>(a: &T, b: &T) -> bool {
     let (a, b) = (a.as_ref(), b.as_ref());
-    a.resource_version() == b.resource_version()
-        && !a.resource_version().is_empty()
-        && a.uid() == b.uid()
-        && a.endpoint() == b.endpoint()
+    a.uid() == b.uid() && a.endpoint() == b.endpoint()
+}
+
+/// Whether they are also in the same state.
+pub(super) fn is_same_state<T: Item>(a: &T, b: &T) -> bool {
+    let (first, second) = (a.as_ref(), b.as_ref());
+    first.resource_version() == second.resource_version()
+        && !first.resource_version().is_empty()
+        && is_same_incarnation(a, b)
         // A body reads differently at another version; metadata does not.
-        && (!T::FULL || a.resource() == b.resource())
+        && (!T::FULL || first.resource() == second.resource())
 }

@@ -20,8 +20,8 @@ use std::{
 
 /// An informer's objects, by cluster, namespace and name.
 ///
-/// Each call sees one consistent state, never a half-applied list, and returns objects in no
-/// particular order. A store keeps its informer running.
+/// A list's additions and removals take effect at once, so no call sees a half-filled store.
+/// Objects come in no particular order. A store keeps its informer running.
 ///
 /// ```
 /// # #[tokio::main] async fn main() -> Result<(), kcp_kube::BoxError> {
