@@ -72,6 +72,11 @@ pub(crate) fn split_api_version(api_version: &str) -> (&str, &str) {
     api_version.split_once('/').unwrap_or(("", api_version))
 }
 
+/// Compares two resourceVersions of one server: decimal numbers of any length, without leading zeros.
+pub(crate) fn is_older(resource_version: &str, than: &str) -> bool {
+    (resource_version.len(), resource_version) < (than.len(), than)
+}
+
 pub(crate) fn join_api_version(group: &str, version: &str) -> String {
     match group {
         "" => version.to_owned(),

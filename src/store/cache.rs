@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     item::Item,
-    name::{ClusterName, Endpoint, Key},
+    name::{ClusterName, Endpoint, Key, syntax},
     object::Object,
 };
 use parking_lot::RwLock;
@@ -218,8 +218,7 @@ impl<T: Item> Cache<T> {
         } = staged;
         self.change(|contents| {
             contents.expect_events(modified.len() + added.len() + 1);
-            (modified.into_iter().chain(added))
-                .for_each(|item| contents.upsert(item, epoch));
+            (modified.into_iter().chain(added)).for_each(|item| contents.upsert(item, epoch));
             contents.remove_where(&endpoint, |_, seen| seen != epoch);
             advance(contents, &endpoint, resource_version);
         });
@@ -282,8 +281,7 @@ impl<T: Item> Cache<T> {
     pub(crate) fn has_reached(&self, endpoint: &Endpoint, resource_version: &str) -> Option<bool> {
         let contents = self.contents.read();
         let progress = contents.holders.get(endpoint)?.progress.as_str();
-        // These are decimal numbers without leading zeros, of any length.
-        Some((progress.len(), progress) >= (resource_version.len(), resource_version))
+        Some(!syntax::is_older(progress, resource_version))
     }
 
     /// Runs `check` now and after each change, until it gives a value.

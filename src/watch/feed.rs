@@ -126,6 +126,12 @@ impl<T: Item> Feed<T> {
         let from = session.resource_version.clone();
         let mut ended = self.watch(&mut session, resumed).await;
 
+        session.may_be_ahead = session.resource_version == from
+            && match &ended {
+                Ok(End::Closed { lasted }) => *lasted >= self.context.options.timeout / 4,
+                Ok(End::NeedsList) => false,
+                Err(error) => error.status_code().is_none() || session.may_be_ahead,
+            };
         let is_stuck = match &ended {
             _ if session.resource_version != from => self.pace.note_watch(true),
             Ok(End::Closed { lasted }) => self.pace.note_watch(*lasted >= PROBATION),

@@ -10,7 +10,7 @@ use crate::{
     error::{Error, ErrorKind, Result},
     item::Item,
     list::{self, Collector, Pager, Query},
-    name::EndpointKind,
+    name::{EndpointKind, syntax},
 };
 use std::time::Duration;
 use tokio::time::timeout;
@@ -23,6 +23,8 @@ pub(super) struct Session<T> {
     decoder: Decoder,
     /// Where the next watch resumes.
     pub(super) resource_version: String,
+    /// Set after a watch that told nothing, or could not connect.
+    pub(super) may_be_ahead: bool,
     /// The rest of a streaming list, which goes on as the first watch.
     open: Option<WatchStream<T>>,
 }
@@ -105,6 +107,7 @@ impl<T: Item> Session<T> {
             decoder: query.decoder(context.transport.limits),
             query,
             resource_version: String::new(),
+            may_be_ahead: false,
             open: None,
         }
     }
@@ -130,9 +133,24 @@ impl<T: Item> Session<T> {
         if resumed {
             self.expect_binding(context).await?;
         }
+        if self.may_be_ahead {
+            self.expect_server_ahead(context).await?;
+        }
         let stream = WatchStream::open(context, &self.query, Some(&self.resource_version)).await?;
         self.expect_binding(context).await?;
         Ok(stream)
+    }
+
+    /// A server restored from a backup accepts a watch from its future, and says nothing.
+    async fn expect_server_ahead(&mut self, context: &Context) -> Result<()> {
+        let current = self.pager(context).probe::<T>().await?;
+        match syntax::is_older(&current, &self.resource_version) {
+            true => Err(Error::new(
+                ErrorKind::Expired,
+                "the server has gone back to an older resourceVersion",
+            )),
+            false => Ok(()),
+        }
     }
 
     /// Only a virtual workspace that has a binding both before and after a watch opens is known

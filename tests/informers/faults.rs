@@ -136,6 +136,28 @@ async fn a_silent_connection_is_replaced() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_server_restored_to_an_older_state_is_listed_again() {
+    let (newer, restored) = (Rig::start().await, Rig::start().await);
+    add(&newer.one, "lost");
+    (0..100).for_each(|_| touch(&newer.one, "lost"));
+    add(&restored.one, "kept");
+    let server = std::sync::Arc::new(parking_lot::Mutex::new(newer.kcp.kube_client()));
+    let current = server.clone();
+    let proxy = tower::service_fn(move |request| {
+        let server = current.lock().clone();
+        async move { server.send(request).await }
+    });
+    let client = kcp_kube::Client::from_kube_client(kube::Client::new(proxy, "default")).unwrap();
+    let (informer, mut replay) = newer.follow(&client).await;
+
+    *server.lock() = restored.kcp.kube_client();
+    newer.kcp.cut_watches();
+    let is_restored = || names(informer.store().list()) == ["kept"];
+    within(seconds(130), "the restored state", is_restored).await;
+    assert_eq!(sorted(replay.drain()), ["added kept", "deleted lost"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn no_lasting_fault_causes_a_hot_loop_or_goes_unreported() {
     let bookmark = r#"{"type":"BOOKMARK","object":{"metadata":{"resourceVersion":"1"}}}"#;
     let faults = [

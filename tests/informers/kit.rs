@@ -174,6 +174,9 @@ impl Rig {
 
     /// Pages and streaming lists.
     pub(crate) fn lists(&self) -> usize {
-        self.requests(Verb::List).len() + self.streaming_lists()
+        let lists = self.requests(Verb::List);
+        // A probe reads only the resourceVersion.
+        let is_probe = |list: &&LoggedRequest| list.query.split('&').any(|pair| pair == "limit=1");
+        lists.len() - lists.iter().filter(is_probe).count() + self.streaming_lists()
     }
 }
