@@ -12,8 +12,8 @@ use serde_json::json;
 use std::collections::BTreeMap;
 use tokio::time::Instant;
 
-const GROUP_LABEL: &str = "kcp-kube/group";
-const SLOTS_ANNOTATION: &str = "kcp-kube/slots";
+const GROUP_LABEL: &str = "kcp-kube.io/group";
+const SLOTS_ANNOTATION: &str = "kcp-kube.io/slots";
 const CONCURRENT_WRITES: usize = 32;
 
 pub(super) struct Group {

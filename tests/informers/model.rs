@@ -1,7 +1,7 @@
 //! Random writes, API changes and faults. Afterwards every store, and the replay of every
 //! subscriber's events, equals the server.
 //!
-//! `MODEL_SEED` is the first seed, `MODEL_RUNS` the number of seeds and `MODEL_STEPS` the length
+//! `KCP_KUBE_MODEL_SEED` is the first seed, `KCP_KUBE_MODEL_RUNS` the number of seeds and `KCP_KUBE_MODEL_STEPS` the length
 //! of each run.
 
 use std::collections::{HashMap, HashSet};
@@ -25,14 +25,17 @@ pub(crate) fn setting(name: &str, default: u64) -> u64 {
 
 #[test]
 fn stores_and_subscribers_converge() {
-    let first = setting("MODEL_SEED", 0);
-    for seed in first..first + setting("MODEL_RUNS", 4) {
-        println!("MODEL_SEED={seed}");
+    let first = setting("KCP_KUBE_MODEL_SEED", 0);
+    for seed in first..first + setting("KCP_KUBE_MODEL_RUNS", 4) {
+        println!("KCP_KUBE_MODEL_SEED={seed}");
         // The client's jitter comes from this thread's generator.
         fastrand::seed(seed);
         let mut runtime = tokio::runtime::Builder::new_current_thread();
         let runtime = runtime.enable_all().start_paused(true).build().unwrap();
-        runtime.block_on(run(Rng::with_seed(seed), setting("MODEL_STEPS", 300)));
+        runtime.block_on(run(
+            Rng::with_seed(seed),
+            setting("KCP_KUBE_MODEL_STEPS", 300),
+        ));
     }
 }
 

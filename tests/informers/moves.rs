@@ -63,9 +63,9 @@ async fn a_move_ends_behind_the_new_shard_in_either_order() {
 
 #[tokio::test]
 async fn random_moves_under_faults_converge() {
-    let first = setting("MODEL_SEED", 0);
-    for seed in first..first + setting("MODEL_RUNS", 3) {
-        println!("MODEL_SEED={seed}");
+    let first = setting("KCP_KUBE_MODEL_SEED", 0);
+    for seed in first..first + setting("KCP_KUBE_MODEL_RUNS", 3) {
+        println!("KCP_KUBE_MODEL_SEED={seed}");
         let mut random = fastrand::Rng::with_seed(seed);
         let service = Service::start().await;
         let kcp = &service.kcp;

@@ -88,8 +88,8 @@ async fn the_stored_format_is_stable(world: World) {
     assert_eq!(names, [&member, "sweep-slot-0", "sweep-slot-1"]);
     for lease in &leases {
         let (metadata, spec) = (&lease["metadata"], &lease["spec"]);
-        assert_eq!(metadata["labels"], json!({"kcp-kube/group": "sweep"}));
-        assert_eq!(metadata["annotations"]["kcp-kube/slots"], "2");
+        assert_eq!(metadata["labels"], json!({"kcp-kube.io/group": "sweep"}));
+        assert_eq!(metadata["annotations"]["kcp-kube.io/slots"], "2");
         assert_eq!(spec["holderIdentity"], holder);
         assert_eq!(spec["leaseDurationSeconds"], 4);
         assert!(spec["acquireTime"].is_string() && spec["renewTime"].is_string());

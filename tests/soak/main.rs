@@ -1,7 +1,7 @@
 //! Constant writes under constant faults: no update is lost or doubled, none reaches a wrong
 //! object, the informer misses no final state, and memory, tasks and sockets stay flat.
 //!
-//! `SOAK_FAULTS` is the least number of faults on each backend; `SOAK_SEED` picks them.
+//! `KCP_KUBE_SOAK_FAULTS` is the least number of faults on each backend; `KCP_KUBE_SOAK_SEED` picks them.
 
 #[path = "../informers/replay.rs"]
 mod replay;
@@ -56,8 +56,8 @@ fn setting(name: &str, default: u64) -> u64 {
 }
 
 async fn soak(world: World) {
-    let (faults, started) = (setting("SOAK_FAULTS", 300), Instant::now());
-    let mut random = Rng::with_seed(setting("SOAK_SEED", 0));
+    let (faults, started) = (setting("KCP_KUBE_SOAK_FAULTS", 300), Instant::now());
+    let mut random = Rng::with_seed(setting("KCP_KUBE_SOAK_SEED", 0));
     let widgets = Widgets::install(&world).await;
     let options = WatchOptions::default()
         .page_size(10)
