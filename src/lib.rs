@@ -1,4 +1,31 @@
-//! A client for kcp.
+//! A client for [kcp](https://www.kcp.io): watch a resource across all workspaces with one
+//! metadata-only informer, and write to each object at the API version that its own workspace
+//! serves.
+//!
+//! ```no_run
+//! # #[tokio::main] async fn main() -> kcp_kube::Result<()> {
+//! let client = kcp_kube::Client::infer().await?;
+//! let expired = client.informer("widgets.example.io").labels("expired=true").start()?;
+//! expired.synced().await?;
+//! for widget in expired.store().list() {
+//!     let written = client.delete(&widget).if_unchanged().await?;
+//!     println!("{} at {}: {}", widget.key(), written.route().version(), written.outcome());
+//! }
+//! # Ok(()) }
+//! ```
+//!
+//! | To | Start at |
+//! | --- | --- |
+//! | Connect, and choose which workspaces to watch | [`Client`], [`Source`] |
+//! | Watch one resource, or all of them | [`Informer`], [`Factory`] |
+//! | Read or write an object that was observed | [`Client::get`], [`Client::update`], [`Client::patch`], [`Client::edit_metadata`], [`Client::delete`], [`Bulk`] |
+//! | Work by name in one workspace, or wait for something there | [`Workspace`], [`wait`] |
+//! | Write a controller for an APIExport's consumers | [`controller`], [`Clusters`], [`lease`] |
+//!
+//! The features `gc`, `claims` and `sync` add ready-made reconcilers, `testing` an embedded kcp,
+//! and `metrics` the `metrics` facade. TLS is chosen as in kube-rs, and the application picks the
+//! Kubernetes version through a feature of `k8s-openapi`. The manual is in the crate's `docs` folder.
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 // In layers: a module uses only those of earlier groups.
 mod error;
@@ -72,3 +99,30 @@ pub use write::{
     Bulk, Create, Delete, EditMetadata, Get, List, Lookup, Outcome, Patch, PatchRequest, Update,
     Written,
 };
+
+/// Compiles and runs the Rust in the manual. Two more pages are the docs of their modules.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../README.md")]
+    mod readme {}
+    #[doc = include_str!("../docs/controllers.md")]
+    mod controllers {}
+    #[doc = include_str!("../docs/gc.md")]
+    mod gc {}
+    #[doc = include_str!("../docs/guide.md")]
+    mod guide {}
+    #[doc = include_str!("../docs/informers.md")]
+    mod informers {}
+    #[doc = include_str!("../docs/leases.md")]
+    mod leases {}
+    #[doc = include_str!("../docs/migrating.md")]
+    mod migrating {}
+    #[doc = include_str!("../docs/operations.md")]
+    mod operations {}
+    #[doc = include_str!("../docs/routing.md")]
+    mod routing {}
+    #[doc = include_str!("../docs/sync.md")]
+    mod sync {}
+    #[doc = include_str!("../docs/waiters.md")]
+    mod waiters {}
+}
