@@ -159,6 +159,36 @@ impl Workspace {
         Ok(api.preferred().cloned().collect())
     }
 
+    /// Whether the workspace lies behind this endpoint. To its admin, a shard that does not have
+    /// a workspace answers as if that were empty, so there "not found" alone proves nothing.
+    pub async fn exists(&self) -> Result<bool> {
+        let has = async |resource, name| {
+            Ok(self
+                .get(resource, None, name)
+                .metadata()
+                .await?
+                .found()
+                .is_some())
+        };
+        // A plain cluster has only the first, a bare workspace type only the second, and a virtual
+        // workspace shows only the third.
+        let has_default = has("namespaces", "default").await;
+        if matches!(has_default, Ok(true))
+            || matches!(
+                has("logicalclusters.core.kcp.io", "cluster").await,
+                Ok(true)
+            )
+            || self
+                .list("apibindings.apis.kcp.io")
+                .metadata()
+                .await
+                .is_ok_and(|all| !all.is_empty())
+        {
+            return Ok(true);
+        }
+        has_default
+    }
+
     /// A plain kube-rs client for this workspace, on the same connections and credentials.
     ///
     /// # Panics

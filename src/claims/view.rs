@@ -6,7 +6,9 @@ use super::{
     problem::Problem,
     rules::{self, WrongLabel},
 };
-use crate::{Client, Error, Factory, Full, Informer, Key, Object, Resource, Result, State, Status};
+use crate::{
+    Client, Error, ErrorKind, Factory, Full, Informer, Key, Object, Resource, Result, State, Status,
+};
 use futures_util::FutureExt;
 use std::{collections::BTreeSet, time::Duration};
 
@@ -129,9 +131,12 @@ impl View {
 }
 
 fn unwatched(resource: &Resource) -> Error {
-    Error::callback(format!(
-        "{resource} is claimed, but is not served, cannot be listed and patched, or is left out"
-    ))
+    Error::new(
+        ErrorKind::NotServed,
+        format!(
+            "{resource} is claimed, but is not served, cannot be listed and patched, or is left out"
+        ),
+    )
 }
 
 /// Why an informer may lack objects of the binding's workspace.
@@ -140,7 +145,7 @@ fn unreadable(status: &Status, binding: &Object) -> Vec<Error> {
         .endpoints()
         .filter(|(endpoint, _)| *endpoint == binding.endpoint());
     let failures = own.filter_map(|(_, state)| match state {
-        State::Waiting(reason) => Some(Error::callback(reason.as_str())),
+        State::Waiting(reason) => Some(Error::new(ErrorKind::NotServed, reason)),
         state => state.error().cloned(),
     });
     let undecodable = status

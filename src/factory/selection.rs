@@ -3,6 +3,9 @@
 use crate::{error::Result, list::Filter, name::Resource};
 use std::time::Duration;
 
+/// Nothing in these groups is stored, though a virtual workspace offers to list a claimed review.
+const REVIEW_GROUPS: [&str; 2] = ["authentication.k8s.io", "authorization.k8s.io"];
+
 #[derive(Clone, Debug)]
 pub(super) enum Pattern {
     All,
@@ -68,7 +71,9 @@ impl Selection {
 
     /// A group that cannot matter is not discovered, so it cannot be a problem either.
     pub(super) fn may_want(&self, group: &str) -> bool {
-        (self.include.is_empty() || self.include.iter().any(|pattern| pattern.touches(group)))
+        !REVIEW_GROUPS.contains(&group)
+            && (self.include.is_empty()
+                || self.include.iter().any(|pattern| pattern.touches(group)))
             && !self
                 .exclude
                 .iter()
@@ -82,5 +87,17 @@ impl Selection {
             _ => None,
         });
         named.unwrap_or(resource).clone()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reviews_are_never_watched() {
+        let all = Selection::default();
+        assert!(!all.may_want("authorization.k8s.io") && !all.may_want("authentication.k8s.io"));
+        assert!(all.may_want("rbac.authorization.k8s.io"));
     }
 }

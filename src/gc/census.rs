@@ -59,7 +59,7 @@ impl Census {
             return self.gaps.push(Gap::new(None, why));
         }
         let resources = self.discover(context, workspace).await;
-        let served = HashSet::<String>::from_iter(resources.iter().map(Resource::to_string));
+        let served = HashSet::<String>::from_iter(resources.iter().map(Resource::crd_name));
         let mut undiscovered = Vec::new();
         let mut lists = stream::iter(resources)
             .map(|resource| async move { (list(context, workspace, &resource).await, resource) })
@@ -136,7 +136,9 @@ async fn list(
 /// all of its versions for a while. One that was never established has none.
 async fn hidden_by(context: &Context, crd: &Object) -> Option<Gap> {
     let resource = crd.name().split_once('.');
-    let resource = resource.and_then(|(plural, group)| Resource::new(group, plural).ok());
+    let resource = resource.and_then(|(plural, group)| {
+        Resource::new(if group == "core" { "" } else { group }, plural).ok()
+    });
     let crd = match context.client.get(crd).await {
         Ok(lookup) => lookup.found()?,
         Err(error) => return Some(Gap::new(resource.as_ref(), error)),

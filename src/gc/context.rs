@@ -48,21 +48,9 @@ impl Context {
     }
 }
 
-/// Proves that a workspace is behind its endpoint. To its admin, a shard that does not have a
-/// workspace answers as if that were empty.
+/// Proves that a workspace is behind its endpoint.
 pub(super) async fn confirm_presence(workspace: &Workspace) -> Result<(), String> {
-    for (resource, name) in [
-        ("logicalclusters.core.kcp.io", "cluster"),
-        ("namespaces", "default"),
-    ] {
-        let read = workspace.get(resource, None, name).metadata().await;
-        if read.is_ok_and(|lookup| lookup.found().is_some()) {
-            return Ok(());
-        }
-    }
-    // All that a virtual workspace shows of every consumer.
-    let bindings = workspace.list("apibindings.apis.kcp.io").metadata().await;
-    if bindings.is_ok_and(|bindings| !bindings.is_empty()) {
+    if let Ok(true) = workspace.exists().await {
         return Ok(());
     }
     Err(format!(

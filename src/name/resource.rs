@@ -99,6 +99,12 @@ impl Resource {
         self.0.identity.as_deref()
     }
 
+    /// The name of a CRD that defines this resource. kcp spells the core group `core` there.
+    pub fn crd_name(&self) -> String {
+        let group = Some(self.group()).filter(|group| !group.is_empty());
+        format!("{}.{}", self.plural(), group.unwrap_or("core"))
+    }
+
     pub(crate) fn same_group_resource(&self, other: &Self) -> bool {
         self.plural() == other.plural() && self.group() == other.group()
     }
@@ -190,6 +196,13 @@ impl fmt::Debug for Resource {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn names_its_crd() {
+        let name = |text: &str| text.parse::<Resource>().unwrap().crd_name();
+        assert_eq!(name("widgets:ab.v1.example.io"), "widgets.example.io");
+        assert_eq!(name("pods"), "pods.core");
+    }
 
     #[test]
     fn spelled_as_for_kubectl() {

@@ -6,6 +6,15 @@ use std::fmt::Display;
 
 /// Lower-case letters, digits and inner dashes, at most 63 of them.
 pub(crate) fn is_dns_label(text: &str) -> bool {
+    text.len() <= 63 && is_dns_word(text)
+}
+
+/// Kubernetes limits only the whole, not each part.
+pub(crate) fn is_dns_subdomain(text: &str) -> bool {
+    text.len() <= 253 && text.split('.').all(is_dns_word)
+}
+
+fn is_dns_word(text: &str) -> bool {
     is_word(
         text,
         |byte| byte.is_ascii_lowercase() || byte.is_ascii_digit(),
@@ -13,12 +22,9 @@ pub(crate) fn is_dns_label(text: &str) -> bool {
     )
 }
 
-pub(crate) fn is_dns_subdomain(text: &str) -> bool {
-    text.len() <= 253 && text.split('.').all(is_dns_label)
-}
-
 pub(crate) fn is_label_value(text: &str) -> bool {
-    text.is_empty() || is_word(text, |byte| byte.is_ascii_alphanumeric(), b"-_.")
+    text.is_empty()
+        || (text.len() <= 63 && is_word(text, |byte| byte.is_ascii_alphanumeric(), b"-_."))
 }
 
 pub(crate) fn is_label_key(text: &str) -> bool {
@@ -31,8 +37,7 @@ pub(crate) fn is_label_key(text: &str) -> bool {
 
 fn is_word(text: &str, edge: impl Fn(u8) -> bool, inner: &[u8]) -> bool {
     let bytes = text.as_bytes();
-    bytes.len() <= 63
-        && bytes.first().is_some_and(|&byte| edge(byte))
+    bytes.first().is_some_and(|&byte| edge(byte))
         && bytes.last().is_some_and(|&byte| edge(byte))
         && bytes
             .iter()
@@ -129,7 +134,12 @@ mod tests {
 
     #[test]
     fn label_keys() {
-        for key in ["a", "example.io/A_b.c", "x/y"] {
+        for key in [
+            "a",
+            "example.io/A_b.c",
+            "x/y",
+            &format!("{}.io/a", "a".repeat(64)),
+        ] {
             assert!(is_label_key(key), "{key}");
         }
         for key in [

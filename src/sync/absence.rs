@@ -50,15 +50,9 @@ async fn look_up_in(
     if workspace.endpoint().is_virtual_workspace() {
         return Ok(Lookup::Gone);
     }
-    // To its admin a shard says "not found" also of a workspace that lives on another shard.
-    // Every workspace that it does hold has this namespace.
-    match workspace
-        .get("namespaces", None, "default")
-        .metadata()
-        .await
-    {
-        Ok(found) if found.is_gone() => Ok(Lookup::NotVisible),
-        Ok(_) => Ok(Lookup::Gone),
+    match workspace.exists().await {
+        Ok(true) => Ok(Lookup::Gone),
+        Ok(false) => Ok(Lookup::NotVisible),
         Err(error) if error.kind() == ErrorKind::Forbidden => Ok(Lookup::Gone),
         Err(error) => Err(error),
     }
@@ -71,7 +65,7 @@ pub(super) async fn is_undefined(cluster: &Workspace, resource: &Resource) -> bo
     let may_be_built_in = !group.contains('.') || group.ends_with(".k8s.io");
     let (crds, name) = (
         "customresourcedefinitions.apiextensions.k8s.io",
-        format!("{plural}.{group}"),
+        resource.crd_name(),
     );
     let crd = cluster.get(crds, None, &name).metadata();
     if may_be_built_in || !crd.await.is_ok_and(|crd| crd.is_gone()) {

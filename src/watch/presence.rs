@@ -157,7 +157,7 @@ pub(super) async fn is_gone(context: &Context, view: &View, resource: &Resource)
             is_bound().await.map(|bound| !bound)
         }
         (_, false) if view.is_shard_wildcard() => {
-            let name = format!("{}.{}", resource.plural(), resource.group());
+            let name = resource.crd_name();
             let crds = "customresourcedefinitions.v1.apiextensions.k8s.io".parse()?;
             let mut crds = Query::all(view, crds, Encoding::MetadataJson);
             crds.filter.add_fields(FieldSelector::name(&name));

@@ -157,7 +157,10 @@ impl Call {
         };
         let observed = self.subject.observed().is_some();
         match error.status_code() {
-            Some(404) if self.options.subresource.is_some() => {
+            // A virtual workspace answers a PATCH at an unserved version as if the object were missing.
+            Some(404)
+                if self.options.subresource.is_some() || self.is_forwarded_patch(&request) =>
+            {
                 self.check_object(error, ticket).await
             }
             Some(404) if self.names_object(&error) => Ok(Reply::Absent(self.absence().await)),
@@ -166,6 +169,9 @@ impl Call {
             }
             Some(404) => self.reroute(error, ticket).await,
             Some(409 | 422) if observed => self.check_object(error, ticket).await,
+            Some(409) if self.is_forwarded_patch(&request) => {
+                self.check_object(error, ticket).await
+            }
             Some(403) if self.may_be_hidden(&request) => {
                 match self.check_object(error.clone(), ticket).await {
                     Ok(Reply::Absent(absence)) => Ok(Reply::Absent(absence)),
@@ -174,6 +180,11 @@ impl Call {
             }
             _ => Err(error),
         }
+    }
+
+    /// Whether a virtual workspace turns this into a GET and a PUT of its own.
+    fn is_forwarded_patch(&self, request: &Request) -> bool {
+        request.method == http::Method::PATCH && self.subject.origin().endpoint.export().is_some()
     }
 
     /// Decodes the metadata of a reply.

@@ -7,10 +7,11 @@ use crate::{
     error::Result,
     item::Item,
     list::METADATA_JSON,
+    name::Origin,
     object::{Full, Object},
 };
 use futures_util::future::BoxFuture;
-use kube::core::DynamicObject;
+use kube::core::{DynamicObject, ObjectMeta};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use std::marker::PhantomData;
@@ -96,6 +97,10 @@ impl<T: Item> Operation for Read<T> {
                     if call.is_namesake(&object) {
                         return Ok(Lookup::Replaced);
                     }
+                    let object = match call.options.subresource.as_deref() {
+                        None | Some("status") => object,
+                        Some(_) => unwritable(&object)?,
+                    };
                     return T::decode(object, reply.body()).map(Lookup::Found);
                 }
                 Reply::Absent(absence) => return Ok(absence.into()),
@@ -104,4 +109,23 @@ impl<T: Item> Operation for Read<T> {
             }
         }
     }
+}
+
+/// A subresource such as `scale` has only a part of its object's metadata, and an edit that began
+/// from it would drop finalizers. Without a resourceVersion, every write refuses it.
+fn unwritable(partial: &Object) -> Result<Object> {
+    let Origin {
+        endpoint,
+        cluster,
+        resource,
+        ..
+    } = partial.origin();
+    let meta = ObjectMeta {
+        resource_version: None,
+        ..partial.to_meta()
+    };
+    Object::from_meta(
+        Origin::new(endpoint.clone(), cluster.clone(), resource.clone()),
+        &meta,
+    )
 }

@@ -56,6 +56,9 @@ impl Patch {
 
     /// A server-side apply, at the version in the body's `apiVersion`. The name and namespace may
     /// be left out.
+    ///
+    /// Through a virtual workspace, kcp records an apply as an update. There, use
+    /// [`force`](crate::PatchRequest::force), and remove fields with a merge patch.
     pub fn apply(body: impl Serialize) -> Self {
         Self::new(PatchKind::Apply, None, body)
     }

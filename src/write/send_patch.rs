@@ -144,18 +144,18 @@ impl Operation for Patching {
                 Reply::Absent(absence) => return Ok(call.ended(absence)),
                 Reply::Rerouted => {}
                 Reply::Refused { live, error } => {
-                    if guard
+                    let is_outdated = guard
                         .as_ref()
-                        .is_none_or(|guard| guard == live.resource_version())
-                    {
-                        return Err(error);
-                    } else if required.is_some() {
+                        .is_some_and(|guard| guard != live.resource_version());
+                    if is_outdated && required.is_some() {
                         return Ok(call.ended(Outcome::Changed));
-                    } else if error.kind() != ErrorKind::Conflict || is_ownership_conflict(&error) {
+                    }
+                    // Even without a guard, a virtual workspace can lose its own race to write.
+                    if error.kind() != ErrorKind::Conflict || is_ownership_conflict(&error) {
                         return Err(error);
                     }
                     call.pause(error).await?;
-                    guard = Some(live.resource_version().to_owned());
+                    guard = guard.map(|_| live.resource_version().to_owned());
                 }
             }
         }

@@ -1,7 +1,7 @@
 //! Writes through an APIExport's virtual workspace, and to `plural:identity`.
 
 use crate::scene::{failure, observe, outcome};
-use kcp_kube::testing::{Claim, Crd, Export, ExportSpec, Kcp, Workspace};
+use kcp_kube::testing::{Claim, Crd, Export, ExportSpec, Fault, Kcp, Verb, Workspace};
 use kcp_kube::{Client, ErrorKind, Lookup, Outcome, Patch, Resource, Source};
 use serde_json::{Value, json};
 
@@ -168,4 +168,41 @@ async fn a_pinned_identity_is_in_the_path() {
     let error = failure(client.delete(&client.adopt(&pinned, &fetched).unwrap())).await;
     assert_eq!(error.kind(), ErrorKind::NotServed, "{error}");
     assert_eq!(tenant.get(WIDGETS, "a").unwrap(), own);
+}
+
+#[tokio::test]
+async fn a_patch_at_a_version_that_the_consumer_lacks_is_not_taken_for_gone() {
+    let (kcp, export, consumer) = bound().await;
+    let client = provider(&export);
+    let seen = observe(&client, WIDGETS, &consumer.create(widget()).unwrap()).await;
+    let missing = json!({
+        "kind": "Status", "code": 404, "reason": "NotFound",
+        "details": {"name": "a", "group": "example.io", "kind": "widgets"},
+    });
+    kcp.inject(Fault::raw(404, missing.to_string()).on_verb(Verb::Patch));
+    kcp.inject(
+        Fault::text(404, "404 page not found")
+            .on_verb(Verb::Get)
+            .on_resource(WIDGETS),
+    );
+    let error = client
+        .edit_metadata(&seen)
+        .label("a", "b")
+        .await
+        .unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::NotServed);
+}
+
+#[tokio::test]
+async fn a_patch_is_sent_again_when_the_virtual_workspace_loses_its_own_race() {
+    let (kcp, export, consumer) = bound().await;
+    let client = provider(&export);
+    let seen = observe(&client, WIDGETS, &consumer.create(widget()).unwrap()).await;
+    let conflict = json!({"kind": "Status", "code": 409, "reason": "Conflict"}).to_string();
+    let lost = kcp.inject(Fault::raw(409, conflict).on_verb(Verb::Patch).times(2));
+    let resize = Patch::merge("v1", json!({"spec": {"size": 2}}));
+    assert_eq!(
+        (outcome(client.patch(&seen, resize)).await, lost.fired()),
+        (Outcome::Updated, 2)
+    );
 }
