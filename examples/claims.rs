@@ -8,7 +8,6 @@ use futures_util::FutureExt;
 use kcp_kube::{
     Client, Source,
     claims::Claims,
-    controller::Controller,
     testing::{Claim, ExportSpec, Kcp},
 };
 use serde_json::json;
@@ -58,9 +57,7 @@ async fn run(args: Args) -> Result<bool> {
         claims = Claims::builder(&client).start() => claims?,
         () = stop.clone() => return Ok(true),
     };
-    claims
-        .run(Controller::keyed("claims").graceful_shutdown_on(stop))
-        .await?;
+    claims.run_until(stop).await?;
     Ok(true)
 }
 
@@ -102,7 +99,7 @@ async fn demo(only_audit: bool) -> Result<bool> {
         }
     };
     tokio::select! {
-        ended = claims.run(Controller::keyed("claims")) => ended?,
+        ended = claims.run() => ended?,
         () = repaired => println!("repaired"),
     }
     audit(&client).await

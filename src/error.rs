@@ -91,8 +91,7 @@ impl Error {
         }))
     }
 
-    /// An [`ErrorKind::InvalidInput`], for code on top of this crate that checks its own settings.
-    pub fn invalid(message: impl Into<String>) -> Self {
+    pub(crate) fn invalid(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::InvalidInput, message)
     }
 

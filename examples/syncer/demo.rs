@@ -21,9 +21,9 @@ pub(crate) async fn run() -> Result<()> {
 
     let source = Client::from_config(provider.provider_config())?;
     let source = source.with_source(Source::endpoint_slice("widgets"))?;
-    let syncer = Syncer::new("demo", source, Client::from_config(target.config())?);
+    let syncer = Syncer::new("demo", &source, &Client::from_config(target.config())?);
     let syncer = syncer.resource(SyncedResource::new(WIDGETS));
-    tokio::spawn(syncer.run(std::future::pending()));
+    tokio::spawn(syncer.run());
 
     let tenants = [kcp.create_workspace("red")?, kcp.create_workspace("blue")?];
     for tenant in &tenants {

@@ -118,7 +118,7 @@ async fn run(args: &Args, resource: &Resource, target: &Path) -> Result<()> {
         synced = synced.related(Related::up(resource, pointer));
     }
     let id = args.id.as_deref().unwrap_or(resource.plural());
-    let mut syncer = Syncer::new(id, source, target)
+    let mut syncer = Syncer::new(id, &source, &target)
         .resource(synced)
         .grace_period(Duration::from_secs(args.grace_period));
     if args.keep_departed {
@@ -130,7 +130,7 @@ async fn run(args: &Args, resource: &Resource, target: &Path) -> Result<()> {
         tokio::time::sleep(Duration::from_secs(2)).await;
     };
     tokio::select! {
-        ended = syncer.run(stop) => Ok(ended?),
+        ended = syncer.run_until(stop) => Ok(ended?),
         () = overdue => Ok(()),
     }
 }

@@ -88,9 +88,18 @@ impl Claims {
         audit(&self.0.view).await
     }
 
-    /// Repairs labels as objects and bindings change, on `controller`, which brings the
-    /// concurrency, backoff, leases and shutdown.
-    pub fn run(&self, controller: Controller<()>) -> Run {
+    /// Repairs labels as objects and bindings change, until the future is dropped.
+    pub fn run(&self) -> Run {
+        self.run_on(Controller::keyed("claims"))
+    }
+
+    /// As [`run`](Self::run), until `shutdown` resolves and the patches under way have ended.
+    pub fn run_until(&self, shutdown: impl Future<Output = ()> + Send + 'static) -> Run {
+        self.run_on(Controller::keyed("claims").graceful_shutdown_on(shutdown))
+    }
+
+    /// As [`run`](Self::run), with the concurrency, backoff and ownership of `controller`.
+    pub fn run_on(&self, controller: Controller<()>) -> Run {
         let (by_binding, by_object, inner) = (self.0.clone(), self.0.clone(), self.0.clone());
         let bindings =
             Trigger::new(inner.view.bindings.clone()).predicate(|old, new| **old != **new);

@@ -6,7 +6,7 @@ use super::{
     reference::AllowList,
     simulation,
 };
-use crate::{Client, ClusterName, Error, Result};
+use crate::{Client, ClusterName, Error, ErrorKind, Result};
 use std::time::Duration;
 
 /// Collects garbage by owner references, in all resources of a client's source.
@@ -121,9 +121,12 @@ impl Collector {
 fn cluster_name(cluster: impl TryInto<ClusterName, Error: Into<Error>>) -> Result<ClusterName> {
     let cluster = cluster.try_into().map_err(Into::into)?;
     if cluster.is_path() {
-        return Err(Error::invalid(format!(
-            "the allow list takes names of logical clusters, but {cluster} is a workspace path"
-        )));
+        return Err(Error::new(
+            ErrorKind::InvalidInput,
+            format!(
+                "the allow list takes names of logical clusters, but {cluster} is a workspace path"
+            ),
+        ));
     }
     Ok(cluster)
 }

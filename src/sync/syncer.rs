@@ -28,9 +28,9 @@ use std::time::Duration;
 /// # let shutdown = async { copies.any(|event| async move { event.object().is_some() }).await; };
 /// use kcp_kube::sync::{SyncedResource, Syncer};
 ///
-/// let syncer = Syncer::new("settings", client, target).resource(SyncedResource::new("configmaps"));
+/// let syncer = Syncer::new("settings", &client, &target).resource(SyncedResource::new("configmaps"));
 /// let problems = syncer.problems();
-/// syncer.run(shutdown).await?;
+/// syncer.run_until(shutdown).await?;
 /// assert!(problems.list().is_empty());
 /// # Ok(()) }
 /// ```
@@ -53,11 +53,11 @@ impl Syncer {
     /// `id`, a DNS label of at most 58 characters, goes into its finalizer and into the names of
     /// its copies, so it must stay the same for as long as those exist. Only one syncer may run
     /// under an id at a time.
-    pub fn new(id: impl Into<String>, source: Client, target: Client) -> Self {
+    pub fn new(id: impl Into<String>, source: &Client, target: &Client) -> Self {
         Self {
             id: id.into(),
-            source,
-            target,
+            source: source.clone(),
+            target: target.clone(),
             resources: Vec::new(),
             grace_period: Duration::from_secs(600),
             keep_departed: false,
@@ -95,11 +95,19 @@ impl Syncer {
         self.problems.clone()
     }
 
-    /// Syncs until `shutdown` resolves, and then finishes the objects that it is working on.
+    /// Syncs until the future is dropped.
     ///
     /// Fails on bad input, and if a first list fails in a way that waiting does not cure, such as
     /// 401 or 403. Any other failure is retried, and shows in [`problems`](Self::problems).
-    pub async fn run(self, shutdown: impl Future<Output = ()> + Send + 'static) -> Result<()> {
+    pub async fn run(self) -> Result<()> {
+        self.run_until(std::future::pending()).await
+    }
+
+    /// As [`run`](Self::run), until `shutdown` resolves and the objects in hand are finished.
+    pub async fn run_until(
+        self,
+        shutdown: impl Future<Output = ()> + Send + 'static,
+    ) -> Result<()> {
         let format = Format::new(&self.id)?;
         let resources = self.resources.into_iter().map(|resource| resource.0);
         let resources = resources.collect::<Result<Vec<_>>>()?;

@@ -6,19 +6,14 @@ mod support;
 mod embedded;
 mod scenarios;
 
-use kcp_kube::{
-    claims::{Claims, LABEL_PREFIX},
-    controller::Controller,
-};
+use kcp_kube::claims::{Claims, LABEL_PREFIX};
 use serde_json::Value;
 use std::collections::BTreeMap;
 use tokio_util::task::AbortOnDropHandle;
 
 /// Repairs until the handle is dropped, which stops it abruptly.
 fn repair(claims: &Claims) -> AbortOnDropHandle<kcp_kube::Result<()>> {
-    AbortOnDropHandle::new(tokio::spawn(
-        claims.run(Controller::keyed("claims")).into_future(),
-    ))
+    AbortOnDropHandle::new(tokio::spawn(claims.run()))
 }
 
 fn claim_labels(object: &Value) -> BTreeMap<String, String> {

@@ -299,7 +299,7 @@ async fn scopes_and_long_names_do_not_collide(world: World) {
 fn from_first_workspace(rig: &Rig, resource: SyncedResource) -> Syncer {
     let client = |config| Client::from_config(config).unwrap();
     let source = client(rig.world.config()).with_source(Source::workspace(rig.above(0).cluster()));
-    Syncer::new(rig.id(), source.unwrap(), client(rig.tap.config())).resource(resource)
+    Syncer::new(rig.id(), &source.unwrap(), &client(rig.tap.config())).resource(resource)
 }
 
 async fn emptied_maps_stay_maps(world: World) {

@@ -70,7 +70,7 @@ impl Provider {
 
     fn syncer_from(&self, source: Client, resource: SyncedResource) -> Syncer {
         let target = Client::from_config(self.target.root().config()).unwrap();
-        Syncer::new("id", source, target)
+        Syncer::new("id", &source, &target)
             .resource(resource)
             .grace_period(Duration::from_millis(200))
     }

@@ -27,7 +27,7 @@ pub(crate) struct Running {
 
 pub(crate) fn start(syncer: Syncer) -> Running {
     let problems = syncer.problems();
-    let run = async { syncer.run(std::future::pending()).await.unwrap() };
+    let run = async { syncer.run().await.unwrap() };
     Running {
         problems,
         _task: AbortOnDropHandle::new(tokio::spawn(run)),
@@ -152,7 +152,7 @@ impl Rig {
 
     pub(crate) fn syncer_with(&self, id: &str, resource: SyncedResource) -> Syncer {
         let client = |config| Client::from_config(config).unwrap();
-        Syncer::new(id, client(self.world.config()), client(self.tap.config())).resource(resource)
+        Syncer::new(id, &client(self.world.config()), &client(self.tap.config())).resource(resource)
     }
 
     pub(crate) fn syncer(&self) -> Syncer {
