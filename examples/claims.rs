@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use clap::Parser;
 use futures_util::FutureExt;
 use kcp_kube::{
-    Client, Source,
+    Client,
     claims::Claims,
     testing::{Claim, ExportSpec, Kcp},
 };
@@ -36,19 +36,19 @@ struct Args {
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    common::main("claims", run(Args::parse())).await
+    let args = Args::parse();
+    common::start_logs("warn");
+    let ended = run(args)
+        .await
+        .inspect_err(|error| eprintln!("claims: {error}"));
+    ExitCode::from(u8::from(!ended.unwrap_or(false)))
 }
 
 async fn run(args: Args) -> Result<bool> {
     if args.demo {
         return demo(args.audit).await;
     }
-    let client = common::connect(args.kubeconfig.as_deref()).await?;
-    let client = client.with_source(if args.single {
-        Source::single()
-    } else {
-        Source::wildcard()
-    })?;
+    let client = common::connect(args.kubeconfig.as_deref(), None, args.single).await?;
     if args.audit {
         return audit(&client).await;
     }

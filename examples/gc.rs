@@ -1,18 +1,16 @@
 //! Collects garbage by owner references in every workspace of a kcp. Try `gc --demo --dry-run`.
 
+mod common;
+
 use anyhow::{Result, bail};
 use clap::Parser;
 use kcp_kube::{
-    Client, ClusterName, Source,
+    ClusterName, Source,
     gc::Collector,
     testing::{Crd, Kcp},
 };
 use serde_json::{Value, json};
-use std::{
-    io::{IsTerminal, Write},
-    path::PathBuf,
-};
-use tracing_subscriber::EnvFilter;
+use std::{io::Write, path::PathBuf};
 
 /// Deletes objects whose owners are gone, and finishes orphan and foreground deletions.
 ///
@@ -55,13 +53,7 @@ fn pair(text: &str) -> Result<(ClusterName, ClusterName)> {
 #[tokio::main]
 async fn main() {
     let args = Args::parse();
-    let filter = EnvFilter::try_from_default_env();
-    tracing_subscriber::fmt()
-        .with_env_filter(filter.unwrap_or_else(|_| EnvFilter::new("warn,kcp_kube::gc=info")))
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal())
-        .log_internal_errors(false)
-        .init();
+    common::start_logs("warn,kcp_kube::gc=info");
 
     let dry_run = args.dry_run;
     let result = tokio::select! {
@@ -85,14 +77,13 @@ async fn run(args: Args) -> Result<()> {
         true => Some(demo().await?),
         false => None,
     };
-    let mut client = match (&demo, &args.kubeconfig) {
-        (Some(kcp), _) => Client::from_config(kcp.workspace("root:one")?.config())?,
-        (None, Some(path)) => Client::from_kubeconfig(path).await?,
-        (None, None) => Client::infer().await?,
+    let client = match &demo {
+        Some(kcp) if args.single => kcp
+            .client()?
+            .with_source(Source::workspace(kcp.workspace("root:one")?.cluster()))?,
+        Some(kcp) => kcp.client()?,
+        None => common::connect(args.kubeconfig.as_deref(), None, args.single).await?,
     };
-    if args.single {
-        client = client.with_source(Source::single())?;
-    }
     let mut collector = Collector::new(&client);
     for (owners, dependents) in args.allow {
         collector = collector.allow(owners, dependents);
@@ -113,19 +104,9 @@ async fn run(args: Args) -> Result<()> {
     }
 }
 
-#[cfg(unix)]
 async fn termination() -> Result<()> {
-    use tokio::signal::unix::{SignalKind, signal};
-    let mut terminate = signal(SignalKind::terminate())?;
-    tokio::select! {
-        _ = terminate.recv() => Ok(()),
-        interrupted = tokio::signal::ctrl_c() => Ok(interrupted?),
-    }
-}
-
-#[cfg(not(unix))]
-async fn termination() -> Result<()> {
-    Ok(tokio::signal::ctrl_c().await?)
+    common::stop_signal()?.await;
+    Ok(())
 }
 
 /// Two workspaces at different versions hold the same chain of owners. In one, its head is gone.

@@ -1,37 +1,39 @@
-//! What the long-running examples have in common.
+//! What the examples have in common.
 
-use kcp_kube::Client;
-use std::{io::IsTerminal, path::Path, process::ExitCode};
+// Each uses a different part.
+#![allow(dead_code)]
+
+use kcp_kube::{Client, Source};
+use std::{io::IsTerminal, path::Path};
 use tracing_subscriber::EnvFilter;
 
-/// Runs `program` with logs on stderr, by `RUST_LOG`. Exits with 1 unless it returns true.
-pub(crate) async fn main(
-    name: &str,
-    program: impl Future<Output = anyhow::Result<bool>>,
-) -> ExitCode {
-    let filter =
-        EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("kcp_kube=warn"));
+/// Logs to stderr as `RUST_LOG` says, or else as `default` does.
+pub(crate) fn start_logs(default: &str) {
     tracing_subscriber::fmt()
-        .with_env_filter(filter)
+        .with_env_filter(
+            EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(default)),
+        )
         .with_writer(std::io::stderr)
         .with_ansi(std::io::stderr().is_terminal())
+        .log_internal_errors(false)
         .init();
-    match program.await {
-        Ok(true) => ExitCode::SUCCESS,
-        Ok(false) => ExitCode::FAILURE,
-        Err(error) => {
-            eprintln!("{name}: {error}");
-            ExitCode::FAILURE
-        }
-    }
 }
 
-/// A client from `--kubeconfig`, or else from the environment.
-pub(crate) async fn connect(kubeconfig: Option<&Path>) -> kcp_kube::Result<Client> {
-    match kubeconfig {
-        Some(path) => Client::from_kubeconfig(path).await,
-        None => Client::infer().await,
-    }
+/// The client that `--kubeconfig`, `--endpoint-slice` and `--single` ask for.
+pub(crate) async fn connect(
+    kubeconfig: Option<&Path>,
+    endpoint_slice: Option<&str>,
+    single: bool,
+) -> kcp_kube::Result<Client> {
+    let client = match kubeconfig {
+        Some(path) => Client::from_kubeconfig(path).await?,
+        None => Client::infer().await?,
+    };
+    client.with_source(match endpoint_slice {
+        Some(name) => Source::endpoint_slice(name),
+        None if single => Source::single(),
+        None => Source::wildcard(),
+    })
 }
 
 /// Resolves on SIGTERM or SIGINT, from this call on.

@@ -1,6 +1,8 @@
 //! A service provider's controller: it serves the `widgets.example.io` of all consumers of an
 //! APIExport, with no admin rights. Without arguments it runs a demo on the embedded kcp.
 
+#[path = "../common/mod.rs"]
+mod common;
 mod demo;
 
 use axum::{Router, http::StatusCode, routing::get};
@@ -12,10 +14,7 @@ use kcp_kube::{
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use serde_json::json;
 use std::{net::Ipv4Addr, path::PathBuf, time::Duration};
-use tokio::{
-    net::TcpListener,
-    signal::unix::{SignalKind, signal},
-};
+use tokio::net::TcpListener;
 
 /// Serves the widgets of an APIExport's consumers. Without arguments, on an embedded kcp.
 #[derive(Parser)]
@@ -34,10 +33,7 @@ struct Args {
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
     let args = Args::parse();
-    tracing_subscriber::fmt()
-        .with_max_level(tracing::Level::WARN)
-        .with_writer(std::io::stderr)
-        .init();
+    common::start_logs("warn");
     let metrics = PrometheusBuilder::new().install_recorder()?;
     let (client, slice, demo) = match args.kubeconfig.zip(args.endpoint_slice) {
         Some((file, slice)) => (Client::from_kubeconfig(file).await?, slice, None),
@@ -52,7 +48,6 @@ async fn main() -> Result<(), BoxError> {
         client.informer("widgets.example.io").start()?,
         client.clusters()?,
     );
-    let mut terminate = signal(SignalKind::terminate())?;
     let controller = Controller::new(Trigger::new(widgets).predicate(predicates::generation))
         .clusters(clusters.clone())
         .on_disengage(|cluster| async move {
@@ -62,7 +57,7 @@ async fn main() -> Result<(), BoxError> {
             );
             Ok(())
         })
-        .graceful_shutdown_on(async move { _ = terminate.recv().await });
+        .graceful_shutdown_on(common::stop_signal()?);
     let handle = controller.handle();
     serve_probes(args.port, handle.clone(), metrics).await?;
     let story = demo

@@ -1,6 +1,8 @@
 //! Lists, labels, edits or deletes a resource in every workspace of a kcp. Try `sweep --help`.
 
 mod args;
+#[path = "../common/mod.rs"]
+mod common;
 mod edit;
 mod health;
 mod listing;
@@ -11,21 +13,13 @@ mod write;
 
 use anyhow::Result;
 use args::{Action, Args};
-use kcp_kube::{Client, Source};
 use listing::Listing;
 use output::{Closed, Output, Row};
-use tracing_subscriber::EnvFilter;
 
 #[tokio::main]
 async fn main() {
     let args = Args::from_command_line();
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("off"));
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::IsTerminal::is_terminal(&std::io::stderr()))
-        .log_internal_errors(false)
-        .init();
+    common::start_logs("off");
 
     let mut output = Output::new(args.flags.output);
     let succeeded = match run(&args, &mut output).await {
@@ -44,15 +38,13 @@ async fn main() {
 
 /// Returns whether nothing failed.
 async fn run(args: &Args, output: &mut Output) -> Result<bool> {
-    let client = match &args.flags.kubeconfig {
-        Some(path) => Client::from_kubeconfig(path).await?,
-        None => Client::infer().await?,
-    };
-    let client = client.with_source(match &args.flags.endpoint_slice {
-        Some(name) => Source::endpoint_slice(name),
-        None if args.flags.single => Source::single(),
-        None => Source::wildcard(),
-    })?;
+    let flags = &args.flags;
+    let client = common::connect(
+        flags.kubeconfig.as_deref(),
+        flags.endpoint_slice.as_deref(),
+        flags.single,
+    )
+    .await?;
     let listing = Listing::start(&client, args)?;
     if let Action::Watch = args.action {
         return watch::run(&client, listing, output).await;

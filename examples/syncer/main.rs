@@ -1,18 +1,19 @@
 //! Copies a resource from every workspace of a kcp to one cluster. Try `syncer --demo`.
 
+#[path = "../common/mod.rs"]
+mod common;
 mod demo;
 
 use anyhow::{Context, Result};
 use clap::Parser;
 use kcp_kube::{
-    Client, Resource, Source,
+    Client, Resource,
     sync::{Related, SyncedResource, Syncer},
 };
 use std::{
     path::{Path, PathBuf},
     time::Duration,
 };
-use tracing_subscriber::EnvFilter;
 
 /// Copies a resource from every workspace of a kcp to one cluster, and its status back.
 ///
@@ -70,13 +71,7 @@ fn reference(text: &str) -> Result<(Resource, String)> {
 #[tokio::main]
 async fn main() {
     let args = Args::parse();
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("warn"));
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::IsTerminal::is_terminal(&std::io::stderr()))
-        .log_internal_errors(false)
-        .init();
+    common::start_logs("warn");
 
     let ended = match (&args.resource, &args.target_kubeconfig) {
         (Some(resource), Some(target)) => run(&args, resource, target).await,
@@ -95,16 +90,13 @@ async fn main() {
 }
 
 async fn run(args: &Args, resource: &Resource, target: &Path) -> Result<()> {
-    let (stop, overdue) = (stop_signal()?, stop_signal()?);
-    let source = match &args.kubeconfig {
-        Some(path) => Client::from_kubeconfig(path).await?,
-        None => Client::infer().await?,
-    };
-    let source = source.with_source(match &args.endpoint_slice {
-        Some(name) => Source::endpoint_slice(name),
-        None if args.single => Source::single(),
-        None => Source::wildcard(),
-    })?;
+    let (stop, overdue) = (common::stop_signal()?, common::stop_signal()?);
+    let source = common::connect(
+        args.kubeconfig.as_deref(),
+        args.endpoint_slice.as_deref(),
+        args.single,
+    )
+    .await?;
     let target = Client::from_kubeconfig(target).await?;
 
     let mut synced = SyncedResource::new(resource);
@@ -133,22 +125,4 @@ async fn run(args: &Args, resource: &Resource, target: &Path) -> Result<()> {
         ended = syncer.run_until(stop) => Ok(ended?),
         () = overdue => Ok(()),
     }
-}
-
-#[cfg(unix)]
-fn stop_signal() -> Result<impl Future<Output = ()>> {
-    use tokio::signal::unix::{SignalKind, signal};
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    Ok(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    })
-}
-
-#[cfg(not(unix))]
-fn stop_signal() -> Result<impl Future<Output = ()>> {
-    Ok(async { drop(tokio::signal::ctrl_c().await) })
 }
