@@ -1,5 +1,5 @@
 //! The stored format: every name and mark that a syncer leaves in a cluster. Later releases must
-//! keep reading it; `docs/sync.md` has the table.
+//! keep reading it; `docs/stored-format.md` has the table.
 
 use crate::{ClusterName, Error, ErrorKind, Key, Object, Result, Selector};
 use serde_json::{Value, json};

@@ -160,8 +160,8 @@ async fn the_allow_list_takes_cluster_names() {
 
 #[test]
 fn the_stored_format_is_documented() {
-    let (_, table) = include_str!("../../docs/gc.md")
-        .split_once("## Stored format")
+    let (_, table) = include_str!("../../docs/stored-format.md")
+        .split_once("## Garbage collector")
         .unwrap();
     for name in [
         OWNERS_ANNOTATION,

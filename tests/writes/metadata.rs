@@ -131,6 +131,15 @@ async fn scale_on_a_real_server() {
     assert!(written.object().is_none(), "a Scale lacks the finalizers");
     assert_eq!(scene.stored().await.unwrap()["spec"]["size"], 4);
 
+    let read = scene.client.get(&widget).subresource("scale").await;
+    let scale = read.unwrap().found().unwrap();
+    assert_eq!(scale["spec"]["replicas"], 4);
+    let edit = scene.client.edit_metadata(&scale).add_finalizer("a.io/b");
+    assert_eq!(
+        edit.await.unwrap_err().kind(),
+        kcp_kube::ErrorKind::InvalidInput
+    );
+
     let patch = || {
         scene
             .client
