@@ -1,7 +1,7 @@
 //! From an object and its workspace's discovery to the real GVR. A pure decision.
 
 use crate::{
-    discovery::{Known, ServedApi, Trust},
+    discovery::{GroupApi, Known, ServedApi, Trust},
     error::{Error, ErrorKind, Result},
     name::{Resource, syntax},
 };
@@ -50,6 +50,32 @@ impl RouteReason {
 }
 
 impl Route {
+    /// The two common rows of the table, found without parsing: the object's version is served.
+    /// `None` leaves the decision to [`Question`].
+    #[inline]
+    pub(crate) fn direct(
+        group: &GroupApi,
+        resource: &Resource,
+        annotation: Option<&str>,
+        namespaced: bool,
+    ) -> Option<Self> {
+        let mut served = group.versions(resource.plural()).iter();
+        let (api, reason) = match annotation {
+            None | Some("") => (
+                served.find(|api| Some(api.version()) == resource.version())?,
+                RouteReason::Informer,
+            ),
+            Some(named) => (
+                served.find(|api| api.has_api_version(named))?,
+                RouteReason::Annotation,
+            ),
+        };
+        (api.is_namespaced() == namespaced).then(|| Self {
+            api: api.clone(),
+            reason,
+        })
+    }
+
     /// Group, version and plural.
     pub fn resource(&self) -> &Resource {
         self.api.resource()
@@ -260,6 +286,9 @@ mod tests {
             failure: down.then(|| Error::new(ErrorKind::Forbidden, "no")),
         };
         let handles: Vec<String> = handles.iter().map(|version| version.to_string()).collect();
+        let healthy = known.api.as_ref().filter(|_| !down && handles.is_empty());
+        let direct =
+            healthy.and_then(|api| super::Route::direct(api, &resource, Some(annotation), true));
         let annotation = super::Annotation::read(Some(annotation), "example.io");
         let question = Question {
             resource: &resource,
@@ -268,6 +297,7 @@ mod tests {
             handles: &handles,
         };
         let route = question.decide(&known).0.map_err(|error| error.kind())?;
+        assert!(direct.is_none_or(|direct| direct == route));
         Ok((route.version().to_owned(), route.reason()))
     }
 

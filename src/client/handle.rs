@@ -165,6 +165,9 @@ impl Client {
     /// Where requests for `object` go, and why. With the answer cached, this does no I/O.
     pub async fn route(&self, object: &impl AsRef<Object>) -> Result<Route> {
         let object = object.as_ref();
+        if let Some(route) = self.router.direct(object) {
+            return Ok(route);
+        }
         self.router
             .route(object, &[])
             .await

@@ -138,6 +138,7 @@ async fn resources(
             .filter_map(|sub| sub.name.strip_prefix(&listed.name)?.strip_prefix('/'));
         Some(ServedApi(Arc::new(Inner {
             resource,
+            api_version: syntax::join_api_version(group, version),
             kind: listed.kind,
             namespaced: listed.namespaced,
             verbs: sorted(listed.verbs.unwrap_or_default()),

@@ -1,6 +1,7 @@
 //! The LRU map from endpoint, cluster and group to what is served there.
 
 use super::{
+    alarm::Alarm,
     api::GroupApi,
     entry::{Entry, Known, MAX_QUESTIONS, Settings, Ticket, Trust},
     fetch,
@@ -33,13 +34,12 @@ use tokio::{
 const MAX_PARTS: usize = 16;
 const MIN_PART_CAPACITY: usize = 1024;
 /// Distinct API groups whose value is shared between workspaces.
-const SHARED_VALUES: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
+const SHARED_VALUES: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 
 pub(crate) struct Discovery {
     transport: Arc<Transport>,
     settings: Settings,
     parts: Box<[Mutex<Part>]>,
-    shared: Mutex<LruCache<Arc<GroupApi>, Arc<GroupApi>>>,
     permits: Semaphore,
     clock: AtomicU64,
     ignored_annotations: AtomicU64,
@@ -50,7 +50,12 @@ struct Part {
     /// Unbounded in type only, so that it allocates as it fills; `store` keeps it in capacity.
     entries: LruCache<GroupKey, Entry>,
     flights: HashMap<GroupKey, Flight>,
+    /// Per part, so that threads do not all count references on one value.
+    shared: LruCache<Arc<GroupApi>, Arc<GroupApi>>,
     stats: DiscoveryStats,
+    /// Until the alarm rings, an entry that is due after this time is not due yet.
+    horizon: Instant,
+    alarm: Alarm,
 }
 
 /// A fetch in progress, in a task of its own so that it outlives whoever asked first.
@@ -73,19 +78,43 @@ impl Discovery {
             Mutex::new(Part {
                 entries: LruCache::unbounded(),
                 flights: HashMap::new(),
+                shared: LruCache::new(SHARED_VALUES),
                 stats,
+                horizon: Instant::now(),
+                alarm: Alarm::default(),
             })
         };
         Arc::new(Self {
             transport,
             settings,
             parts: (0..count).map(part).collect(),
-            shared: Mutex::new(LruCache::new(SHARED_VALUES)),
             permits: Semaphore::new(settings.concurrent_fetches.clamp(1, Semaphore::MAX_PERMITS)),
             clock: AtomicU64::new(0),
             ignored_annotations: AtomicU64::new(0),
             hasher: DefaultHashBuilder::default(),
         })
+    }
+
+    /// What `answer` finds in an entry that is plainly current. Anything else is for [`ask`](Self::ask).
+    #[inline]
+    pub(crate) fn peek<T>(
+        &self,
+        key: &GroupKey,
+        answer: impl FnOnce(&GroupApi) -> Option<T>,
+    ) -> Option<T> {
+        let part = &mut *self.part(key).lock();
+        let entry = part.entries.get(key)?;
+        if part.alarm.has_rung() {
+            part.horizon = backoff::after(self.settings.ttl / 16);
+            part.alarm.set(part.horizon);
+        }
+        if !entry.valid || entry.known.failure.is_some() || entry.refresh_at <= part.horizon {
+            return None;
+        }
+        let answer = answer(entry.known.api.as_ref()?)?;
+        part.stats.hits += 1;
+        count!("kcp_kube_discovery_hits_total");
+        Some(answer)
     }
 
     /// Answers `question` with `judge`, from the map if that can be believed and otherwise after
@@ -257,24 +286,16 @@ impl Discovery {
     async fn fetch(&self, key: &GroupKey) -> Result<Arc<GroupApi>> {
         let fetch = async {
             let _permit = self.permits.acquire().await;
-            fetch::group(&self.transport, &key.view, &key.group).await
+            fetch::group(&self.transport, key.view(), key.group()).await
         };
-        let api = Arc::new(
-            self.transport
-                .within_timeout(fetch)
-                .await
-                .map_err(|error| {
-                    error.context(format_args!(
-                        "discover the API group {:?} in {}",
-                        key.group, key.view
-                    ))
-                })?,
-        );
-        Ok(self
-            .shared
-            .lock()
-            .get_or_insert(api.clone(), || api)
-            .clone())
+        let fetched = self.transport.within_timeout(fetch).await;
+        fetched.map(Arc::new).map_err(|error| {
+            error.context(format_args!(
+                "discover the API group {:?} in {}",
+                key.group(),
+                key.view()
+            ))
+        })
     }
 
     fn store(&self, key: GroupKey, started: Ticket, fetched: Result<Arc<GroupApi>>) -> Known {
@@ -282,7 +303,7 @@ impl Discovery {
         let (known, lifetime) = match fetched {
             Ok(api) => (
                 Known {
-                    api: Some(api),
+                    api: Some(part.shared.get_or_insert(api.clone(), || api).clone()),
                     failure: None,
                 },
                 backoff::jitter(self.settings.ttl),

@@ -1,12 +1,12 @@
 //! The LRU map of what each workspace serves.
 
+mod alarm;
 mod api;
 mod entry;
 mod fetch;
 mod map;
 mod stats;
 
-#[cfg(test)]
 pub(crate) use api::GroupApi;
 pub use api::ServedApi;
 pub(crate) use entry::{Known, Settings, Ticket, Trust};

@@ -50,12 +50,12 @@ impl fmt::Display for View {
     }
 }
 
-/// The key of the discovery map: an API group as one view serves it. It is hashed once.
+/// The key of the discovery map: an API group as one view serves it. It is hashed once, and
+/// clones compare by address.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct GroupKey {
     pub(crate) hash: u64,
-    pub(crate) view: View,
-    pub(crate) group: Arc<str>,
+    place: Arc<(View, Box<str>)>,
 }
 
 impl GroupKey {
@@ -67,9 +67,16 @@ impl GroupKey {
         };
         Self {
             hash: HASHER.hash_one((&view, group)),
-            view,
-            group: group.into(),
+            place: Arc::new((view, group.into())),
         }
+    }
+
+    pub(crate) fn view(&self) -> &View {
+        &self.place.0
+    }
+
+    pub(crate) fn group(&self) -> &str {
+        &self.place.1
     }
 }
 

@@ -18,7 +18,20 @@ pub(crate) struct Router {
 }
 
 impl Router {
+    /// The route, if it is cached and takes no judgement.
+    #[inline]
+    pub(crate) fn direct(&self, object: &Object) -> Option<Route> {
+        let (origin, annotation) = (object.origin(), object.original_api_version());
+        let namespaced = object.namespace().is_some();
+        self.discovery.peek(&origin.group_key, |api| {
+            Route::direct(api, &origin.resource, annotation, namespaced)
+        })
+    }
+
     pub(crate) async fn route(&self, object: &Object, handles: &[String]) -> Result<Route> {
+        if let Some(route) = handles.is_empty().then(|| self.direct(object)).flatten() {
+            return Ok(route);
+        }
         let origin = object.origin();
         let annotation = Annotation::read(object.original_api_version(), origin.resource.group());
         if annotation == Annotation::Ignored {
