@@ -35,7 +35,11 @@ pub(crate) async fn run(client: &Client, listing: Listing, output: &mut Output) 
                 Event::Added(object) => output.row(&Row::event(&object, "added"))?,
                 Event::Modified { new, .. } => output.row(&Row::event(&new, "modified"))?,
                 Event::Deleted(object) => output.row(&Row::event(&object, "deleted"))?,
-                Event::Synced => is_sync_due = true,
+                Event::Synced => {
+                    is_sync_due = true;
+                    // Further events may keep `changes` from its turn for a long time.
+                    health.has_listed |= listing.health().next().await.is_some_and(|now| now.has_listed);
+                }
                 _ => {}
             },
             Some(now) = changes.next() => {

@@ -195,20 +195,23 @@ impl Driver {
         let has_settled = before.has_settled
             || (!states().chain([state]).any(|state| is_syncing(&state))
                 && informers.values().all(|status| status.is_at_rest()));
-        if has_settled {
-            self.fleet.write().mark_settled();
-        }
         let problems = found
             .values()
             .flat_map(|findings| &findings.problems)
             .cloned()
             .collect();
-        self.status.send_replace(FactoryStatus {
-            state: state.clone(),
-            problems,
-            left_out,
-            informers,
-            has_settled,
+        // Under the status's lock, so that whoever gets `Synced` reads the status that goes with it.
+        self.status.send_modify(|status| {
+            *status = FactoryStatus {
+                state: state.clone(),
+                problems,
+                left_out,
+                informers,
+                has_settled,
+            };
+            if has_settled {
+                self.fleet.write().mark_settled();
+            }
         });
     }
 }

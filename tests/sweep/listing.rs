@@ -185,3 +185,25 @@ async fn an_endpoint_slice() {
     ran.shows(1, &["a v2 deleted"]);
     assert!(ran.stderr.contains(&east.url()), "{ran:?}");
 }
+
+#[tokio::test]
+async fn synced_comes_right_after_the_list_also_for_a_slow_reader() {
+    let world = World::embedded().await;
+    let root = world.kcp().unwrap().root();
+    // More than a pipe holds, so that sweep is still printing when the change comes.
+    let count = 2000;
+    for name in 0..count {
+        let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": format!("m{name}")}});
+        root.create(map).unwrap();
+    }
+    let mut watching = Watching::start(&world.kubeconfig(), "list configmaps");
+    assert_eq!(watching.line().await["event"], "added");
+    root.delete("configmaps", "default/m0").unwrap();
+    for _ in 1..count {
+        assert_eq!(watching.line().await["event"], "added");
+    }
+    assert_eq!(
+        [watching.next().await, watching.next().await],
+        ["synced", "m0 v1 deleted"]
+    );
+}
