@@ -80,7 +80,7 @@ impl Wire {
         for chunk in chunks {
             reader.push(chunk, &mut self.decoder, &mut sink)?;
         }
-        let end = reader.finish(&mut self.decoder, &mut sink)?;
+        let end = reader.finish()?;
         Ok((end.resource_version, end.continue_token))
     }
 

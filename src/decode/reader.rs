@@ -57,11 +57,7 @@ impl ListReader {
     }
 
     /// Fails for a body that is cut short or is no list.
-    pub(crate) fn finish(
-        self,
-        _decoder: &mut Decoder,
-        _sink: &mut dyn FnMut(Item<'_>),
-    ) -> Result<ListEnd> {
+    pub(crate) fn finish(self) -> Result<ListEnd> {
         match self.0 {
             Either::Json(list) => list.finish(),
             Either::Protobuf(list) => list.finish(),

@@ -210,11 +210,7 @@ impl Pager<'_> {
                 }
             }
         }
-        let end = reader.finish(self.decoder, &mut |item| {
-            count += 1;
-            items.extend(accept(query, item));
-        })?;
-        check_count(count, limits.list_objects)?;
+        let end = reader.finish()?;
         collector.take(items.into_iter());
         *objects = count;
         Ok(Page::Read { end, bytes })
