@@ -6,7 +6,7 @@ macro_rules! count {
         #[cfg(feature = "metrics")]
         ::metrics::counter!($name $(, $label => $value)*).increment(1);
         #[cfg(not(feature = "metrics"))]
-        let _ = || { $(let _ = &$value;)* };
+        let _never_called = || { $(_ = &$value;)* };
     }};
 }
 
@@ -16,7 +16,7 @@ macro_rules! observe {
         #[cfg(feature = "metrics")]
         ::metrics::histogram!($name $(, $label => $value)*).record($duration);
         #[cfg(not(feature = "metrics"))]
-        let _ = || { let _ = &$duration; $(let _ = &$value;)* };
+        let _never_called = || { _ = &$duration; $(_ = &$value;)* };
     }};
 }
 
@@ -26,7 +26,7 @@ macro_rules! gauge {
         #[cfg(feature = "metrics")]
         ::metrics::gauge!($name $(, $label => $value)*).set($count as f64);
         #[cfg(not(feature = "metrics"))]
-        let _ = || { let _ = &$count; $(let _ = &$value;)* };
+        let _never_called = || { _ = &$count; $(_ = &$value;)* };
     }};
 }
 
