@@ -10,3 +10,4 @@ mod operations;
 mod queue;
 mod reconcile;
 mod replicas;
+mod triggers;
