@@ -1,6 +1,7 @@
 //! `list --watch`: prints events until it is interrupted, or nobody reads them.
 
 use crate::{
+    common,
     health::{self, Health},
     listing::Listing,
     output::{Output, Row},
@@ -67,14 +68,9 @@ pub(crate) async fn run(client: &Client, listing: Listing, output: &mut Output) 
 #[cfg(unix)]
 fn asked_to_stop() -> Result<impl Future<Output = ()>> {
     use std::os::fd::AsFd;
-    use tokio::{
-        io::Interest,
-        net::unix::pipe,
-        signal::unix::{SignalKind, signal},
-    };
+    use tokio::{io::Interest, net::unix::pipe};
 
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut terminate = signal(SignalKind::terminate())?;
+    let signalled = common::stop_signal()?;
     // A write would notice as well, but the next event may be hours away.
     let closed = async {
         let stdout = std::io::stdout().as_fd().try_clone_to_owned().ok()?;
@@ -83,8 +79,7 @@ fn asked_to_stop() -> Result<impl Future<Output = ()>> {
     };
     Ok(async move {
         tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
+            () = signalled => {}
             Some(()) = closed => {}
         }
     })
@@ -92,5 +87,5 @@ fn asked_to_stop() -> Result<impl Future<Output = ()>> {
 
 #[cfg(not(unix))]
 fn asked_to_stop() -> Result<impl Future<Output = ()>> {
-    Ok(async { drop(tokio::signal::ctrl_c().await) })
+    Ok(common::stop_signal()?)
 }

@@ -19,6 +19,7 @@ use crate::{
 };
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
+use http::Method;
 use std::{sync::Arc, time::Duration};
 use tokio::time::Instant;
 use tracing::{Instrument, Span, field};
@@ -159,7 +160,8 @@ impl Call {
         match error.status_code() {
             // A virtual workspace answers a PATCH at an unserved version as if the object were missing.
             Some(404)
-                if self.options.subresource.is_some() || self.is_forwarded_patch(&request) =>
+                if self.options.subresource.is_some()
+                    || self.is_forwarded(&request, Method::PATCH) =>
             {
                 self.check_object(error, ticket).await
             }
@@ -169,10 +171,11 @@ impl Call {
             }
             Some(404) => self.reroute(error, ticket).await,
             Some(409 | 422) if observed => self.check_object(error, ticket).await,
-            Some(409) if self.is_forwarded_patch(&request) => {
+            Some(409) if self.is_forwarded(&request, Method::PATCH) => {
                 self.check_object(error, ticket).await
             }
-            Some(403) if self.may_be_hidden(&request) => {
+            // It answers 403 to the delete of a claimed object that it does not show.
+            Some(403) if self.is_forwarded(&request, Method::DELETE) => {
                 match self.check_object(error.clone(), ticket).await {
                     Ok(Reply::Absent(absence)) => Ok(Reply::Absent(absence)),
                     _ => Err(error),
@@ -182,9 +185,10 @@ impl Call {
         }
     }
 
-    /// Whether a virtual workspace turns this into a GET and a PUT of its own.
-    fn is_forwarded_patch(&self, request: &Request) -> bool {
-        request.method == http::Method::PATCH && self.subject.origin().endpoint.export().is_some()
+    /// Whether this is a `method` request to an export's virtual workspace, which makes a GET and
+    /// a write of its own out of it.
+    fn is_forwarded(&self, request: &Request, method: Method) -> bool {
+        request.method == method && self.subject.origin().endpoint.export().is_some()
     }
 
     /// Decodes the metadata of a reply.
@@ -222,13 +226,10 @@ impl Call {
     pub(super) fn written(&self, outcome: Outcome, reply: Option<(Object, Bytes)>) -> Written {
         tracing::debug!(%outcome, "done");
         let (object, json) = reply.unzip();
-        // The metadata of a Scale lacks the object's finalizers and owners. A write that started
-        // from it would remove them.
-        let is_whole = matches!(self.options.subresource.as_deref(), None | Some("status"));
         Written {
             outcome,
             route: self.route.clone(),
-            object: object.filter(|_| is_whole),
+            object: object.filter(|_| self.options.gives_whole_metadata()),
             json,
         }
     }
@@ -255,11 +256,6 @@ impl Call {
             .transport
             .call(request, self.router.transport.limits.object_bytes)
             .await
-    }
-
-    /// A virtual workspace answers 403 to the delete of a claimed object that it does not show.
-    fn may_be_hidden(&self, request: &Request) -> bool {
-        request.method == http::Method::DELETE && self.subject.origin().endpoint.export().is_some()
     }
 
     /// Whether `error` is the server's word that this very object is missing. A 403 names it too.

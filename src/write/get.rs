@@ -97,9 +97,9 @@ impl<T: Item> Operation for Read<T> {
                     if call.is_namesake(&object) {
                         return Ok(Lookup::Replaced);
                     }
-                    let object = match call.options.subresource.as_deref() {
-                        None | Some("status") => object,
-                        Some(_) => unwritable(&object)?,
+                    let object = match call.options.gives_whole_metadata() {
+                        true => object,
+                        false => unwritable(&object)?,
                     };
                     return T::decode(object, reply.body()).map(Lookup::Found);
                 }
@@ -111,8 +111,7 @@ impl<T: Item> Operation for Read<T> {
     }
 }
 
-/// A subresource such as `scale` has only a part of its object's metadata, and an edit that began
-/// from it would drop finalizers. Without a resourceVersion, every write refuses it.
+/// Without a resourceVersion, every write refuses it.
 fn unwritable(partial: &Object) -> Result<Object> {
     let Origin {
         endpoint,

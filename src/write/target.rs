@@ -97,6 +97,14 @@ pub(super) struct Options {
     pub(super) validation: Option<ValidationDirective>,
 }
 
+impl Options {
+    /// A subresource such as `scale` lacks its object's finalizers and owners, and a write that
+    /// began from its metadata would remove them.
+    pub(super) fn gives_whole_metadata(&self) -> bool {
+        matches!(self.subresource.as_deref(), None | Some("status"))
+    }
+}
+
 /// The state of a request builder. Bad input is kept until the request is awaited.
 pub(crate) struct Target {
     pub(super) router: Arc<Router>,
