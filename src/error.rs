@@ -61,6 +61,7 @@ struct Inner {
     kind: ErrorKind,
     message: String,
     reply: Option<Refusal>,
+    after_lost_reply: bool,
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
@@ -68,6 +69,8 @@ struct Inner {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Refusal {
     pub(crate) code: u16,
+    /// The `reason` of a Status; empty for any other reply.
+    pub(crate) reason: String,
     pub(crate) retry_after: Option<Duration>,
     /// `details.name`, `details.group` and `details.kind` (a plural) of a Status.
     pub(crate) name: String,
@@ -75,8 +78,6 @@ pub(crate) struct Refusal {
     pub(crate) plural: String,
     /// The `reason` of each of `details.causes`.
     pub(crate) causes: Vec<String>,
-    /// Whether an earlier attempt of the same request may have taken effect.
-    pub(crate) after_lost_reply: bool,
 }
 
 impl Error {
@@ -87,6 +88,7 @@ impl Error {
             kind,
             message,
             reply: None,
+            after_lost_reply: false,
             source: None,
         }))
     }
@@ -114,6 +116,11 @@ impl Error {
         self.refusal().map(|reply| reply.code)
     }
 
+    /// The `reason` of the server's Status, such as `Invalid` or `AlreadyExists`, if it gave one.
+    pub fn reason(&self) -> Option<&str> {
+        Some(self.refusal()?.reason.as_str()).filter(|reason| !reason.is_empty())
+    }
+
     /// How long the server asked callers to stay away.
     pub fn retry_after(&self) -> Option<Duration> {
         self.refusal()?.retry_after
@@ -128,6 +135,21 @@ impl Error {
             self.kind(),
             NotServed | NotFound | Conflict | Expired | Unavailable | Timeout | Uncertain
         )
+    }
+
+    /// Whether a write may have been carried out although it failed: an attempt's reply was lost,
+    /// or was a server error. That is always so for [`ErrorKind::Uncertain`].
+    pub fn may_have_taken_effect(&self) -> bool {
+        self.0.after_lost_reply || self.kind() == ErrorKind::Uncertain
+    }
+
+    /// Notes, once, that the write may have taken effect.
+    pub(crate) fn after_lost_reply(self) -> Self {
+        if self.0.after_lost_reply {
+            return self;
+        }
+        self.edit(|inner| inner.after_lost_reply = true)
+            .hint("the write may have taken effect")
     }
 
     pub(crate) fn refusal(&self) -> Option<&Refusal> {

@@ -4,7 +4,7 @@ use crate::{
     error::{Error, ErrorKind, Result},
     limits::Limits,
     name::{ClusterName, Endpoint, View},
-    transport::{Connections, RateLimit, Transport},
+    transport::{Connections, Paths, RateLimit, Transport},
     watch::{Context, WatchOptions},
 };
 use std::{fmt, path::Path, sync::Arc, time::Duration};
@@ -214,6 +214,7 @@ impl ClientBuilder {
             connections,
             rate_limit,
             limits: self.limits,
+            paths: Paths::default(),
             timeout: self.timeout,
         });
         let discovery = Discovery::new(transport.clone(), self.discovery);

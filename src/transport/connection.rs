@@ -1,6 +1,6 @@
 //! The connection pool and credentials for one server.
 
-use super::{refusal, token_file::TokenFile};
+use super::token_file::TokenFile;
 use crate::error::{Error, ErrorKind, Result};
 use http::{
     HeaderValue, StatusCode, Uri,
@@ -95,9 +95,9 @@ impl Connection {
         match (built, self.plugin()) {
             (Ok(Some(Ok(client))), _) => Ok((client, Instant::now())),
             (Ok(Some(Err(error @ kube::Error::Auth(_)))), Some(plugin)) => {
-                Err(refusal::from_kube(error).context(format_args!("exec plugin {plugin:?}")))
+                Err(Error::from(error).context(format_args!("exec plugin {plugin:?}")))
             }
-            (Ok(Some(Err(error))), _) => Err(refusal::from_kube(error)),
+            (Ok(Some(Err(error))), _) => Err(Error::from(error)),
             _ => Err(Error::new(
                 ErrorKind::Config,
                 "cannot set up TLS; enable the feature ring or aws-lc-rs, or install a rustls crypto provider",

@@ -2,6 +2,8 @@
 
 mod connection;
 mod connections;
+mod kube_error;
+mod paths;
 mod rate;
 mod refusal;
 mod request;
@@ -10,6 +12,7 @@ mod retry;
 mod token_file;
 
 pub(crate) use connections::Connections;
+pub(crate) use paths::Paths;
 pub(crate) use rate::RateLimit;
 pub(crate) use refusal::from_watch_event;
 pub(crate) use request::{JSON, Repeat, Request};
@@ -32,6 +35,7 @@ pub(crate) struct Transport {
     pub(crate) connections: Connections,
     pub(crate) rate_limit: Option<RateLimit>,
     pub(crate) limits: Limits,
+    pub(crate) paths: Paths,
     /// For one request with its retries, and for each pause within a list.
     pub(crate) timeout: Duration,
 }
@@ -46,6 +50,15 @@ struct Failure {
 impl Transport {
     /// Sends `request`, again where that is safe, and reads at most `max_bytes` of its reply.
     pub(crate) async fn call(
+        &self,
+        request: &Request,
+        max_bytes: usize,
+    ) -> Result<http::Response<Bytes>> {
+        let reply = self.call_with_retries(request, max_bytes).await;
+        reply.map_err(|error| self.paths.locate(request.cluster.as_ref(), error))
+    }
+
+    async fn call_with_retries(
         &self,
         request: &Request,
         max_bytes: usize,
@@ -88,6 +101,7 @@ impl Transport {
         self.admit_request(request).await;
         self.within_timeout(async { self.attempt(request).await.map_err(|failure| failure.error) })
             .await
+            .map_err(|error| self.paths.locate(request.cluster.as_ref(), error))
     }
 
     pub(crate) async fn within_timeout<T>(
@@ -122,7 +136,7 @@ impl Transport {
                 transport.admit().await;
                 let sender = transport.connections.sender(&endpoint).await?;
                 // kube's own error would hold what an exec plugin printed.
-                let response = sender.send(request).await.map_err(refusal::from_kube)?;
+                let response = sender.send(request).await.map_err(Error::from)?;
                 sender.renew_after(response.status());
                 Ok::<_, BoxError>(response)
             }
@@ -157,8 +171,8 @@ impl Transport {
         observe!("kcp_kube_request_duration_seconds", started.elapsed(), "method" => request.method.to_string());
 
         let response = sent.map_err(|error| Failure {
-            maybe_done: !refusal::never_left(&error),
-            error: refusal::from_kube(error).context(&request.endpoint),
+            maybe_done: !kube_error::never_left(&error),
+            error: Error::from(error).context(&request.endpoint),
         })?;
         let renewed = sender.renew_after(response.status());
         Ok((Response::new(response), renewed))
@@ -194,16 +208,11 @@ impl Transport {
 }
 
 fn after_lost_reply(request: &Request, error: Error) -> Error {
-    if request.repeat != Repeat::Safe {
-        return error
-            .with_kind(ErrorKind::Uncertain)
-            .hint("the write may have taken effect, so read the object before repeating it");
+    let error = error.after_lost_reply();
+    if request.repeat == Repeat::Safe {
+        return error;
     }
-    match error.refusal().cloned() {
-        Some(refusal) => error.with_refusal(crate::error::Refusal {
-            after_lost_reply: true,
-            ..refusal
-        }),
-        None => error,
-    }
+    error
+        .with_kind(ErrorKind::Uncertain)
+        .hint("read the object before repeating it")
 }

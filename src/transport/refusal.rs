@@ -1,4 +1,4 @@
-//! Turns error replies and transport failures into errors that say what to do.
+//! Turns error replies into errors that say what to do.
 
 use super::request::Request;
 use crate::{
@@ -72,6 +72,7 @@ pub(crate) fn from_watch_event(status: &Status, about_secrets: bool) -> Error {
 fn from_status(code: u16, status: &Status, retry_after: Option<u64>, hide_message: bool) -> Error {
     let mut refusal = Refusal {
         code,
+        reason: redact::server_message(&status.reason, ""),
         ..Refusal::default()
     };
     let mut retry_after = retry_after;
@@ -126,76 +127,4 @@ fn from_status(code: u16, status: &Status, retry_after: Option<u64>, hide_messag
     };
     let said = redact::server_message(&said, &refusal.name);
     Error::new(kind, format!("the server answered {code}: {said}")).with_refusal(refusal)
-}
-
-/// Whether the failure came before any byte of the request left.
-pub(super) fn never_left(error: &kube::Error) -> bool {
-    match error {
-        kube::Error::Auth(_) => true,
-        kube::Error::Service(inner) => {
-            inner
-                .downcast_ref::<hyper_util::client::legacy::Error>()
-                .is_some_and(|error| error.is_connect())
-                || inner.is::<kube::client::AuthError>()
-        }
-        _ => false,
-    }
-}
-
-pub(super) fn from_kube(error: kube::Error) -> Error {
-    match error {
-        kube::Error::Auth(auth) => from_auth(&auth),
-        kube::Error::Service(inner) => match inner.downcast_ref() {
-            Some(auth) => from_auth(auth),
-            None => Error::new(
-                ErrorKind::Unavailable,
-                format!("the connection failed: {}", chain(&*inner)),
-            )
-            .with_source(inner),
-        },
-        kube::Error::HyperError(inner) => Error::new(
-            ErrorKind::Unavailable,
-            format!("the connection failed: {}", chain(&inner)),
-        )
-        .with_source(inner),
-        kube::Error::TlsRequired => Error::new(
-            ErrorKind::Config,
-            "an https server needs one of the features rustls-tls and openssl-tls",
-        ),
-        // These two quote the proxy's URL, password included.
-        kube::Error::ProxyProtocolUnsupported { .. }
-        | kube::Error::ProxyProtocolDisabled { .. } => Error::new(
-            ErrorKind::Config,
-            "the proxy's protocol is not supported; SOCKS5 needs kube's feature socks5",
-        ),
-        other => Error::new(ErrorKind::Config, other.to_string()).with_source(other),
-    }
-}
-
-/// A credential plugin's output may hold the token, so neither it nor the source is kept.
-fn from_auth(error: &kube::client::AuthError) -> Error {
-    use kube::client::AuthError::*;
-    let cause = match error {
-        AuthExecRun { out, .. } => format!(
-            "the exec plugin failed with {}; run it by hand to see why",
-            out.status
-        ),
-        AuthExecParse(_) | ParseTokenKey(_) | MalformedTokenExpirationDate(_) => {
-            "the exec plugin did not print an ExecCredential".to_owned()
-        }
-        AuthExecStart(why) => format!("the exec plugin cannot be started: {why}"),
-        ReadTokenFile(why, path) => format!("cannot read the token file {}: {why}", path.display()),
-        other => redact::server_message(&other.to_string(), ""),
-    };
-    Error::new(
-        ErrorKind::Config,
-        format!("cannot get credentials: {cause}"),
-    )
-}
-
-/// hyper's own message says little; the cause is at the end of its chain.
-fn chain(error: &(dyn std::error::Error + 'static)) -> String {
-    let messages =
-        std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string);
-    messages.collect::<Vec<_>>().join(": ")
 }

@@ -2,7 +2,7 @@
 
 use crate::{
     error::{Error, Result},
-    name::{Endpoint, EndpointKind, Resource, View, syntax},
+    name::{ClusterName, Endpoint, EndpointKind, Resource, View, syntax},
 };
 use bytes::Bytes;
 use http::{Method, header};
@@ -22,6 +22,8 @@ pub(crate) enum Repeat {
 #[derive(Clone)]
 pub(crate) struct Request {
     pub(super) endpoint: Endpoint,
+    /// `None` for a wildcard.
+    pub(super) cluster: Option<ClusterName>,
     pub(crate) method: Method,
     pub(super) repeat: Repeat,
     /// Whether a server's message could quote Secret data.
@@ -51,20 +53,41 @@ pub(super) fn view_path(view: &View) -> Result<String> {
 }
 
 impl Request {
-    fn get(view: &View, tail: &str) -> Result<Self> {
-        Ok(Self {
-            endpoint: view.endpoint.clone(),
+    fn at(endpoint: &Endpoint, path: String) -> Self {
+        Self {
+            endpoint: endpoint.clone(),
+            cluster: None,
             method: Method::GET,
             repeat: Repeat::Safe,
             about_secrets: false,
-            on_shard_wildcard: view.is_shard_wildcard(),
+            on_shard_wildcard: false,
             is_throttled: true,
-            path: view_path(view)? + tail,
+            path,
             query: Vec::new(),
             accept: JSON,
             body: None,
             uncompressed: false,
+        }
+    }
+
+    fn get(view: &View, tail: &str) -> Result<Self> {
+        Ok(Self {
+            cluster: view.cluster.clone(),
+            on_shard_wildcard: view.is_shard_wildcard(),
+            ..Self::at(&view.endpoint, view_path(view)? + tail)
         })
+    }
+
+    /// Whether the server behind `endpoint` has finished starting.
+    #[allow(dead_code)]
+    pub(crate) fn readyz(endpoint: &Endpoint) -> Request {
+        let prefix = endpoint.prefix();
+        let root = prefix
+            .split_once("/services/")
+            .map_or(prefix, |(root, _)| root);
+        Self::at(endpoint, format!("{root}/readyz"))
+            .accept("*/*")
+            .unthrottled()
     }
 
     /// The list of API groups.

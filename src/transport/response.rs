@@ -1,6 +1,5 @@
 //! Reads a reply's body within limits.
 
-use super::refusal;
 use crate::error::{Error, ErrorKind, Result};
 use bytes::Bytes;
 use http_body_util::BodyExt;
@@ -27,7 +26,7 @@ impl Response {
     /// The next piece of the body, or `None` at its end. Cancel-safe.
     pub(crate) async fn chunk(&mut self) -> Result<Option<Bytes>> {
         while let Some(frame) = self.body.frame().await {
-            if let Ok(data) = frame.map_err(refusal::from_kube)?.into_data() {
+            if let Ok(data) = frame.map_err(Error::from)?.into_data() {
                 return Ok(Some(data));
             }
         }

@@ -89,7 +89,7 @@ impl Operation for Deletion {
                 Reply::Absent(absence) => return Ok(call.ended(absence)),
                 Reply::Rerouted => {}
                 Reply::Refused { live, error } => {
-                    let was_ours = error.refusal().is_some_and(|reply| reply.after_lost_reply);
+                    let was_ours = error.may_have_taken_effect();
                     return if was_ours && live.is_deleting() {
                         Ok(call.ended(Outcome::Deleting))
                     } else if call.options.if_unchanged
