@@ -1,4 +1,4 @@
-//! Behaviour that differs between kcp releases.
+//! Behaviour that a test chooses.
 
 /// What a virtual workspace answers to a list or watch while its shard has no binding to the export.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -24,8 +24,23 @@ pub enum ClaimLabelForm {
 
 #[derive(Default)]
 pub(crate) struct Settings {
+    /// Answers as a real kcp does, where the lenient server is kinder.
+    pub(crate) strict: bool,
+    pub(crate) collect_garbage: bool,
+    pub(crate) bindings_held: bool,
     pub(crate) no_binding: NoBinding,
     pub(crate) claim_label_form: ClaimLabelForm,
     pub(crate) skip_claim_admission: bool,
     pub(crate) legacy_export_urls: bool,
+}
+
+impl Settings {
+    pub(crate) fn strict() -> Self {
+        Self {
+            strict: true,
+            collect_garbage: true,
+            no_binding: NoBinding::Empty,
+            ..Self::default()
+        }
+    }
 }

@@ -9,5 +9,6 @@ mod programs;
 mod raw;
 mod reads;
 mod shards;
+mod strict;
 mod watches;
 mod writes;

@@ -8,7 +8,9 @@ use super::claims;
 use super::collection::Collection;
 use crate::testing::error::{Error, Result};
 use crate::testing::json::{CLUSTER_ANNOTATION, Json, now};
-use crate::testing::state::builtin::{BINDINGS, CRDS, EXPORTS, NAMESPACES, SECRETS};
+use crate::testing::state::builtin::{
+    BINDINGS, CRDS, EXPORTS, NAMESPACES, SCHEMAS, SECRETS, SLICES,
+};
 use crate::testing::state::exports::export_reference;
 use crate::testing::state::world::World;
 
@@ -34,6 +36,38 @@ pub(super) fn check_destination(world: &World, collection: &Collection, name: &s
     Ok(())
 }
 
+/// Refuses those of kcp's own objects that its admission does not let in.
+pub(super) fn check_new(
+    world: &World,
+    collection: &Collection,
+    object: &Value,
+    dry_run: bool,
+) -> Result<()> {
+    let (strict, spec) = (world.settings.strict, &object["spec"]);
+    // Without a path, kcp does not look for the export.
+    let dangling = |reference: &Value| {
+        let (path, name) = (reference["path"].text(), reference["name"].text());
+        let kind = &collection.definition.kind;
+        (!path.is_empty() && world.export(path, name).is_none()).then(|| {
+            format!("unable to create {kind}: no permission to bind to export {path}:{name}")
+        })
+    };
+    let why = match collection.resource().parts() {
+        CRDS if is_bound(world, collection, object) && !(strict && dry_run) => {
+            Some("it overlaps with a resource that an APIBinding binds".into())
+        }
+        BINDINGS if strict => dangling(export_reference(object)),
+        SLICES if strict => dangling(&spec["export"]),
+        SCHEMAS if strict && spec["names"]["listKind"].text().is_empty() => {
+            Some("[spec.names.listKind: Required value]".into())
+        }
+        _ => None,
+    };
+    why.map_or(Ok(()), |why| {
+        Err(collection.forbidden(object.meta("name"), &why))
+    })
+}
+
 pub(super) fn admit(
     world: &World,
     collection: &Collection,
@@ -48,12 +82,6 @@ pub(super) fn admit(
     match collection.resource().parts() {
         SECRETS => secret(object),
         NAMESPACES => namespace(old, object),
-        CRDS if old.is_none() && is_bound(world, collection, object) => {
-            return Err(collection.forbidden(
-                object.meta("name"),
-                "it overlaps with a resource that an APIBinding binds",
-            ));
-        }
         CRDS => establish(object),
         BINDINGS => label_binding(world, collection, object),
         _ => {}

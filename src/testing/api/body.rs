@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::collection::Collection;
-use super::schema;
+use super::schema::{self, Rules};
 use crate::testing::error::{Error, Result};
 use crate::testing::json::{Json, is_empty};
 
@@ -59,11 +59,17 @@ pub(super) fn decode(
         .filter(|m| !m.is_null())
         .unwrap_or_else(|| json!({}));
     schema::prune(&mut metadata, &schema::METADATA, "metadata", &mut unknown);
-    schema::validate(&metadata, &schema::METADATA, "metadata", &mut mistyped);
+    schema::validate(
+        &metadata,
+        &schema::METADATA,
+        "metadata",
+        Rules::default(),
+        &mut mistyped,
+    );
     if let Some(version) = definition.version(&collection.version) {
         schema::prune(object, &version.schema, "", &mut unknown);
         if definition.is_builtin() {
-            schema::validate(object, &version.schema, "", &mut mistyped);
+            schema::validate(object, &version.schema, "", Rules::default(), &mut mistyped);
             omit_empty(object);
         }
     }

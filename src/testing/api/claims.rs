@@ -116,7 +116,7 @@ pub(crate) fn accepted<'a>(
 }
 
 /// Gives the object exactly the claim labels that the bindings of its cluster call for.
-pub(super) fn relabel(world: &World, collection: &Collection, object: &mut Value) {
+pub(crate) fn relabel(world: &World, collection: &Collection, object: &mut Value) {
     let mut labels = object
         .unset(&["metadata", "labels"])
         .unwrap_or_else(|| json!({}));

@@ -24,6 +24,8 @@ pub(crate) struct Collection {
     pub(crate) namespace: String,
     /// A shard's wildcard partial-metadata read: every CRD and identity of this name, unconverted.
     pub(crate) mixed: bool,
+    /// A mixed read from kcp's watch cache, which knows only the kind and scope of `definition`.
+    pub(crate) cached: bool,
     pub(crate) forwarded: Option<Forwarded>,
 }
 
@@ -46,6 +48,7 @@ impl Collection {
             cluster: Some(cluster.into()),
             namespace: String::new(),
             mixed: false,
+            cached: false,
             forwarded: None,
         }
     }
@@ -106,6 +109,34 @@ impl Collection {
             cluster: namespace.map_or(self.cluster.clone(), |_| Some(self.cluster().into())),
             namespace: namespace.map(Into::into),
             name: namespace.and(name).map(Into::into),
+        }
+    }
+
+    /// The watch cache drops objects of another kind, and those without the namespace that it expects.
+    pub(crate) fn shows(&self, object: &Stored) -> bool {
+        !self.cached
+            || object.value["kind"] == self.definition.kind
+                && !(self.definition.namespaced && object.key.namespace.is_empty())
+    }
+
+    /// Puts objects in the watch cache's order. One that expects no namespaces keeps one of several namesakes.
+    pub(crate) fn arrange(&self, objects: &mut Vec<Arc<Stored>>) {
+        if self.cached {
+            let key = |object: &Arc<Stored>| {
+                let Key {
+                    cluster,
+                    namespace,
+                    name,
+                    ..
+                } = object.key.clone();
+                (
+                    cluster,
+                    self.definition.namespaced.then_some(namespace),
+                    name,
+                )
+            };
+            objects.sort_by_cached_key(key);
+            objects.dedup_by_key(|object| key(object));
         }
     }
 

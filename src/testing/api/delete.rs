@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::collection::Collection;
+use super::conversion::convert;
 use crate::testing::error::{Cause, Error, Result};
 use crate::testing::json::{Json, now};
 use crate::testing::state::builtin::{CRDS, NAMESPACES};
@@ -107,11 +108,13 @@ pub(crate) fn delete(
     if !value.is_deleting() {
         mark(collection, &mut value);
     }
-    let new = Stored {
-        key: old.key.clone(),
-        value,
-        corrupt: old.corrupt,
-    };
+    if world.settings.strict && value != old.value {
+        // This is a write like any other: it passes through the URL's version and the storage version.
+        let definition = &collection.definition;
+        value = convert(value, definition, &collection.version);
+        value = convert(value, definition, &definition.storage);
+    }
+    let new = old.with(value);
     let unwritten = options.dry_run || new.value == old.value;
     Ok(Deletion::Pending(if unwritten {
         Arc::new(new)

@@ -78,16 +78,35 @@ pub(crate) fn list(world: &World, collection: &Collection, options: &ListOptions
     // The watch cache answers resourceVersion 0, and does not page.
     let cached = options.resource_version == Some(0) && after.is_none();
     let limit = options.limit.filter(|_| !cached).unwrap_or(usize::MAX);
+    // kcp takes the first page from its cache, ordered by cluster, and looks for the next in etcd,
+    // ordered by identity. Here that always finds nothing.
+    let lossy = collection.cached
+        && world.shards[collection.shard]
+            .catalog
+            .is_spread(collection.resource());
     let mut items = store.snapshot(
         collection.resource(),
         &scope,
         (revision, after.as_ref()),
-        limit.saturating_add(1),
-        |object| options.selector.matches(&object.value),
+        if lossy {
+            usize::MAX
+        } else {
+            limit.saturating_add(1)
+        },
+        |object| collection.shows(object) && options.selector.matches(&object.value),
     );
+    if lossy && after.is_some() {
+        items.clear();
+    }
+    let more = items.len() > limit;
+    if !lossy {
+        items.truncate(limit);
+    }
+    let last = items.last().map(|last| last.key.clone());
+    collection.arrange(&mut items);
+    items.truncate(limit);
     let mut metadata = json!({"resourceVersion": revision.to_string()});
-    if items.len() > limit {
-        items.pop();
+    if more {
         // Counted once, for the first page, and then carried in the token.
         let countable =
             after.is_none() && revision == store.revision() && options.selector.selects_all();
@@ -97,7 +116,7 @@ pub(crate) fn list(world: &World, collection: &Collection, options: &ListOptions
         metadata.set_or_omit(&["remainingItemCount"], remaining);
         let token = json!(Position {
             revision,
-            after: items.last().map(|last| last.key.clone()),
+            after: last,
             remaining
         });
         metadata["continue"] = URL_SAFE_NO_PAD.encode(token.to_string()).into();

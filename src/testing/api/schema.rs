@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use regex::Regex;
 use serde_json::{Value, json};
 
 use crate::testing::error::Cause;
@@ -81,8 +82,24 @@ pub(super) fn prune(value: &mut Value, schema: &Value, path: &str, unknown: &mut
     }
 }
 
-/// Checks types, `required`, `enum`, `minimum` and `maximum`.
-pub(super) fn validate(value: &Value, schema: &Value, path: &str, causes: &mut Vec<Cause>) {
+#[derive(Clone, Copy, Default)]
+pub(super) struct Rules<'a> {
+    pub(super) patterns: bool,
+    /// The value before an update. What is still the same is let through, valid or not.
+    pub(super) unchanged: Option<&'a Value>,
+}
+
+/// Checks types, `required`, `enum`, `minimum`, `maximum` and perhaps `pattern`.
+pub(super) fn validate(
+    value: &Value,
+    schema: &Value,
+    path: &str,
+    rules: Rules,
+    causes: &mut Vec<Cause>,
+) {
+    if rules.unchanged == Some(value) {
+        return;
+    }
     let expected = schema["type"].text();
     let fits = match expected {
         "object" => value.is_object(),
@@ -108,6 +125,14 @@ pub(super) fn validate(value: &Value, schema: &Value, path: &str, causes: &mut V
         causes.push(Cause::new("FieldValueNotSupported", path, message));
     }
     match value {
+        Value::String(text) if rules.patterns => {
+            if let Some(pattern) = schema["pattern"].as_str()
+                && Regex::new(pattern).is_ok_and(|pattern| !pattern.is_match(text))
+            {
+                let why = format!("{value}: {path} in body should match '{pattern}'");
+                causes.push(Cause::invalid(path, &why));
+            }
+        }
         Value::Number(number) => {
             let (number, bound) = (number.as_f64(), |name: &str| schema[name].as_f64());
             if number < bound("minimum") || bound("maximum").is_some_and(|max| number > Some(max)) {
@@ -125,13 +150,30 @@ pub(super) fn validate(value: &Value, schema: &Value, path: &str, causes: &mut V
             causes.extend(missing.map(|field| Cause::required(&child(path, field.text()))));
             for (field, value) in fields {
                 if let Some(schema) = field_schema(schema, field) {
-                    validate(value, schema, &child(path, field), causes);
+                    let unchanged = rules.unchanged.and_then(|old| old.get(field));
+                    validate(
+                        value,
+                        schema,
+                        &child(path, field),
+                        Rules { unchanged, ..rules },
+                        causes,
+                    );
                 }
             }
         }
         Value::Array(items) if schema["items"].is_object() => {
             for (index, item) in items.iter().enumerate() {
-                validate(item, &schema["items"], &format!("{path}[{index}]"), causes);
+                let rules = Rules {
+                    unchanged: None,
+                    ..rules
+                };
+                validate(
+                    item,
+                    &schema["items"],
+                    &format!("{path}[{index}]"),
+                    rules,
+                    causes,
+                );
             }
         }
         _ => {}

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::collection::Collection;
-use super::schema;
+use super::schema::{self, Rules};
 use crate::testing::error::{Cause, Result};
 use crate::testing::json::Json;
 use crate::testing::names::*;
@@ -12,7 +12,12 @@ use crate::testing::state::exports::BOUND_CRDS;
 
 const MAX_ANNOTATION_BYTES: usize = 256 << 10;
 
-pub(super) fn validate(collection: &Collection, old: Option<&Value>, new: &Value) -> Result<()> {
+pub(super) fn validate(
+    collection: &Collection,
+    old: Option<&Value>,
+    new: &Value,
+    strict: bool,
+) -> Result<()> {
     let mut causes = Vec::new();
     name(collection, new.meta("name"), &mut causes);
     metadata(&new["metadata"], &mut causes);
@@ -23,7 +28,11 @@ pub(super) fn validate(collection: &Collection, old: Option<&Value>, new: &Value
     if collection.is(CRDS) && collection.cluster() != BOUND_CRDS {
         crd(old, new, &mut causes);
     } else if let Some(version) = collection.definition.version(&collection.version) {
-        schema::validate(new, &version.schema, "", &mut causes);
+        let rules = Rules {
+            patterns: strict,
+            unchanged: old.filter(|_| strict),
+        };
+        schema::validate(new, &version.schema, "", rules, &mut causes);
     }
     if causes.is_empty() {
         Ok(())

@@ -83,10 +83,13 @@ impl View {
     ) -> Vec<u8> {
         let (api_version, kind) = self.type_names();
         let (api_version, kind) = (json!(api_version), json!(format!("{kind}List")));
-        let mut body = format!(
-            r#"{{"kind":{kind},"apiVersion":{api_version},"metadata":{metadata},"items":["#
-        )
-        .into_bytes();
+        let metadata = if metadata.is_null() {
+            String::new()
+        } else {
+            format!(r#""metadata":{metadata},"#)
+        };
+        let mut body = format!(r#"{{"kind":{kind},"apiVersion":{api_version},{metadata}"items":["#)
+            .into_bytes();
         for (index, item) in items.enumerate() {
             let mut item = self.show(item);
             if self.partial.is_none() && self.collection.definition.is_builtin() {

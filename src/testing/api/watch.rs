@@ -65,17 +65,18 @@ impl Watch {
         }
         let scope = options.scope(&view.collection);
         let resume = options.resource_version.filter(|&asked| asked > 0);
-        let (cursor, initial) = if options.send_initial_events.unwrap_or(resume.is_none()) {
+        let (cursor, mut initial) = if options.send_initial_events.unwrap_or(resume.is_none()) {
             let all = shard.store.scan(resource, scope.clone());
             (
                 shard.store.revision(),
-                all.filter(|o| options.selector.matches(&o.value))
+                all.filter(|o| view.collection.shows(o) && options.selector.matches(&o.value))
                     .cloned()
                     .collect(),
             )
         } else {
             (resume.unwrap_or(shard.store.revision()), Vec::new())
         };
+        view.collection.arrange(&mut initial);
         let timeout = options
             .timeout_seconds
             .map_or(DEFAULT_TIMEOUT_SECONDS, |s| s.min(u32::MAX.into()));
@@ -213,8 +214,11 @@ impl Watch {
 
     /// An object that enters or leaves the selection is added or deleted.
     fn describe(&self, change: &Change, chunk: &mut Vec<u8>) {
-        let selected =
-            |o: &&Stored| self.scope.contains(&o.key) && self.options.selector.matches(&o.value);
+        let selected = |o: &&Stored| {
+            self.scope.contains(&o.key)
+                && self.view.collection.shows(o)
+                && self.options.selector.matches(&o.value)
+        };
         match (
             change.old.as_deref().filter(selected),
             change.new.as_deref().filter(selected),

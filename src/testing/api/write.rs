@@ -190,7 +190,8 @@ impl<'a> Write<'a> {
             status: self.options.status,
         };
         let mut object = ownership::apply(&live, &intent, &writer, self.options.force)?;
-        self.applying = true;
+        // A virtual workspace applies by itself, and sends the result on as a create or an update.
+        self.applying = !(self.world.settings.strict && self.collection.forwarded.is_some());
         object.set(&["apiVersion"], self.collection.api_version());
         object.set(&["kind"], self.collection.definition.kind.as_str());
         self.decode(&mut object)
@@ -247,8 +248,9 @@ impl<'a> Write<'a> {
         if self.options.manager.is_some() {
             self.record_owner(&Value::Null, &mut object);
         }
+        admission::check_new(self.world, collection, &object, self.options.dry_run)?;
         admission::admit(self.world, collection, None, &mut object, false)?;
-        validation::validate(collection, None, &object)?;
+        validation::validate(collection, None, &object, self.world.settings.strict)?;
         if !object.meta("resourceVersion").is_empty() {
             return Err(Error::new(
                 500,
@@ -338,7 +340,7 @@ impl<'a> Write<'a> {
                 old["metadata"]["generation"].as_i64().unwrap_or(0) + 1,
             );
         }
-        validation::validate(collection, Some(&old), &new)?;
+        validation::validate(collection, Some(&old), &new, self.world.settings.strict)?;
         Ok(self.commit(Some(stored), new))
     }
 
@@ -378,9 +380,10 @@ impl<'a> Write<'a> {
             key: self.collection.key(new.meta("name")),
             value: convert(new, definition, &definition.storage),
             corrupt: old.is_some_and(|old| old.corrupt),
+            fresh: old.is_none() && self.world.settings.strict,
         };
         let store = &mut self.world.shards[*shard].store;
-        if self.options.dry_run || old.is_some_and(|old| old.value == new.value) {
+        if self.options.dry_run || old.is_some_and(|old| old.value == new.value && !old.fresh) {
             Arc::new(new)
         } else if new.value.is_deleting() && !delete::is_held(self.collection, &new.value) {
             store.remove(&definition.resource, &new.key);

@@ -17,6 +17,9 @@ use crate::testing::state::world::{ShardId, World};
 
 /// Reconciles the bindings, on all shards, whose reference has an export name that `wanted` accepts.
 pub(super) fn reconcile_by_export(world: &mut World, wanted: impl Fn(&str) -> bool) {
+    if world.settings.bindings_held {
+        return;
+    }
     let bindings = world
         .everywhere(BINDINGS)
         .filter(|(_, binding)| wanted(export_reference(&binding.value)["name"].text()));
@@ -26,6 +29,13 @@ pub(super) fn reconcile_by_export(world: &mut World, wanted: impl Fn(&str) -> bo
     {
         reconcile(world, shard, &key);
     }
+}
+
+/// Ends a hold: every bound API is served, and every binding catches up with its export.
+pub(crate) fn release(world: &mut World) {
+    world.settings.bindings_held = false;
+    world.shards.iter_mut().for_each(|shard| shard.late.clear());
+    reconcile_by_export(world, |_| true);
 }
 
 /// For when a name that a binding may be waiting for becomes free.

@@ -16,6 +16,9 @@ use crate::testing::state::exports::{BOUND_CRDS, bound_crd, bound_definition, bo
 use crate::testing::state::store::{Change, Stored};
 use crate::testing::state::world::{ShardId, World};
 
+/// How many requests miss an API after its binding says `Bound`.
+const MISSES: usize = 2;
+
 pub(super) fn observe(world: &mut World, shard: ShardId, change: &Change) {
     let Some(cluster) = change.latest().map(|binding| &binding.key.cluster) else {
         return;
@@ -27,7 +30,18 @@ pub(super) fn observe(world: &mut World, shard: ShardId, change: &Change) {
         let resource = GroupResource::new(entry["group"].text(), entry["resource"].text());
         (resource, entry["schema"]["identityHash"].text().to_owned())
     };
+    let delayed = world.settings.bindings_held || world.settings.strict && world.serving_request;
     for entry in after {
+        let (resource, _) = name(entry);
+        // kcp's own APIs are served by the time a workspace is ready.
+        if delayed
+            && !resource.group.ends_with(".kcp.io")
+            && before.iter().all(|old| name(old) != name(entry))
+        {
+            world.shards[shard]
+                .late
+                .insert((cluster.clone(), resource), MISSES);
+        }
         count_up(
             &mut world.shards[shard].bindings_per_schema,
             entry["schema"]["UID"].text().into(),
@@ -45,6 +59,7 @@ pub(super) fn observe(world: &mut World, shard: ShardId, change: &Change) {
         if after.iter().all(|kept| name(kept) != name(entry)) {
             let (resource, identity) = name(entry);
             state.undefine(cluster, &resource, &identity);
+            state.late.remove(&(cluster.clone(), resource));
         }
         if count_down(&mut state.bindings_per_schema, uid.into()) {
             let crds = Collection::builtin(shard, BOUND_CRDS, CRDS);

@@ -106,7 +106,7 @@ fn contents(
     }
 }
 
-fn delete_all(world: &mut World, collection: &Collection) {
+pub(super) fn delete_all(world: &mut World, collection: &Collection) {
     let keys: Vec<_> = collection
         .objects(world)
         .map(|object| object.key.clone())
@@ -139,12 +139,5 @@ fn release(world: &mut World, shard: ShardId, resource: &GroupResource, holder: 
     if resource.parts() == NAMESPACES {
         value.unset(&["spec", "finalizers"]);
     }
-    store.put(
-        resource,
-        Stored {
-            key: holder.key.clone(),
-            value,
-            corrupt: holder.corrupt,
-        },
-    );
+    store.put(resource, holder.with(value));
 }

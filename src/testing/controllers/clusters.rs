@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde_json::json;
 
+use super::contents;
 use crate::testing::api::collection::Collection;
 use crate::testing::api::write::Write;
 use crate::testing::error::{Cause, Error, Result};
@@ -15,7 +16,7 @@ use crate::testing::state::store::Stored;
 use crate::testing::state::world::{Location, ROOT, ShardId, World};
 
 /// Creates the workspace `<parent>:<name>`, and returns its cluster's name and its path.
-pub(crate) fn create_workspace(
+pub(super) fn create_workspace(
     world: &mut World,
     shard: ShardId,
     parent: &str,
@@ -70,11 +71,17 @@ pub(super) fn initialize(
         .update("cluster", logical_cluster)?;
     let namespaces = Collection::builtin(shard, cluster, NAMESPACES);
     Write::new(world, &namespaces).create(json!({"metadata": {"name": "default"}}))?;
+    if world.settings.strict {
+        if cluster == ROOT {
+            contents::export_root_apis(world)?;
+        }
+        contents::fill_workspace(world, shard, cluster)?;
+    }
     Ok(())
 }
 
 /// Removes a workspace and those below it at once, whatever finalizers their objects have.
-pub(crate) fn delete_workspace(world: &mut World, cluster: &str) -> Result<()> {
+pub(super) fn delete_workspace(world: &mut World, cluster: &str) -> Result<()> {
     if cluster == ROOT {
         return Err(Error::new(403, "the root workspace cannot be deleted"));
     }
@@ -127,14 +134,9 @@ pub(crate) fn copy_to(world: &mut World, cluster: &str, target: ShardId) -> Resu
                 format!("{}/clusters/{cluster}", world.shards[target].url),
             );
         }
-        world.shards[target].store.put(
-            &resource,
-            Stored {
-                key: object.key.clone(),
-                value,
-                corrupt: object.corrupt,
-            },
-        );
+        world.shards[target]
+            .store
+            .put(&resource, object.with(value));
     }
     Ok(source)
 }

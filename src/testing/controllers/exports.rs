@@ -10,7 +10,8 @@ use crate::testing::api::delete::{DeleteOptions, delete};
 use crate::testing::api::write::Write;
 use crate::testing::export_spec::SKIP_SLICE_ANNOTATION;
 use crate::testing::json::{Json, random_text};
-use crate::testing::state::builtin::{EXPORTS, SLICES};
+use crate::testing::state::builtin::{EXPORTS, PARTITIONS, SLICES};
+use crate::testing::state::definition::GroupResource;
 use crate::testing::state::store::{Change, Stored};
 use crate::testing::state::world::{ShardId, World};
 
@@ -78,10 +79,18 @@ fn reconcile(world: &mut World, shard: ShardId, export: &Stored) {
 }
 
 /// Brings the slices of every export of this name up to date.
-pub(super) fn refresh_slices(world: &mut World, export: &str) {
+pub(crate) fn refresh_slices(world: &mut World, export: &str) {
+    refresh(world, |name| name == export);
+}
+
+pub(super) fn refresh_all_slices(world: &mut World) {
+    refresh(world, |_| true);
+}
+
+fn refresh(world: &mut World, wanted: impl Fn(&str) -> bool) {
     let slices = world
         .everywhere(SLICES)
-        .filter(|(_, slice)| slice.value["spec"]["export"]["name"] == export);
+        .filter(|(_, slice)| wanted(slice.value["spec"]["export"]["name"].text()));
     let slices: Vec<(_, Arc<_>)> = slices
         .map(|(shard, slice)| (shard, slice.clone()))
         .collect();
@@ -94,12 +103,13 @@ pub(super) fn refresh_slices(world: &mut World, export: &str) {
 fn reconcile_slice(world: &mut World, shard: ShardId, slice: &Stored) {
     let export = world.referenced_export(&slice.key.cluster, &slice.value["spec"]["export"]);
     let mut endpoints = Vec::new();
-    if let Some(export) = export {
+    let unpartitioned = world.settings.strict && lacks_partition(world, shard, slice);
+    if let Some(export) = export.filter(|_| !unpartitioned) {
         endpoints = slice.value["status"]["endpoints"].items().to_vec();
         let name = (export.key.cluster.clone(), export.key.name.clone());
         for shard in &world.shards {
             let url = shard.export_url(&name.0, &name.1);
-            if !shard.bindings_per_export.contains_key(&name) {
+            if !shard.bindings_per_export.contains_key(&name) || world.withdrawn.contains(&name) {
                 endpoints.retain(|endpoint| endpoint["url"] != url);
             } else if endpoints.iter().all(|endpoint| endpoint["url"] != url) {
                 endpoints.push(json!({"url": url}));
@@ -113,6 +123,19 @@ fn reconcile_slice(world: &mut World, shard: ShardId, slice: &Stored) {
         "APIExportValid",
         export.is_none().then_some("APIExportNotFound"),
     );
-    set_condition(&mut new, "PartitionValid", None);
+    set_condition(
+        &mut new,
+        "PartitionValid",
+        unpartitioned.then_some("PartitionInvalidReference"),
+    );
     save_status(world, shard, SLICES, slice, new);
+}
+
+/// A partition that exists takes in every shard, whatever its selector.
+fn lacks_partition(world: &World, shard: ShardId, slice: &Stored) -> bool {
+    let (cluster, name) = (&slice.key.cluster, slice.value["spec"]["partition"].text());
+    let resource = GroupResource::new(PARTITIONS.0, PARTITIONS.1);
+    let definition = world.shards[shard].catalog.find(cluster, &resource);
+    let partition = definition.and_then(|d| Collection::new(shard, cluster, d).find(world, name));
+    !name.is_empty() && partition.is_none()
 }

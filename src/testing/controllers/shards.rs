@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use super::{clusters, exports};
+use super::{clusters, contents, exports};
 use crate::testing::api::collection::Collection;
 use crate::testing::api::write::Write;
 use crate::testing::crd::Crd;
@@ -33,6 +33,9 @@ pub(crate) fn add(world: &mut World, name: &str, url: &str) -> Result<ShardId> {
     let crds = Collection::builtin(shard, "system:system-crds", CRDS);
     for crd in builtin::system_crds() {
         Write::new(world, &crds).create(crd.to_json())?;
+    }
+    if world.settings.strict {
+        contents::fill_shard(world, shard)?;
     }
     if shard == ROOT_SHARD {
         clusters::initialize(world, shard, ROOT, ROOT)?;

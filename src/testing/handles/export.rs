@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::shard::Shard;
 use super::workspace::Workspace;
+use crate::testing::controllers::exports::refresh_slices;
 use crate::testing::error::Result;
 use crate::testing::export_spec::{Claim, ExportSpec};
 use crate::testing::json::Json;
@@ -65,6 +66,26 @@ impl Export {
         let mut config = self.workspace.provider_config();
         config.cluster_url = self.url(shard).parse().unwrap_or_default();
         config
+    }
+
+    /// Empties its endpoint slices, as an outage can. Their conditions stay true, and the URLs go on serving.
+    pub fn withdraw_urls(&self) {
+        self.workspace.change(|world| {
+            world.withdrawn.insert(self.key());
+            refresh_slices(world, &self.name);
+        });
+    }
+
+    /// Undoes [`withdraw_urls`](Self::withdraw_urls).
+    pub fn restore_urls(&self) {
+        self.workspace.change(|world| {
+            world.withdrawn.remove(&self.key());
+            refresh_slices(world, &self.name);
+        });
+    }
+
+    fn key(&self) -> (String, String) {
+        (self.workspace.cluster().into(), self.name.clone())
     }
 }
 

@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 use super::connect;
 use crate::testing::controllers::shards;
 use crate::testing::error::Result;
+use crate::testing::settings::Settings;
 use crate::testing::state::world::{ROOT, ShardId};
 use crate::testing::wire::listener::{self, Listener};
 use crate::testing::wire::server::{Door, Server};
@@ -25,8 +26,9 @@ pub(super) struct Instance {
 }
 
 impl Instance {
-    pub(super) fn start() -> io::Result<Self> {
+    pub(super) fn start(settings: Settings) -> io::Result<Self> {
         let (server, (socket, front_proxy_url)) = (Arc::<Server>::default(), listener::bind()?);
+        server.world.lock().settings = settings;
         let door = Door {
             name: "front-proxy".into(),
             shard: None,

@@ -8,11 +8,12 @@ use super::connect;
 use super::instance::Instance;
 use super::shard::Shard;
 use super::workspace::Workspace;
-use crate::testing::controllers::{clusters, exports};
+use crate::testing::controllers::{bindings, exports, workspaces};
 use crate::testing::error::{Error, Result, qualified};
-use crate::testing::settings::{ClaimLabelForm, NoBinding};
+use crate::testing::settings::{ClaimLabelForm, NoBinding, Settings};
 use crate::testing::state::watchers::Order;
 use crate::testing::state::world::{ROOT, ROOT_SHARD, ShardState};
+use crate::testing::wire::auth::WORKSPACE_ADMIN_TOKEN;
 use crate::testing::wire::fault::{Fault, InjectedFault};
 use crate::testing::wire::log::LoggedRequest;
 
@@ -24,9 +25,28 @@ pub struct Kcp {
 
 impl Kcp {
     /// Starts one shard, `root`, with the workspace `root`, on a free port of 127.0.0.1.
+    ///
+    /// This server is kinder than a real kcp. New tests should use [`start_strict`](Self::start_strict).
     pub async fn start() -> io::Result<Self> {
         Ok(Self {
-            instance: Arc::new(Instance::start()?),
+            instance: Arc::new(Instance::start(Settings::default())?),
+        })
+    }
+
+    /// Like [`start`](Self::start), but with a real kcp's answers, the awkward ones included.
+    ///
+    /// ```
+    /// # #[tokio::main]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// let kcp = kcp_kube::testing::Kcp::start_strict().await?;
+    /// let team = kcp.create_workspace("team")?;
+    /// assert!(team.get("configmaps", "default/kube-root-ca.crt").is_ok());
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub async fn start_strict() -> io::Result<Self> {
+        Ok(Self {
+            instance: Arc::new(Instance::start(Settings::strict())?),
         })
     }
 
@@ -38,6 +58,12 @@ impl Kcp {
     /// The root shard's admin configuration. Its URL has no `/clusters`.
     pub fn config(&self) -> kube::Config {
         self.instance.config(ROOT_SHARD, "")
+    }
+
+    /// Like [`config`](Self::config), for the admin of all workspaces, whom kcp calls `kcp-admin`.
+    /// It gets 403 for `/clusters/*`, and for any cluster that the shard does not host.
+    pub fn workspace_admin_config(&self) -> kube::Config {
+        connect::config(&self.url(), Some(WORKSPACE_ADMIN_TOKEN))
     }
 
     /// A [`Client`](crate::Client) with default settings, as the first shard's admin.
@@ -85,11 +111,12 @@ impl Kcp {
         ))
     }
 
-    /// Removes a workspace and those below it at once, whatever finalizers their objects have.
+    /// Deletes a workspace and those below it. A strict server waits for terminators and for the finalizers
+    /// of their objects, and a lenient one does not.
     pub fn delete_workspace(&self, workspace: &Workspace) -> Result<()> {
         self.instance
             .server
-            .change(|world| clusters::delete_workspace(world, workspace.cluster()))
+            .change(|world| workspaces::remove(world, workspace.cluster()))
     }
 
     /// The shard `root`.
@@ -129,7 +156,7 @@ impl Kcp {
 
 /// Behaviour that differs between kcp releases. It can be changed at any time.
 impl Kcp {
-    /// Chooses how a virtual workspace answers while its shard has no binding. The default is 404.
+    /// Chooses how a virtual workspace answers while its shard has no binding. A lenient server starts with 404.
     pub fn set_no_binding(&self, reply: NoBinding) {
         self.instance.server.world.lock().settings.no_binding = reply;
     }
@@ -155,6 +182,25 @@ impl Kcp {
             world.settings.legacy_export_urls = on;
             exports::reconcile_all(world);
         });
+    }
+}
+
+/// kcp's controllers.
+impl Kcp {
+    /// Switches kcp's garbage collector, which acts on later changes. It starts out on only on a strict server.
+    pub fn set_garbage_collection(&self, on: bool) {
+        self.instance.server.world.lock().settings.collect_garbage = on;
+    }
+
+    /// Stretches kcp's delays after binding until [`release_bindings`](Self::release_bindings): a new binding is
+    /// `Bound` but its API is not served, and an older one does not follow changes of its export.
+    pub fn hold_bindings(&self) {
+        self.instance.server.world.lock().settings.bindings_held = true;
+    }
+
+    /// Undoes [`hold_bindings`](Self::hold_bindings). All bindings have caught up when this returns.
+    pub fn release_bindings(&self) {
+        self.instance.server.change(bindings::release);
     }
 }
 

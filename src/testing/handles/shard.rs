@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::instance::Instance;
 use super::workspace::Workspace;
-use crate::testing::controllers::{clusters, settle};
+use crate::testing::controllers::{clusters, settle, workspaces};
 use crate::testing::error::{Error, Result};
 use crate::testing::state::world::{ROOT, ShardId, World};
 
@@ -54,7 +54,7 @@ impl Shard {
     /// Creates the workspace `root:<name>` on this shard.
     pub fn create_workspace(&self, name: &str) -> Result<Workspace> {
         let (cluster, path) =
-            self.change(|world| clusters::create_workspace(world, self.id, ROOT, name))?;
+            self.change(|world| workspaces::create(world, self.id, ROOT, name))?;
         Ok(Workspace::new(self.instance.clone(), cluster, path))
     }
 
@@ -76,6 +76,21 @@ impl Shard {
     /// Undoes [`kill`](Self::kill): it serves again, at the same URL.
     pub fn revive(&self) {
         self.instance.set_down(self.id, false);
+    }
+
+    /// Drops all connections, and comes back as a kcp does that is still starting, also after [`kill`](Self::kill).
+    ///
+    /// Until [`finish_startup`](Self::finish_startup), `/readyz` answers 500, every workspace path 404, providers
+    /// get 403, and discovery lacks all bound APIs. Cluster names work.
+    pub fn restart(&self) {
+        self.kill();
+        self.instance.server.world.lock().shards[self.id].starting = true;
+        self.revive();
+    }
+
+    /// Ends the start-up phase that [`restart`](Self::restart) began.
+    pub fn finish_startup(&self) {
+        self.instance.server.world.lock().shards[self.id].starting = false;
     }
 
     /// Retires it for good: its workspaces, its slice URLs and its Shard object go, and its port closes.

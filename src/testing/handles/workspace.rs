@@ -14,7 +14,7 @@ use crate::testing::api::delete::{DeleteOptions, delete};
 use crate::testing::api::patch::PatchKind;
 use crate::testing::api::view;
 use crate::testing::api::write::Write;
-use crate::testing::controllers::clusters;
+use crate::testing::controllers::workspaces;
 use crate::testing::crd::Crd;
 use crate::testing::error::Result;
 use crate::testing::json::Json;
@@ -97,7 +97,7 @@ impl Workspace {
     /// Creates the workspace `<path>:<name>` on the same shard.
     pub fn create_workspace(&self, name: &str) -> Result<Workspace> {
         let (cluster, path) = self.change(|world| {
-            clusters::create_workspace(
+            workspaces::create(
                 world,
                 world.location(&self.cluster)?.shard,
                 &self.path,
@@ -214,9 +214,8 @@ impl Workspace {
         let marked = self.on_object(resource, key, |world, collection, name| {
             let old = collection.get(world, name)?;
             let new = Stored {
-                key: old.key.clone(),
-                value: old.value.clone(),
                 corrupt,
+                ..old.with(old.value.clone())
             };
             Ok(world.shards[collection.shard]
                 .store
@@ -225,7 +224,7 @@ impl Workspace {
         marked.map(drop)
     }
 
-    fn change<T>(&self, change: impl FnOnce(&mut World) -> T) -> T {
+    pub(super) fn change<T>(&self, change: impl FnOnce(&mut World) -> T) -> T {
         self.instance.server.change(change)
     }
 

@@ -23,6 +23,11 @@ pub(crate) const SCHEMAS: Name = ("apis.kcp.io", "apiresourceschemas");
 pub(crate) const SLICES: Name = ("apis.kcp.io", "apiexportendpointslices");
 pub(crate) const LOGICAL_CLUSTERS: Name = ("core.kcp.io", "logicalclusters");
 
+// Exported by `root` on a strict server, so `definition` does not know them.
+pub(crate) const WORKSPACES: Name = ("tenancy.kcp.io", "workspaces");
+pub(crate) const WORKSPACE_TYPES: Name = ("tenancy.kcp.io", "workspacetypes");
+pub(crate) const PARTITIONS: Name = ("topology.kcp.io", "partitions");
+
 const CORE_EVENT: &str = "action count eventTime firstTimestamp involvedObject lastTimestamp message reason related \
     reportingComponent reportingInstance series source type";
 const EVENT: &str = "action deprecatedCount deprecatedFirstTimestamp deprecatedLastTimestamp deprecatedSource eventTime \
@@ -83,6 +88,7 @@ fn builtin(
         versions: vec![Version {
             name: "v1".into(),
             served: true,
+            deprecation: None,
             status: properties.contains_key("status"),
             schema: json!({"type": "object", "properties": properties}),
         }],

@@ -14,6 +14,8 @@ pub(crate) struct Catalog {
     clusters: HashMap<String, BTreeMap<(GroupResource, String), Arc<Definition>>>,
     /// The same entries by resource, identity and cluster, for wildcard requests.
     resources: HashMap<GroupResource, BTreeMap<String, ByCluster>>,
+    /// The definition from which kcp has built its wildcard cache of each resource.
+    first: HashMap<GroupResource, Arc<Definition>>,
 }
 
 impl Catalog {
@@ -25,6 +27,9 @@ impl Catalog {
     ) -> Option<Arc<Definition>> {
         let (resource, identity) = (definition.resource.clone(), definition.identity.clone());
         let identities = self.resources.entry(resource.clone()).or_default();
+        if identities.is_empty() {
+            self.first.insert(resource.clone(), definition.clone());
+        }
         identities
             .entry(identity.clone())
             .or_default()
@@ -52,7 +57,38 @@ impl Catalog {
         if identities.is_empty() {
             self.resources.remove(resource);
         }
+        self.replace_first(resource);
         Some(())
+    }
+
+    /// The cache goes with the last definition of its shape, but the CRD behind a binding outlives it.
+    fn replace_first(&mut self, resource: &GroupResource) -> Option<()> {
+        let first = self.first.get(resource)?;
+        let identities = self
+            .resources
+            .get(resource)
+            .into_iter()
+            .flat_map(BTreeMap::values);
+        let mut all = identities.flat_map(BTreeMap::values);
+        if !all.any(|d| (&d.kind, d.namespaced) == (&first.kind, first.namespaced)) {
+            match self.stand_in(resource, None).cloned() {
+                Some(next) => self.first.insert(resource.clone(), next),
+                None if first.identity.is_empty() => self.first.remove(resource),
+                None => None,
+            };
+        }
+        Some(())
+    }
+
+    pub(crate) fn first(&self, resource: &GroupResource) -> Option<&Arc<Definition>> {
+        self.first.get(resource)
+    }
+
+    /// Whether the resource's objects lie under several prefixes in etcd: one per identity, and one for all CRDs.
+    pub(crate) fn is_spread(&self, resource: &GroupResource) -> bool {
+        self.resources
+            .get(resource)
+            .is_some_and(|identities| identities.len() > 1)
     }
 
     /// What `cluster` serves under this name: a built-in or system CRD, else a bound resource, else its own CRD.

@@ -38,6 +38,8 @@ pub(crate) struct Version {
     pub(crate) name: String,
     pub(crate) served: bool,
     pub(crate) status: bool,
+    /// The warning that every request at this version gets.
+    pub(crate) deprecation: Option<String>,
     pub(crate) schema: Value,
 }
 
@@ -60,10 +62,18 @@ pub(crate) struct Definition {
 impl Definition {
     pub(crate) fn from_crd(crd: &Value, origin: Origin) -> Self {
         let (spec, names) = (&crd["spec"], &crd["spec"]["names"]);
+        let warning = |v: &Value| match v["deprecationWarning"].as_str() {
+            Some(text) => text.into(),
+            None => {
+                let (group, kind) = (spec["group"].text(), names["kind"].text());
+                format!("{group}/{} {kind} is deprecated", v["name"].text())
+            }
+        };
         let version = |v: &Value| Version {
             name: v["name"].text().into(),
             served: v["served"] == true,
             status: v["subresources"]["status"].is_object(),
+            deprecation: (v["deprecated"] == true).then(|| warning(v)),
             schema: v["schema"]["openAPIV3Schema"].clone(),
         };
         let mut versions: Vec<_> = spec["versions"].items().iter().map(version).collect();

@@ -5,5 +5,6 @@ pub(crate) mod catalog;
 pub(crate) mod definition;
 pub(crate) mod exports;
 pub(crate) mod store;
+pub(crate) mod tenancy;
 pub(crate) mod watchers;
 pub(crate) mod world;

@@ -65,6 +65,20 @@ pub(crate) struct Stored {
     pub(crate) value: Value,
     /// Served with metadata that no client can decode.
     pub(crate) corrupt: bool,
+    /// Never updated. kcp's first update stores the cluster annotation, so it is never a no-op.
+    pub(crate) fresh: bool,
+}
+
+impl Stored {
+    /// The same object with other content.
+    pub(crate) fn with(&self, value: Value) -> Self {
+        Self {
+            key: self.key.clone(),
+            value,
+            corrupt: self.corrupt,
+            fresh: false,
+        }
+    }
 }
 
 #[derive(Clone)]

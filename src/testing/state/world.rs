@@ -1,6 +1,6 @@
 //! All shards, and the index of the workspaces on them.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use super::catalog::Catalog;
@@ -23,7 +23,14 @@ pub(crate) struct ShardState {
     /// The only admin token that it accepts, if it asks for one.
     pub(crate) token: Option<String>,
     pub(crate) down: bool,
+    pub(crate) starting: bool,
     pub(crate) removed: bool,
+    /// The clusters that are marked inactive.
+    pub(crate) inactive: HashSet<String>,
+    /// How many more requests miss a newly bound resource, by cluster.
+    pub(crate) late: HashMap<(String, GroupResource), usize>,
+    /// Each owner's UID with each of its dependents. `None` is only for starting a range.
+    pub(crate) dependents: BTreeSet<(String, Option<(GroupResource, Key)>)>,
     /// By the export's cluster and name.
     pub(crate) bindings_per_export: HashMap<(String, String), usize>,
     /// By the schema's UID.
@@ -38,6 +45,21 @@ pub(crate) struct ShardState {
 impl ShardState {
     pub(crate) fn export_url(&self, cluster: &str, name: &str) -> String {
         format!("{}/services/apiexport/{cluster}/{name}", self.url)
+    }
+
+    /// A cluster that turns inactive ends its own watches, and the wildcard ones.
+    pub(crate) fn set_inactive(&mut self, cluster: &str, inactive: bool) {
+        if !inactive {
+            self.inactive.remove(cluster);
+        } else if self.inactive.insert(cluster.into()) {
+            let close = Order::Close(self.store.revision());
+            self.watchers.order(&close, |_, scope| {
+                scope
+                    .cluster
+                    .as_ref()
+                    .is_none_or(|watched| watched == cluster)
+            });
+        }
     }
 
     /// Serves a definition in `cluster`. As on a real server, a change ends the watches there.
@@ -86,9 +108,19 @@ pub(crate) struct World {
     /// Canonical path to logical cluster name.
     pub(crate) paths: BTreeMap<String, String>,
     pub(crate) settings: Settings,
+    /// The exports whose slices list no URLs for now, by cluster and name.
+    pub(crate) withdrawn: HashSet<(String, String)>,
+    /// The change under way comes from a request, and not from a shortcut.
+    pub(crate) serving_request: bool,
 }
 
 impl World {
+    pub(crate) fn hosts(&self, shard: ShardId, cluster: &str) -> bool {
+        self.clusters
+            .get(cluster)
+            .is_some_and(|location| location.shard == shard)
+    }
+
     pub(crate) fn shard_named(&self, name: &str) -> Option<ShardId> {
         self.shards
             .iter()

@@ -1,10 +1,11 @@
-//! Who is asking. There is no RBAC: only the admin, and one provider per workspace.
+//! Who is asking. There is no RBAC: only two admins, and one provider per workspace.
 
 use http::header::AUTHORIZATION;
 
 use super::request::Request;
 use crate::testing::error::{Error, Result};
 
+pub(crate) const WORKSPACE_ADMIN_TOKEN: &str = "admin-of-all-workspaces";
 const PROVIDER_PREFIX: &str = "provider-of-";
 
 pub(crate) fn provider_token(cluster: &str) -> String {
@@ -15,19 +16,28 @@ pub(crate) fn provider_token(cluster: &str) -> String {
 pub(super) enum User<'a> {
     /// In `system:masters`.
     Admin,
+    /// May do anything in the workspaces that exist.
+    WorkspaceAdmin,
     /// May do anything in this cluster, and use the virtual workspaces of its exports.
     Provider(&'a str),
 }
 
 impl<'a> User<'a> {
-    /// Where no token is `required`, anybody who is no provider is the admin.
+    /// Where no token is `required`, anybody who is no other user is the admin.
     pub(super) fn authenticate(request: &'a Request, required: Option<&str>) -> Result<Self> {
         let token = request.header(AUTHORIZATION).strip_prefix("Bearer ");
-        match token.and_then(|token| token.strip_prefix(PROVIDER_PREFIX)) {
-            Some(cluster) => Ok(Self::Provider(cluster)),
+        match token.and_then(Self::of_token) {
+            Some(user) => Ok(user),
             None if required.is_none() || required == token => Ok(Self::Admin),
             None => Err(Error::new(401, "Unauthorized")),
         }
+    }
+
+    pub(super) fn of_token(token: &'a str) -> Option<Self> {
+        if token == WORKSPACE_ADMIN_TOKEN {
+            return Some(Self::WorkspaceAdmin);
+        }
+        token.strip_prefix(PROVIDER_PREFIX).map(Self::Provider)
     }
 
     pub(super) fn authorize(self, cluster: &str, request: &Request) -> Result<()> {

@@ -3,8 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use http::header::ACCEPT;
 use serde_json::{Value, json};
 
+use super::accept::Encoding;
+use super::handlers::Reply;
+use super::request::{Request, Target, Verb};
+use super::reviews::is_review_group;
+use crate::testing::error::{Error, Result};
 use crate::testing::json::Json;
 use crate::testing::state::definition::{Definition, api_version, preference};
 
@@ -63,6 +69,7 @@ pub(super) fn resources(
         } = &**definition;
         let verbs = match resource.parts() {
             _ if read_only(definition) => "get list watch",
+            (group, _) if is_review_group(group) => "create",
             _ if definition.terminating => "delete deletecollection get list watch",
             ("", "namespaces") => "create delete get list patch update watch",
             _ => "create delete deletecollection get list patch update watch",
@@ -84,4 +91,27 @@ pub(super) fn resources(
         }
     }
     json!({"kind": "APIResourceList", "apiVersion": "v1", "groupVersion": api_version(group, version), "resources": resources})
+}
+
+/// A virtual workspace has no other paths than these.
+pub(super) fn of_virtual_workspace(
+    served: &[Arc<Definition>],
+    request: &Request,
+    read_only: impl Fn(&Definition) -> bool,
+) -> Result<Reply> {
+    Encoding::negotiate(request.header(ACCEPT))?;
+    let document = match &request.target {
+        _ if request.verb != Verb::Discovery => None,
+        Target::Groups => Some(groups(served)),
+        Target::Group(name) => group(served, name),
+        Target::GroupVersion(group, version) => {
+            let list = resources(served, group, version, read_only);
+            Some(list).filter(|list| !list["resources"].items().is_empty())
+        }
+        _ => None,
+    };
+    document
+        .as_ref()
+        .map(Reply::ok)
+        .ok_or_else(Error::page_not_found)
 }

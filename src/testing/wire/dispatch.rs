@@ -1,15 +1,11 @@
 //! Hands a request to the part of the server that answers it.
 
-use http::header::ACCEPT;
-use serde_json::json;
-
-use super::accept::{Encoding, routes_as_partial};
 use super::auth::{User, forbidden};
-use super::handlers::{self, Reply};
-use super::request::{Request, Target, Verb};
-use super::{discovery, openapi, routing, virtual_workspace};
+use super::handlers::Reply;
+use super::request::{Request, Verb};
+use super::{in_cluster, lifecycle, routing, virtual_workspace};
 use crate::testing::error::{Error, Result};
-use crate::testing::state::builtin;
+use crate::testing::state::tenancy::Hook;
 use crate::testing::state::world::{ROOT_SHARD, ShardId, World};
 
 /// `shard` is `None` for a request to the front proxy.
@@ -22,85 +18,56 @@ pub(super) fn dispatch(
         request,
         shard.and_then(|shard| world.shards[shard].token.as_deref()),
     )?;
-    let shard = shard.map_or_else(|| proxy(world, request), Ok)?;
-    if let Some(service) = &request.service {
-        return virtual_workspace::serve(world, shard, user, service, request);
-    }
-    let cluster = routing::cluster(world, shard, request.cluster.as_deref())?;
-    if request.verb != Verb::Other {
-        user.authorize(cluster.as_deref().unwrap_or("*"), request)?;
-    }
-    let Some(address) = request.address() else {
-        return describe(world, shard, cluster.as_deref().unwrap_or("*"), request);
+    let (shard, segment) = match shard {
+        Some(shard) => (shard, request.cluster.as_deref()),
+        None => proxy(world, request)?,
     };
-    if cluster.is_none() {
-        routing::check_wildcard_verb(address, request.verb)?;
+    let strict = world.settings.strict;
+    // A starting shard has not read its RBAC rules yet.
+    let too_early = world.shards[shard].starting && matches!(user, User::Provider(_));
+    if let Some(service) = &request.service {
+        return match (
+            &service[..],
+            service.first().and_then(|s| Hook::of_service(s)),
+        ) {
+            _ if too_early => Err(forbidden(request, "access denied")),
+            ([_, name], Some(hook)) if strict => {
+                lifecycle::serve(world, shard, user, (hook, name), request)
+            }
+            _ => virtual_workspace::serve(world, shard, user, service, request),
+        };
     }
-    if request.verb == Verb::Other {
-        return Err(Error::method_not_allowed());
+    let cluster = routing::cluster(world, shard, segment)?;
+    if request.verb != Verb::Other {
+        let name = cluster.as_deref().unwrap_or("*");
+        user.authorize(name, request)?;
+        let elsewhere = match user {
+            User::Admin => false,
+            User::Provider(_) if !strict => false,
+            _ => !world.hosts(shard, name),
+        };
+        if too_early || elsewhere {
+            return Err(forbidden(request, "access denied"));
+        }
     }
-    let partial = routes_as_partial(request.header(ACCEPT));
-    let collection = routing::collection(world, (shard, cluster), address, request.verb, partial)?;
-    handlers::handle(world, request, address, collection)
+    in_cluster::serve(world, shard, cluster, request)
 }
 
-/// The shard to which the front proxy forwards. It never fans out.
-fn proxy(world: &World, request: &Request) -> Result<ShardId> {
-    let shard = match request
-        .cluster
-        .as_deref()
-        .filter(|_| request.service.is_none())
-    {
+/// The shard to which the front proxy forwards, and the cluster's name. It never fans out.
+fn proxy<'a>(world: &'a World, request: &Request) -> Result<(ShardId, Option<&'a str>)> {
+    let path = request.cluster.as_deref();
+    let (shard, cluster) = match path.filter(|_| request.service.is_none()) {
         Some(path) => {
-            world
+            let (cluster, location) = world
                 .locate(path)
-                .ok_or_else(|| forbidden(request, "workspace access not permitted"))?
-                .1
-                .shard
+                .ok_or_else(|| forbidden(request, "workspace access not permitted"))?;
+            (location.shard, Some(cluster))
         }
-        None => ROOT_SHARD,
+        None => (ROOT_SHARD, None),
     };
     if world.shards[shard].down {
         Err(Error::text(502, "Bad Gateway"))
     } else {
-        Ok(shard)
+        Ok((shard, cluster))
     }
-}
-
-/// Discovery, and the other paths that are no resources.
-fn describe(world: &World, shard: ShardId, cluster: &str, request: &Request) -> Result<Reply> {
-    if request.method != http::Method::GET {
-        return Err(Error::method_not_allowed());
-    }
-    if request.verb == Verb::Discovery {
-        Encoding::negotiate(request.header(ACCEPT))?;
-    }
-    let served = world.shards[shard].catalog.served(cluster);
-    let document = match &request.target {
-        Target::Groups => Some(discovery::groups(&served)),
-        Target::Group(group) => discovery::group(&served, group),
-        Target::GroupVersion(group, version) => {
-            let list = discovery::resources(&served, group, version, |_| false);
-            let reserved = group.ends_with(".k8s.io") || group.ends_with(".kubernetes.io");
-            match list["resources"][0].is_null() {
-                true if builtin::is_builtin_group(group) => return Err(Error::no_such_resource()),
-                true if reserved => None,
-                _ => Some(list),
-            }
-        }
-        Target::Other(path) => match *path.iter().map(String::as_str).collect::<Vec<_>>() {
-            ["healthz" | "livez" | "readyz"] => return Ok(Reply::Text("ok")),
-            ["openapi", "v3", ref rest @ ..] => Some(openapi::document(&served, &rest.join("/"))),
-            ["version"] => Some(json!({
-                "major": "1", "minor": "34", "gitVersion": "v1.34.0+kcp-embedded", "gitCommit": "", "gitTreeState": "",
-                "buildDate": "1970-01-01T00:00:00Z", "goVersion": "", "compiler": "rustc", "platform": std::env::consts::OS,
-            })),
-            _ => None,
-        },
-        Target::Resource(_) => None,
-    };
-    document
-        .as_ref()
-        .map(Reply::ok)
-        .ok_or_else(Error::page_not_found)
 }

@@ -44,6 +44,21 @@ pub(super) fn handle(
     address: &Address,
     collection: Collection,
 ) -> Result<Reply> {
+    let version = collection.definition.version(&collection.version);
+    let deprecation = version.and_then(|version| version.deprecation.clone());
+    let mut reply = by_verb(world, request, address, collection)?;
+    if let Reply::Json { warnings, .. } = &mut reply {
+        warnings.extend(deprecation.filter(|_| world.settings.strict));
+    }
+    Ok(reply)
+}
+
+fn by_verb(
+    world: &mut World,
+    request: &Request,
+    address: &Address,
+    collection: Collection,
+) -> Result<Reply> {
     let name = address.name.as_str();
     let status = match address.subresource.as_str() {
         "" => false,

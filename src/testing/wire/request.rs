@@ -7,6 +7,7 @@ use http::{HeaderMap, Method, header};
 use percent_encoding::percent_decode_str;
 
 use crate::testing::state::definition::GroupResource;
+use crate::testing::state::tenancy::Hook;
 
 /// What a request does, in Kubernetes' terms.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -87,7 +88,8 @@ impl Request {
         let segments: Vec<_> = decoded.trim_matches('/').split('/').collect();
         let (service, rest) = match segments.as_slice() {
             ["services", rest @ ..] => {
-                let (service, rest) = rest.split_at(rest.len().min(3));
+                let is_hook = rest.first().is_some_and(|s| Hook::of_service(s).is_some());
+                let (service, rest) = rest.split_at(rest.len().min(if is_hook { 2 } else { 3 }));
                 (Some(service.iter().map(|&s| s.into()).collect()), rest)
             }
             all => (None, all),

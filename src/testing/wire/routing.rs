@@ -1,10 +1,11 @@
 //! From a URL to the logical cluster and the collection that it means on a shard.
 
-use super::request::{Address, Verb};
+use super::request::{Address, Request, Target, Verb};
 use crate::testing::api::collection::Collection;
 use crate::testing::error::{Error, Result};
 use crate::testing::names::{is_cluster_name, is_workspace_path};
-use crate::testing::state::builtin;
+use crate::testing::state::builtin::{self, LOGICAL_CLUSTERS};
+use crate::testing::state::definition::GroupResource;
 use crate::testing::state::world::{ShardId, World};
 
 /// The cluster's name, or `None` for `*`. Nothing checks that a name exists.
@@ -20,12 +21,56 @@ pub(super) fn cluster(
             format!("invalid cluster: {path:?} does not match the regex"),
         )),
         name if is_cluster_name(name) => Ok(Some(name.into())),
-        path => match world.locate(path) {
+        path => match world.locate(path).filter(|_| !world.shards[shard].starting) {
             Some((name, location)) if location.shard == shard => Ok(Some(name.into())),
-            Some(_) => Err(Error::text(429, "Not found on this shard").with_retry_after(1)),
-            None => Err(Error::not_found("tenancy.kcp.io", "workspaces", path)),
+            Some(_) if !world.settings.strict => {
+                Err(Error::text(429, "Not found on this shard").with_retry_after(1))
+            }
+            _ => Err(Error::not_found("tenancy.kcp.io", "workspaces", path)),
         },
     }
+}
+
+/// An inactive cluster serves only its LogicalCluster, and stops all other wildcards of its shard.
+pub(super) fn check_active(
+    world: &World,
+    shard: ShardId,
+    cluster: &str,
+    request: &Request,
+) -> Result<()> {
+    let inactive = &world.shards[shard].inactive;
+    let exempt = request
+        .address()
+        .is_some_and(|address| address.resource.parts() == LOGICAL_CLUSTERS);
+    if cluster == "*" && !inactive.is_empty() && !exempt {
+        let why = "Timeout: request did not complete within the allotted timeout";
+        Err(Error::new(504, why))
+    } else if inactive.contains(cluster) && !exempt {
+        let ((group, plural), why) = (LOGICAL_CLUSTERS, "logical cluster is marked inactive");
+        Err(Error::forbidden(group, plural, cluster, why))
+    } else {
+        Ok(())
+    }
+}
+
+/// The resources that a binding shows as bound, but that this request does not find yet.
+pub(super) fn late_apis(
+    world: &mut World,
+    shard: ShardId,
+    cluster: &str,
+    request: &Request,
+) -> Vec<GroupResource> {
+    let (late, mut missed) = (&mut world.shards[shard].late, Vec::new());
+    late.retain(|(bound_in, resource), misses| {
+        let asked =
+            matches!(request.target, Target::Groups) || request.group() == Some(&resource.group);
+        if bound_in == cluster && asked {
+            missed.push(resource.clone());
+            *misses -= usize::from(!world.settings.bindings_held);
+        }
+        *misses > 0
+    });
+    missed
 }
 
 pub(super) fn check_wildcard_verb(address: &Address, verb: Verb) -> Result<()> {
@@ -69,6 +114,7 @@ pub(super) fn collection(
         (Some(cluster), _) => catalog
             .find(cluster, resource)
             .filter(|d| identity.is_none_or(|i| i == d.identity)),
+        (None, _) if partial && world.settings.strict => catalog.first(resource),
         (None, _) => catalog
             .stand_in(resource, identity)
             .filter(|_| partial || identity.is_some()),
@@ -99,6 +145,7 @@ pub(super) fn collection(
         cluster,
         namespace,
         mixed,
+        cached: mixed && world.settings.strict,
         ..Collection::new(shard, "", definition)
     })
 }

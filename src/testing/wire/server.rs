@@ -56,6 +56,7 @@ impl Server {
         let mut world = self.world.lock();
         let result = change(&mut world);
         settle(&mut world);
+        world.serving_request = false;
         result
     }
 
@@ -114,7 +115,10 @@ impl Server {
             Some(Effect::Delay(delay)) => tokio::time::sleep(*delay).await,
             _ => {}
         }
-        let mut reply = self.change(|world| dispatch(world, door.shard, request));
+        let mut reply = self.change(|world| {
+            world.serving_request = true;
+            dispatch(world, door.shard, request)
+        });
         match (effect, &mut reply) {
             (Some(Effect::LoseReply), _) => return Err(dropped()),
             (Some(Effect::Watch(order)), Ok(Reply::Watch(watch))) => watch.obey(order),

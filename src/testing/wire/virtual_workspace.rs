@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::accept::Encoding;
 use super::auth::{User, forbidden};
 use super::handlers::{self, Reply};
-use super::request::{Address, Request, Target, Verb};
+use super::request::{Address, Request, Verb};
 use super::{discovery, options, routing};
 use crate::testing::api::claims::{self, EXPORT_LABEL, REFLEXIVE};
 use crate::testing::api::collection::{Collection, Forwarded};
@@ -60,17 +60,17 @@ pub(super) fn serve(
     ) {
         (Some(export), _) => export.clone(),
         (None, User::Admin) => return Err(Error::page_not_found()),
-        (None, User::Provider(_)) => return Err(Error::new(500, "API export not found")),
+        (None, _) => return Err(Error::new(500, "API export not found")),
     };
     let served = served(world, &export);
     let Some(address) = request.address() else {
-        return describe(&served, &export, request);
+        return discovery::of_virtual_workspace(&served, request, |d| is_read_only(&export, d));
     };
     let own = |binding: &&Arc<Stored>| bound_export(&binding.value) == Some((export_cluster, name));
     let binding = cluster
         .and_then(|cluster| world.bindings(shard, cluster).find(own))
         .cloned();
-    if matches!(user, User::Provider(_))
+    if !matches!(user, User::Admin)
         && cluster.is_some()
         && !binding
             .as_ref()
@@ -99,6 +99,25 @@ pub(super) fn serve(
     {
         return Err(Error::method_not_allowed());
     }
+    let strict = world.settings.strict;
+    if let Err(error) = routing::check_active(world, shard, cluster.unwrap_or("*"), request) {
+        return Err(cluster.map_or(
+            Error::new(500, "Internal error occurred: context canceled"),
+            |_| error,
+        ));
+    }
+    if strict
+        && request.verb == Verb::Patch
+        && address.resource.plural == "events"
+        && definition.is_builtin()
+    {
+        return Err(Error::not_found(
+            &address.resource.group,
+            "events",
+            &address.name,
+        ));
+    }
+    let late = routing::late_apis(world, shard, cluster.unwrap_or("*"), request);
     let forwarded = Some(restriction(
         world,
         &export,
@@ -116,7 +135,7 @@ pub(super) fn serve(
         request.verb,
         false,
     ) {
-        Ok(collection) => handlers::handle(
+        Ok(collection) if !late.contains(&address.resource) => handlers::handle(
             world,
             request,
             address,
@@ -125,16 +144,18 @@ pub(super) fn serve(
                 ..collection
             },
         ),
-        Err(_)
-            if request.verb.reads_collection() && world.settings.no_binding == NoBinding::Empty =>
-        {
+        _ if request.verb.reads_collection() && world.settings.no_binding == NoBinding::Empty => {
             let collection = Collection {
                 version: address.version.clone(),
                 ..Collection::new(shard, "*", definition)
             };
             nothing(world, request, collection)
         }
-        Err(_) => Err(Error::no_such_resource()),
+        _ if strict && !address.name.is_empty() => {
+            let (group, plural) = address.resource.parts();
+            Err(Error::not_found(group, plural, &address.name))
+        }
+        _ => Err(Error::no_such_resource()),
     }
 }
 
@@ -175,26 +196,6 @@ fn served(world: &World, export: &Stored) -> Vec<Arc<Definition>> {
         );
     }
     served
-}
-
-fn describe(served: &[Arc<Definition>], export: &Stored, request: &Request) -> Result<Reply> {
-    Encoding::negotiate(request.header(ACCEPT))?;
-    let document = match &request.target {
-        _ if request.verb != Verb::Discovery => None,
-        Target::Groups => Some(discovery::groups(served)),
-        Target::Group(group) => discovery::group(served, group),
-        Target::GroupVersion(group, version) => {
-            let list = discovery::resources(served, group, version, |definition| {
-                is_read_only(export, definition)
-            });
-            Some(list).filter(|list| !list["resources"].items().is_empty())
-        }
-        _ => None,
-    };
-    document
-        .as_ref()
-        .map(Reply::ok)
-        .ok_or_else(Error::page_not_found)
 }
 
 /// Whether a consumer's binding lets the provider do this.
@@ -257,9 +258,11 @@ fn nothing(world: &mut World, request: &Request, collection: Collection) -> Resu
         partial,
     };
     if request.verb == Verb::List {
+        let bare = world.settings.strict && partial.is_none();
+        let metadata = if bare { Value::Null } else { json!({}) };
         return Ok(Reply::Json {
             code: 200,
-            body: view.list(&json!({}), std::iter::empty()),
+            body: view.list(&metadata, std::iter::empty()),
             warnings: Vec::new(),
         });
     }

@@ -1,0 +1,88 @@
+//! The virtual workspaces of initializers and terminators.
+
+use super::auth::{User, forbidden};
+use super::handlers::{self, Reply};
+use super::request::{Request, Verb};
+use super::{discovery, in_cluster, routing};
+use crate::testing::api::collection::{Collection, Forwarded};
+use crate::testing::api::selector::Selector;
+use crate::testing::error::{Error, Result};
+use crate::testing::names::is_cluster_name;
+use crate::testing::state::builtin::{self, LOGICAL_CLUSTERS};
+use crate::testing::state::tenancy::{Hook, PHASE_LABEL};
+use crate::testing::state::world::{ShardId, World};
+
+pub(super) fn serve(
+    world: &mut World,
+    shard: ShardId,
+    user: User,
+    (hook, name): (Hook, &str),
+    request: &Request,
+) -> Result<Reply> {
+    let unresolved = || forbidden(request, "Path not resolved to a valid virtual workspace");
+    let cluster = request.cluster.as_deref().filter(|c| is_cluster_name(c));
+    let cluster = Some(cluster.ok_or_else(unresolved)?).filter(|cluster| *cluster != "*");
+    user.authorize(name.rsplit_once(':').map_or("", |(home, _)| home), request)?;
+
+    let address = request.address();
+    let own = address.is_some_and(|address| address.resource.parts() == LOGICAL_CLUSTERS)
+        || hook == Hook::Terminator && request.verb == Verb::Discovery;
+    if let Some(cluster) = cluster.filter(|_| !own) {
+        check_waiting(world, shard, cluster, hook, name)?;
+        return in_cluster::serve(world, shard, Some(cluster.into()), request);
+    }
+    let served = [builtin::definition(LOGICAL_CLUSTERS).clone()];
+    let Some(address) = address else {
+        return discovery::of_virtual_workspace(&served, request, |_| true);
+    };
+    if !own {
+        return Err(Error::page_not_found());
+    }
+    let reads = matches!(request.verb, Verb::Get | Verb::List | Verb::Watch);
+    if cluster.is_none() {
+        routing::check_wildcard_verb(address, request.verb)?;
+    } else if !reads && address.subresource != "status" {
+        return Err(Error::method_not_allowed());
+    }
+    let place = (shard, cluster.map(Into::into));
+    let collection = Collection {
+        forwarded: Some(Forwarded {
+            visible: waiting_for(hook, name),
+            ..Forwarded::default()
+        }),
+        ..routing::collection(world, place, address, request.verb, false)?
+    };
+    handlers::handle(world, request, address, collection)
+}
+
+fn waiting_for(hook: Hook, name: &str) -> Selector {
+    let (key, value) = hook.label(name);
+    let listed = Selector::label_in(key, vec![value]);
+    let phase = match hook {
+        Hook::Initializer => "Initializing",
+        Hook::Terminator => "Terminating",
+    };
+    listed.and(&Selector::label_in(PHASE_LABEL.into(), vec![phase.into()]))
+}
+
+fn check_waiting(
+    world: &World,
+    shard: ShardId,
+    cluster: &str,
+    hook: Hook,
+    name: &str,
+) -> Result<()> {
+    let object = Collection::builtin(shard, cluster, LOGICAL_CLUSTERS).find(world, "cluster");
+    let object = object.ok_or_else(|| {
+        let why = r#"logicalclusters.core.kcp.io "cluster" not found"#;
+        Error::text(
+            500,
+            format!("error getting logicalcluster {cluster}|cluster: {why}"),
+        )
+    })?;
+    if waiting_for(hook, name).matches(&object.value) {
+        return Ok(());
+    }
+    let message = format!("{} {name:?} cannot access this workspace", hook.noun());
+    Err(Error::text(403, message))
+}
