@@ -44,9 +44,12 @@ mod decode;
 mod item;
 mod transport;
 
+mod readiness;
+
 mod discovery;
 mod list;
 
+mod absence;
 mod route;
 mod store;
 
@@ -81,6 +84,7 @@ pub mod internals;
 #[cfg(feature = "testing")]
 pub mod testing;
 
+pub use absence::{Gone, Presence};
 pub use client::{Client, ClientBuilder, Source};
 pub use clusters::{Cluster, ClusterEvent, Clusters};
 pub use discovery::{DiscoveryStats, ServedApi};

@@ -7,8 +7,9 @@ const IMPLICIT: &str = "(local)";
 
 /// A logical cluster, by name (`2x7kq9m1c4hw8b3z`) or by workspace path (`root:org:team`).
 ///
-/// Objects from wildcard sources always carry names. A source that is one workspace gives its
-/// objects whichever form it was opened with, and the two forms never compare equal.
+/// The two forms never compare equal. Objects carry names, except those of an informer on one
+/// workspace that was opened by path; [`Workspace::resolve`](crate::Workspace::resolve) gives a
+/// path's name.
 ///
 /// ```
 /// use kcp_kube::ClusterName;
@@ -33,7 +34,13 @@ impl ClusterName {
 
     /// Whether this is a workspace path, which virtual workspaces do not resolve.
     pub fn is_path(&self) -> bool {
-        self.0.contains(':') && !self.0.starts_with("system:")
+        self.0.contains(':') && !self.is_system()
+    }
+
+    /// Whether this is one of the `system:*` clusters in which each shard keeps kcp's own objects.
+    /// A shard's wildcard shows them beside the workspaces.
+    pub fn is_system(&self) -> bool {
+        self.0.starts_with("system:")
     }
 
     /// The name or path.

@@ -1,4 +1,4 @@
-use super::cluster::ClusterName;
+use super::{cluster::ClusterName, resource::Resource};
 use crate::error::{Error, ErrorKind, Result};
 use std::{fmt, sync::Arc};
 
@@ -107,6 +107,18 @@ impl Endpoint {
 
     pub(crate) fn kind(&self) -> EndpointKind {
         self.0.kind
+    }
+
+    /// Whether requests for `resource` are passed on to the workspace as they are, although
+    /// discovery does not list it. An initializer's and a terminator's URL do that for all content.
+    pub(crate) fn proxies(&self, resource: &Resource) -> bool {
+        let mut segments = self.prefix().rsplit('/');
+        self.kind() == EndpointKind::Virtual
+            && matches!(
+                segments.nth(1),
+                Some("initializingworkspaces" | "terminatingworkspaces")
+            )
+            && (resource.group(), resource.plural()) != ("core.kcp.io", "logicalclusters")
     }
 
     /// The cluster and name of the APIExport whose virtual workspace this is.
