@@ -37,16 +37,21 @@ struct Status {
 }
 
 #[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-struct BoundResource {
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct BoundResource {
     group: String,
     resource: String,
-    schema: Schema,
+    pub(crate) schema: Schema,
+    /// Every version that has been the storage version since the binding was made.
+    pub(crate) storage_versions: Option<Vec<String>>,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Schema {
+pub(crate) struct Schema {
+    pub(crate) name: String,
+    #[serde(rename = "UID")]
+    pub(crate) uid: String,
     identity_hash: String,
 }
 
@@ -64,7 +69,15 @@ impl Binding {
 
     /// Whether this binds `resource`, and from the pinned identity if it has one.
     pub(crate) fn binds(&self, resource: &Resource) -> bool {
-        self.status.bound_resources.iter().flatten().any(|bound| {
+        self.bound(resource).is_some()
+    }
+
+    pub(crate) fn export_cluster(&self) -> &str {
+        &self.status.api_export_cluster_name
+    }
+
+    pub(crate) fn bound(&self, resource: &Resource) -> Option<&BoundResource> {
+        self.status.bound_resources.iter().flatten().find(|bound| {
             bound.group == resource.group()
                 && bound.resource == resource.plural()
                 && resource

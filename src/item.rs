@@ -23,6 +23,8 @@ pub(crate) mod sealed {
         const FULL: bool;
 
         fn decode(object: Object, json: &[u8]) -> Result<Self>;
+
+        fn map_object(self, map: impl FnOnce(Object) -> Object) -> Self;
     }
 
     impl Decode for Object {
@@ -31,10 +33,19 @@ pub(crate) mod sealed {
         fn decode(object: Object, _: &[u8]) -> Result<Self> {
             Ok(object)
         }
+
+        fn map_object(self, map: impl FnOnce(Object) -> Object) -> Self {
+            map(self)
+        }
     }
 
     impl<K: DeserializeOwned> Decode for Full<K> {
         const FULL: bool = true;
+
+        fn map_object(self, map: impl FnOnce(Object) -> Object) -> Self {
+            let object = map(self.object().clone());
+            self.with_object(object)
+        }
 
         fn decode(object: Object, json: &[u8]) -> Result<Self> {
             Ok(Full::new(object, parse(json)?))

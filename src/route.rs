@@ -11,6 +11,8 @@ use crate::{
 pub struct Route {
     api: ServedApi,
     reason: RouteReason,
+    /// Whether discovery lists no other version, or none at all.
+    is_only_version: bool,
 }
 
 /// The rule that chose a [`Route`]'s version.
@@ -29,9 +31,12 @@ pub enum RouteReason {
     Requested,
     /// Discovery is refused or down; its last answer chose this.
     LastKnown,
-    /// Discovery is refused or down and has no useful last answer. This is the annotation's
-    /// version, or else the informer's.
+    /// Discovery is refused or down and has no useful last answer, or does not cover the resource.
+    /// This is the annotation's version, or else the informer's.
     Assumed,
+    /// For a delete or a metadata edit without a telling annotation: the workspace stores objects
+    /// at this version, and the other rules chose one that could prune fields.
+    Storage,
 }
 
 impl RouteReason {
@@ -45,6 +50,7 @@ impl RouteReason {
             Self::Requested => "requested",
             Self::LastKnown => "last_known",
             Self::Assumed => "assumed",
+            Self::Storage => "storage",
         }
     }
 }
@@ -60,6 +66,7 @@ impl Route {
         namespaced: bool,
     ) -> Option<Self> {
         let mut served = group.versions(resource.plural()).iter();
+        let is_only_version = served.len() == 1;
         let (api, reason) = match annotation {
             None | Some("") => (
                 served.find(|api| Some(api.version()) == resource.version())?,
@@ -73,7 +80,16 @@ impl Route {
         (api.is_namespaced() == namespaced).then(|| Self {
             api: api.clone(),
             reason,
+            is_only_version,
         })
+    }
+
+    pub(crate) fn is_only_version(&self) -> bool {
+        self.is_only_version
+    }
+
+    pub(crate) fn because(self, reason: RouteReason) -> Self {
+        Self { reason, ..self }
     }
 
     /// Group, version and plural.
@@ -185,6 +201,11 @@ impl Question<'_> {
     fn among(&self, served: &[ServedApi]) -> (Result<Route>, Trust) {
         let refuse = |kind, message: String| (Err(Error::new(kind, message)), Trust::Negative);
         let at = |version: &str| served.iter().find(|api| api.version() == version);
+        let route = |api: &ServedApi, reason| Route {
+            api: api.clone(),
+            reason,
+            is_only_version: served.len() == 1,
+        };
         let Some(preferred) = served.first() else {
             return refuse(
                 ErrorKind::NotServed,
@@ -216,22 +237,10 @@ impl Question<'_> {
             return refuse(ErrorKind::NotServed, format!("the resource {mismatch}"));
         }
         if self.can_handle(api.version()) {
-            return (
-                Ok(Route {
-                    api: api.clone(),
-                    reason,
-                }),
-                trust,
-            );
+            return (Ok(route(api, reason)), trust);
         }
         match self.handles.iter().find_map(|version| at(version)) {
-            Some(api) => (
-                Ok(Route {
-                    api: api.clone(),
-                    reason: RouteReason::Requested,
-                }),
-                trust,
-            ),
+            Some(api) => (Ok(route(api, RouteReason::Requested)), trust),
             None => {
                 let served = served
                     .iter()
@@ -249,17 +258,27 @@ impl Question<'_> {
 
     #[cold]
     fn assume(&self, failure: &Error) -> Result<Route> {
+        self.assume_at(self.named_version().ok_or_else(|| failure.clone())?)
+    }
+
+    /// The route where there is no discovery to ask.
+    pub(crate) fn guess(&self) -> Result<Route> {
+        self.assume_at(self.named_version().unwrap_or("v1"))
+    }
+
+    fn named_version(&self) -> Option<&str> {
         let observed = self.annotation.version().or(self.resource.version());
-        let version = observed
+        observed
             .filter(|version| self.can_handle(version))
-            .or(self.handles.first().map(String::as_str));
-        let resource = self
-            .resource
-            .group_resource()
-            .with_version(version.ok_or_else(|| failure.clone())?)?;
+            .or(self.handles.first().map(String::as_str))
+    }
+
+    fn assume_at(&self, version: &str) -> Result<Route> {
+        let resource = self.resource.group_resource().with_version(version)?;
         Ok(Route {
             api: ServedApi::assumed(resource, self.namespaced.unwrap_or(true)),
             reason: RouteReason::Assumed,
+            is_only_version: true,
         })
     }
 }

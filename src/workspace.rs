@@ -1,8 +1,9 @@
 //! A handle on one logical cluster.
 
 use crate::{
+    absence::{self, Presence},
     discovery::{self, Known, ServedApi, Trust},
-    error::{Error, Result},
+    error::{Error, ErrorKind, Result},
     informer::{InformerBuilder, Registry},
     name::{ClusterName, Endpoint, GroupKey, Origin, Resource, View},
     object::Object,
@@ -15,6 +16,9 @@ use std::{fmt, sync::Arc};
 
 /// One logical cluster, reached through one endpoint: for whatever starts from a name instead of
 /// an observed object. It is cheap to make and to clone.
+///
+/// What it reads carries the cluster's name, also if it was opened by path, so the keys are those
+/// of a wildcard informer. Its own [`informer`](Self::informer) keeps the path in its keys.
 ///
 /// ```
 /// # #[tokio::main] async fn main() -> Result<(), kcp_kube::BoxError> {
@@ -39,6 +43,9 @@ pub struct Workspace {
     pub(crate) context: Context,
     pub(crate) endpoint: Endpoint,
     pub(crate) cluster: ClusterName,
+    /// Whether the user named it. One that comes from an object keeps that object's endpoint and
+    /// its spelling of the cluster, so that what it reads has the keys of the same store.
+    pub(crate) is_opened: bool,
 }
 
 impl Workspace {
@@ -65,12 +72,12 @@ impl Workspace {
             namespace: namespace.map(str::to_owned),
             name: name.to_owned(),
         });
-        Get::new(Target::new(&self.router, subject))
+        Get::new(Target::new(&self.router, subject).opened(self.is_opened))
     }
 
     /// Lists a resource.
     pub fn list(&self, resource: impl TryInto<Resource, Error: Into<Error>>) -> List {
-        List::new(&self.router, self.origin(resource))
+        List::new(&self.router, self.origin(resource), self.is_opened)
     }
 
     /// Creates `body`, a whole object with its `apiVersion`, `kind` and `metadata`.
@@ -79,7 +86,7 @@ impl Workspace {
         resource: impl TryInto<Resource, Error: Into<Error>>,
         body: &impl Serialize,
     ) -> Create {
-        Create::new(&self.router, self.origin(resource), body)
+        Create::new(&self.router, self.origin(resource), self.is_opened, body)
     }
 
     /// Applies `body` on the server to whichever object has its name, and creates one if none has.
@@ -89,7 +96,7 @@ impl Workspace {
         resource: impl TryInto<Resource, Error: Into<Error>>,
         body: &impl Serialize,
     ) -> PatchRequest {
-        write::apply(&self.router, self.origin(resource), body)
+        write::apply(&self.router, self.origin(resource), self.is_opened, body)
     }
 
     /// An informer on this workspace alone. It shares its watch with no other.
@@ -107,7 +114,7 @@ impl Workspace {
         resource: impl TryInto<Resource, Error: Into<Error>>,
         object: &impl kube::Resource,
     ) -> Result<Object> {
-        Object::from_meta(self.origin(resource)?, object.meta())
+        Object::from_meta(self.origin(resource)?, object.meta()).map(|object| self.own(object))
     }
 
     /// Where requests by name go: to the resource's version if it names one that is served, and
@@ -116,11 +123,13 @@ impl Workspace {
         &self,
         resource: impl TryInto<Resource, Error: Into<Error>>,
     ) -> Result<Route> {
-        let origin = self.origin(resource)?;
-        let route = self.router.route_by_name(&origin, None, &[]).await;
-        route.map_err(|error| {
-            error.context(format_args!("route {} in {}", origin.resource, self.view()))
-        })
+        let resource: Resource = resource.try_into().map_err(Into::into)?;
+        let route = async {
+            let origin = self.hosted().await?.origin(&resource)?;
+            self.router.route_by_name(&origin, None, &[]).await
+        };
+        let route = route.await;
+        route.map_err(|error| error.context(format_args!("route {resource} in {}", self.view())))
     }
 
     /// The resource behind an owner reference's group and kind, at its preferred version; `None`
@@ -137,56 +146,109 @@ impl Workspace {
                 (None, None) => (Ok(None), Trust::Negative),
             }
         };
-        self.context
-            .discovery
-            .ask(&GroupKey::new(&self.view(), group), kind, judge)
-            .await
+        let key = GroupKey::new(&self.hosted().await?.view(), group);
+        self.context.discovery.ask(&key, kind, judge).await
     }
 
     /// The API groups that the workspace serves now, the core group as `""`. Not cached.
     pub async fn groups(&self) -> Result<Vec<String>> {
-        discovery::group_names(&self.context.transport, &self.view()).await
+        discovery::group_names(&self.context.transport, &self.hosted().await?.view()).await
     }
 
     /// The resources that the workspace serves now in `group`, each at its preferred version.
     /// This asks the server, and refreshes the discovery map with the answer.
     pub async fn apis(&self, group: &str) -> Result<Vec<ServedApi>> {
-        let api = self
-            .context
-            .discovery
-            .fresh(&GroupKey::new(&self.view(), group))
-            .await?;
+        let key = GroupKey::new(&self.hosted().await?.view(), group);
+        let api = self.context.discovery.fresh(&key).await?;
         Ok(api.preferred().cloned().collect())
     }
 
-    /// Whether the workspace lies behind this endpoint. To its admin, a shard that does not have
-    /// a workspace answers as if that were empty, so there "not found" alone proves nothing.
+    /// Whether the workspace lies behind this endpoint, or under
+    /// [`Source::shards`](crate::Source::shards) on any shard. It may live on another shard although
+    /// this is false; [`presence`](Self::presence) tells that from a deletion.
+    ///
+    /// # Errors
+    /// Where the server gives the same answer for a deleted workspace as for a forbidden one, or as
+    /// for a path on another shard.
     pub async fn exists(&self) -> Result<bool> {
-        let has = async |resource, name| {
-            Ok(self
-                .get(resource, None, name)
-                .metadata()
-                .await?
-                .found()
-                .is_some())
-        };
-        // A plain cluster has only the first, a bare workspace type only the second, and a virtual
-        // workspace shows only the third.
-        let has_default = has("namespaces", "default").await;
-        if matches!(has_default, Ok(true))
-            || matches!(
-                has("logicalclusters.core.kcp.io", "cluster").await,
-                Ok(true)
-            )
-            || self
-                .list("apibindings.apis.kcp.io")
-                .metadata()
-                .await
-                .is_ok_and(|all| !all.is_empty())
-        {
-            return Ok(true);
+        match self.presence().await {
+            Presence::Unknown(why)
+                if why.kind() == ErrorKind::NotFound && !self.cluster.is_path() =>
+            {
+                Ok(false)
+            }
+            presence => Ok(presence.known()?.is_some()),
         }
-        has_default
+    }
+
+    /// Whether the workspace exists. It is proven gone if its parent lacks it, or if every shard does.
+    pub async fn presence(&self) -> Presence {
+        let view = self.hosted().await.as_ref().unwrap_or(self).view();
+        let workspace = absence::Subject::Workspace(&view);
+        self.router.judge().presence(workspace).await
+    }
+
+    /// Whether the workspace serves `resource`. An API is proven gone only if no CRD and no
+    /// APIBinding defines it, since one that is merely not served still has its objects.
+    pub async fn api_presence(
+        &self,
+        resource: impl TryInto<Resource, Error: Into<Error>>,
+    ) -> Presence {
+        let resource = match resource.try_into().map_err(Into::into) {
+            Ok(resource) => resource,
+            Err(error) => return Presence::Unknown(error),
+        };
+        let view = self.hosted().await.as_ref().unwrap_or(self).view();
+        let api = absence::Subject::Api(&view, &resource);
+        self.router.judge().presence(api).await
+    }
+
+    /// The same workspace by its cluster's name, and under
+    /// [`Source::shards`](crate::Source::shards) through the shard that hosts it. Call this before
+    /// [`informer`](Self::informer) or [`kube_client`](Self::kube_client), which do not look.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), kcp_kube::BoxError> {
+    /// # let kcp = kcp_kube::testing::Kcp::start().await?;
+    /// # let (client, made) = (kcp.client()?, kcp.create_workspace("team")?);
+    /// let team = client.workspace("root:team")?.resolve().await?;
+    /// assert!(!team.cluster().is_path());
+    /// # assert_eq!(team.cluster(), made.cluster());
+    /// # Ok(()) }
+    /// ```
+    pub async fn resolve(&self) -> Result<Self> {
+        let view = self.view();
+        let host = self.router.judge().locate(&view).await;
+        let host = host.and_then(|host| host.ok_or_else(|| write::deleted(&view)));
+        let host = host.map_err(|error| error.context(format_args!("resolve {view}")))?;
+        if host.is_path() {
+            let message = format!("resolving {view} needs the right to get its LogicalCluster");
+            return Err(Error::new(ErrorKind::Forbidden, message));
+        }
+        Ok(self.at(host))
+    }
+
+    /// The workspace through the shard that requests have to go to.
+    pub(crate) async fn hosted(&self) -> Result<Self> {
+        let host = (self.router.host(&self.view(), self.is_opened, false)).await?;
+        Ok(host.map_or_else(|| self.clone(), |host| self.at(host)))
+    }
+
+    fn at(&self, View { endpoint, cluster }: View) -> Self {
+        Self {
+            endpoint,
+            cluster: cluster.unwrap_or_else(|| self.cluster.clone()),
+            ..self.clone()
+        }
+    }
+
+    /// An object as this workspace hands it out.
+    pub(crate) fn own(&self, object: Object) -> Object {
+        if self.is_opened {
+            object.by_cluster_name()
+        } else {
+            object
+        }
     }
 
     /// A plain kube-rs client for this workspace, on the same connections and credentials.

@@ -11,8 +11,9 @@ use crate::{
     error::{Error, ErrorKind, Result},
     list::{Encoding, Query},
     name::{ClusterName, Endpoint, EndpointKind, FieldSelector, GroupKey, Resource, View},
-    object::{Full, Object},
+    object::Full,
 };
+use serde::de::IgnoredAny;
 
 const CRDS: &str = "customresourcedefinitions.v1.apiextensions.k8s.io";
 
@@ -79,9 +80,13 @@ impl Judge<'_> {
         if view.cluster.is_some() {
             return Ok(self.metadata(view, CRDS, &name).await?.is_some());
         }
-        let mut query = Query::all(view, CRDS.parse()?, Encoding::MetadataJson);
+        // A wildcard list of a built-in's metadata can crash kcp.
+        let mut query = Query::all(view, CRDS.parse()?, Encoding::Full);
         query.filter.add_fields(FieldSelector::name(&name));
-        Ok(!self.list_if_served::<Object>(&query).await?.is_empty())
+        Ok(!self
+            .list_if_served::<Full<IgnoredAny>>(&query)
+            .await?
+            .is_empty())
     }
 }
 

@@ -51,7 +51,11 @@ impl Judge<'_> {
         let version = resource.version().unwrap_or_default();
         let request = Request::collection(view, resource, version, None)?.named(name, None)?;
         let max_bytes = self.transport.limits.object_bytes;
-        match self.transport.call(&request.accept(accept), max_bytes).await {
+        match self
+            .transport
+            .call(&request.accept(accept), max_bytes)
+            .await
+        {
             Ok(reply) => parse(reply.body()).map(Some),
             Err(error) if names(&error, resource.plural()) && !names_path(&error) => Ok(None),
             Err(error) => Err(error),

@@ -96,7 +96,10 @@ impl Judge<'_> {
             Ok(Some(object)) => {
                 let named = object["metadata"]["annotations"][CLUSTER_ANNOTATION].as_str();
                 let name = named.filter(|_| cluster.is_path());
-                let name = name.map_or_else(|| Ok(cluster.clone()), ClusterName::from_server)?;
+                let Some(name) = name.map(ClusterName::from_server).transpose()? else {
+                    return Ok(Answer::Serves(cluster.clone()));
+                };
+                self.transport.paths.record(&name, cluster.as_str());
                 Ok(Answer::Serves(name))
             }
             Ok(None) => Ok(Answer::Lacks),

@@ -2,6 +2,7 @@ use super::source::{Resolved, Source, own_cluster};
 use crate::{
     clusters::Clusters,
     discovery::DiscoveryStats,
+    endpoints::Directory,
     error::{BoxError, Error, Result},
     factory::FactoryBuilder,
     informer::{InformerBuilder, Registry},
@@ -51,11 +52,8 @@ pub struct Client {
 
 impl Client {
     pub(super) fn new(context: Context, field_manager: String, home: View) -> Self {
-        let router = Router {
-            transport: context.transport.clone(),
-            discovery: context.discovery.clone(),
-            field_manager,
-        };
+        let (transport, discovery) = (context.transport.clone(), context.discovery.clone());
+        let router = Router::new(transport, discovery, field_manager, home.endpoint.clone());
         let view = View::wildcard(home.endpoint.clone());
         Self {
             router: router.into(),
@@ -75,7 +73,12 @@ impl Client {
                 directory.clone().follow(context.clone(), view.clone())
             }),
         };
+        let shard_list = match &source {
+            Resolved::Directory(Directory::Shards, root) => Some(root.clone()),
+            _ => None,
+        };
         Ok(Self {
+            router: self.router.across_shards(shard_list).into(),
             registry,
             source,
             ..self.clone()
@@ -111,13 +114,14 @@ impl Client {
 
     /// The workspace with this cluster name or path: through the source's URL if it has just one,
     /// and otherwise through the client's own. For a consumer behind an endpoint slice, use
-    /// [`workspace_of`](Self::workspace_of).
+    /// [`workspace_of`](Self::workspace_of). Under [`Source::shards`], its reads and writes find
+    /// the shard that hosts it.
     pub fn workspace(
         &self,
         cluster: impl TryInto<ClusterName, Error: Into<Error>>,
     ) -> Result<Workspace> {
         let (Resolved::Fixed(view) | Resolved::Directory(_, view)) = &self.source;
-        Ok(self.workspace_at(&view.endpoint, cluster.try_into().map_err(Into::into)?))
+        Ok(self.open(&view.endpoint, cluster.try_into().map_err(Into::into)?))
     }
 
     /// The workspace of `object`, through the endpoint that it was seen through.
@@ -130,7 +134,14 @@ impl Client {
 
     /// The workspace, or plain cluster, that the client's own URL points at.
     pub fn own_workspace(&self) -> Result<Workspace> {
-        Ok(self.workspace_at(&self.home.endpoint, own_cluster(&self.home)?))
+        Ok(self.open(&self.home.endpoint, own_cluster(&self.home)?))
+    }
+
+    fn open(&self, endpoint: &Endpoint, cluster: ClusterName) -> Workspace {
+        Workspace {
+            is_opened: true,
+            ..self.workspace_at(endpoint, cluster)
+        }
     }
 
     /// Makes an object that plain kube-rs fetched from this client's source routable, so that an
@@ -162,7 +173,8 @@ impl Client {
             .adopt(resource, object)
     }
 
-    /// Where requests for `object` go, and why. With the answer cached, this does no I/O.
+    /// Where requests for `object` go, and why. With the answer cached, this does no I/O. A delete
+    /// or a metadata edit may go to the [storage version](crate::RouteReason::Storage) instead.
     pub async fn route(&self, object: &impl AsRef<Object>) -> Result<Route> {
         let object = object.as_ref();
         if let Some(route) = self.router.direct(object) {
@@ -237,13 +249,15 @@ impl Client {
     }
 
     /// A workspace through one of the source's [endpoints](crate::Status::endpoints), for when no
-    /// object of it is at hand.
+    /// object of it is at hand. Its requests go to this endpoint alone, and what it reads carries
+    /// `cluster` as given, as the keys of an informer do.
     pub fn workspace_at(&self, endpoint: &Endpoint, cluster: ClusterName) -> Workspace {
         Workspace {
             router: self.router.clone(),
             context: self.registry.context.clone(),
             endpoint: endpoint.clone(),
             cluster,
+            is_opened: false,
         }
     }
 }

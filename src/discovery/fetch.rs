@@ -5,6 +5,7 @@ use crate::{
     error::{Error, ErrorKind, Result},
     item::parse,
     name::{Resource, View, syntax},
+    readiness::Readiness,
     transport::{Request, Transport},
 };
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -73,9 +74,15 @@ pub(super) async fn group(transport: &Transport, view: &View, group: &str) -> Re
     let versions = stream::iter(versions(transport, view, group).await?);
     let lists =
         versions.map(|version| async move { resources(transport, view, group, &version).await });
-    Ok(GroupApi::new(
-        lists.buffered(VERSIONS_AT_ONCE).try_concat().await?,
-    ))
+    let apis: Vec<ServedApi> = lists.buffered(VERSIONS_AT_ONCE).try_concat().await?;
+    // While kcp starts, it denies groups that it will serve. A shard's wildcard always does.
+    if apis.is_empty()
+        && !view.is_shard_wildcard()
+        && let Readiness::Starting(error) = Readiness::of(transport, &view.endpoint).await
+    {
+        return Err(error);
+    }
+    Ok(GroupApi::new(apis))
 }
 
 /// A group's versions, most preferred first.

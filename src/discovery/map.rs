@@ -164,6 +164,13 @@ impl Discovery {
         self.invalidate_before(key, self.now());
     }
 
+    /// Stops believing an entry whose last fetch failed, since the server is back.
+    pub(crate) fn invalidate_failure(&self, key: &GroupKey) {
+        if let Some(entry) = self.part(key).lock().entries.peek_mut(key) {
+            entry.valid &= entry.known.failure.is_none();
+        }
+    }
+
     /// Stops believing what was fetched before `ticket`. Many requests that fail on one stale
     /// route thus share one new fetch.
     pub(crate) fn invalidate_before(&self, key: &GroupKey, ticket: Ticket) {

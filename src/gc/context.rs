@@ -50,7 +50,7 @@ impl Context {
 
 /// Proves that a workspace is behind its endpoint.
 pub(super) async fn confirm_presence(workspace: &Workspace) -> Result<(), String> {
-    if let Ok(true) = workspace.exists().await {
+    if workspace.presence().await.is_there() {
         return Ok(());
     }
     Err(format!(

@@ -1,14 +1,14 @@
 //! Finds out whether an owner exists.
 
 use super::{
-    context::{Context, confirm_presence},
+    context::Context,
     hold::{Hold, HoldKind},
     node::Phase,
     reference::Address,
     rules::Standing,
     source,
 };
-use crate::{Key, Lookup, Object, ServedApi, State, Workspace};
+use crate::{Gone, Key, Object, Presence, ServedApi, State, Workspace};
 use std::time::Duration;
 use tokio::time::Instant;
 
@@ -128,19 +128,17 @@ async fn read(
         return Ok(None);
     }
     let request = workspace.get(key.resource(), key.namespace(), key.name());
-    match request.metadata().await.map_err(unproven)? {
-        Lookup::Found(object) if object.uid() == owner.id.uid => return Ok(Some(object)),
-        Lookup::Found(object) if object.uid().is_empty() => {
+    match request.metadata().presence().await {
+        Presence::There(object) if object.uid() == owner.id.uid => return Ok(Some(object)),
+        Presence::There(object) if object.uid().is_empty() => {
             return Err(unproven("the server gives it no UID"));
         }
-        Lookup::Found(_) => {}
-        lookup if lookup.is_gone() => {}
-        _ => return Err(unproven("the virtual workspace does not show it")),
+        Presence::There(_) | Presence::Gone(Gone::Object) => {}
+        Presence::Gone(Gone::Workspace) => return Err(unproven("its workspace is gone")),
+        Presence::Gone(_) => return Err(unproven("the API of its kind has just gone")),
+        Presence::Unknown(why) => return Err(unproven(why)),
     }
     confirm_api(workspace, api).await?;
-    if owner.is_annotated {
-        confirm_presence(workspace).await.map_err(unproven)?;
-    }
     context.absences.lock().put(place, Instant::now());
     Ok(None)
 }

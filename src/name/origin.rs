@@ -34,6 +34,10 @@ impl View {
         }
     }
 
+    pub(crate) fn is_path(&self) -> bool {
+        self.cluster.as_ref().is_some_and(ClusterName::is_path)
+    }
+
     /// Whether this is a shard's `/clusters/*`, whose discovery knows only built-ins.
     pub(crate) fn is_shard_wildcard(&self) -> bool {
         self.cluster.is_none() && self.endpoint.kind() == EndpointKind::Server
@@ -106,6 +110,12 @@ impl Origin {
             resource,
             group_key,
         }
+    }
+
+    /// The same resource in another place.
+    pub(crate) fn moved_to(&self, View { endpoint, cluster }: View) -> Self {
+        let cluster = cluster.unwrap_or_else(|| self.cluster.clone());
+        Self::new(endpoint, cluster, self.resource.clone())
     }
 
     pub(crate) fn view(&self) -> View {

@@ -17,6 +17,10 @@ impl<K> Full<K> {
         }
     }
 
+    pub(crate) fn with_object(self, object: Object) -> Self {
+        Self { object, ..self }
+    }
+
     /// The metadata, with the cluster and endpoint.
     pub fn object(&self) -> &Object {
         &self.object

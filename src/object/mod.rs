@@ -9,6 +9,7 @@ mod full;
 mod meta;
 mod owner;
 mod packed;
+mod rename;
 mod shape;
 
 pub use compact::Object;

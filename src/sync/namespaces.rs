@@ -31,7 +31,7 @@ impl Namespaces {
         let informer = target.informer(NAMESPACES).labels(format.selector()?);
         Ok(Self {
             client: target.clone(),
-            cluster: target.own_workspace()?,
+            cluster: super::target::cluster_of(target)?,
             format: format.clone(),
             informer: informer.start()?,
             idle,

@@ -8,7 +8,7 @@ use super::{
     target::Target,
     timers::{Grace, LATER, SOON},
 };
-use crate::{Client, Clusters, Key, Lookup, Object, Result, controller::Action};
+use crate::{Client, Clusters, ErrorKind, Gone, Key, Object, Presence, Result, controller::Action};
 
 /// Everything that a running syncer knows.
 pub(super) struct Context {
@@ -151,15 +151,23 @@ impl Context {
             return Ok(Action::requeue(SOON));
         }
         let is_unwanted = match absence::look_up(&self.client, &lane.sources, key).await {
-            Ok(Lookup::Found(source)) => {
+            Presence::There(source) => {
                 self.departures.reset(key);
                 format::is_of_namesake(copy, &source)
             }
-            Ok(Lookup::Gone) => true,
-            _ if self.has_left(lane, key) => self.departures.is_over(key),
-            unproven => {
+            Presence::Gone(Gone::Workspace) => {
+                self.clusters.is_some() && self.departures.is_over(key)
+            }
+            Presence::Gone(_) => true,
+            Presence::Unknown(why) if absence::is_out_of_view(&why) && self.has_left(lane, key) => {
+                self.departures.is_over(key)
+            }
+            Presence::Unknown(why) => {
                 self.departures.reset(key);
-                unproven.map(|_| false)?
+                if why.kind() != ErrorKind::NotFound {
+                    return Err(why);
+                }
+                false
             }
         };
         if is_unwanted {

@@ -126,7 +126,7 @@ impl Syncer {
             departures: Grace::new(self.grace_period),
             target: Target {
                 namespaces: Namespaces::start(&target, &format, Grace::new(self.grace_period))?,
-                cluster: target.own_workspace()?,
+                cluster: super::target::cluster_of(&target)?,
                 client: target,
                 format,
             },

@@ -1,7 +1,7 @@
 //! Copies on the target: finding, writing and removing them, and nothing that is not one.
 
 use super::{
-    absence, fields,
+    fields,
     format::{self, DIGEST, Format, Place},
     namespaces::Namespaces,
     resource::version_of,
@@ -193,7 +193,7 @@ impl Target {
         let place = match self.locate(resource, source).await {
             Err(error)
                 if error.kind() == ErrorKind::NotServed
-                    && absence::is_undefined(&self.cluster, resource).await =>
+                    && self.cluster.api_presence(resource).await.is_gone() =>
             {
                 return Ok(true);
             }
@@ -204,6 +204,12 @@ impl Target {
             _ => Ok(true),
         }
     }
+}
+
+/// The target's one cluster, spelled as in the keys of its informers.
+pub(super) fn cluster_of(target: &Client) -> Result<Workspace> {
+    let own = target.own_workspace()?;
+    Ok(target.workspace_at(own.endpoint(), own.cluster().clone()))
 }
 
 /// The client's messages name a cluster, which leaves open which side is meant.

@@ -18,7 +18,6 @@ impl Default for Paths {
 
 impl Paths {
     /// Notes that the cluster `name` is the workspace at `path`, unless that is no path.
-    #[allow(dead_code)]
     pub(crate) fn record(&self, name: &ClusterName, path: &str) {
         let path = ClusterName::from_server(path).ok();
         if let Some(path) = path.filter(|path| path.is_path() && !name.is_path()) {

@@ -79,7 +79,6 @@ impl Request {
     }
 
     /// Whether the server behind `endpoint` has finished starting.
-    #[allow(dead_code)]
     pub(crate) fn readyz(endpoint: &Endpoint) -> Request {
         let prefix = endpoint.prefix();
         let root = prefix

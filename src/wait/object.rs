@@ -3,8 +3,9 @@ use super::{
     patience::{MAX_PAUSE, Patience, Seen},
 };
 use crate::{
+    absence::Presence,
     discovery::{Known, Trust},
-    error::{BoxError, Error, Result},
+    error::{BoxError, Error, ErrorKind, Result},
     informer::{Informer, InformerBuilder, Status},
     item::Item,
     name::{GroupKey, Key, Resource, syntax},
@@ -18,6 +19,7 @@ use kube::core::DynamicObject;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use std::marker::PhantomData;
+use tokio::time::Instant;
 
 /// What a check makes of one state: done, or not yet because of this.
 pub(super) type Verdict<R> = std::result::Result<R, String>;
@@ -155,7 +157,7 @@ impl<T: Item> ObjectWait<T> {
     }
 
     async fn run<R>(
-        self,
+        mut self,
         goal: &str,
         check: impl FnMut(Option<&T>) -> Result<Verdict<R>>,
     ) -> Result<R> {
@@ -164,8 +166,12 @@ impl<T: Item> ObjectWait<T> {
         let (cluster, namespace) = (self.workspace.cluster(), self.namespace.as_deref());
         let key = Key::new(&resource, cluster, namespace, &self.name);
         let (goal, mut seen) = (format!("{key} to {goal}"), Seen::Nothing);
+        let hosted = self.patience.retry(&goal, || self.workspace.hosted());
+        let started = Instant::now();
+        let hosted = hosted.await;
+        self.workspace = hosted.map_err(|error| error.context(format_args!("wait for {goal}")))?;
         let followed = self.follow(resource, check, &mut seen);
-        match self.patience.limit(followed).await {
+        match self.patience.since(started).limit(followed).await {
             Some(done) => done.map_err(|error| error.context(format_args!("wait for {goal}"))),
             None => Err(self.patience.timed_out(goal, seen)),
         }
@@ -190,7 +196,8 @@ impl<T: Item> ObjectWait<T> {
             let verdict = match &event {
                 Some(Event::Added(object) | Event::Modified { new: object, .. }) => {
                     self.expect_scope(object.as_ref().namespace().is_some())?;
-                    Some(check(Some(object))?)
+                    let object = object.clone().map_object(|it| self.workspace.own(it));
+                    Some(check(Some(&object))?)
                 }
                 Some(Event::Deleted(_)) => Some(check(None)?),
                 Some(Event::Synced) if !has_checked => {
@@ -244,10 +251,19 @@ impl<T: Item> ObjectWait<T> {
         fatal.cloned().map_or(Ok(()), Err)
     }
 
-    /// An undecodable object, or a look in the wrong scope, also gives an empty list.
+    /// An undecodable object, or a look in the wrong scope or on the wrong shard, also gives an
+    /// empty list.
     async fn confirm_absence(&self, informer: &Informer<T>) -> Result<()> {
         if let Some((_, error)) = informer.status().undecodable().next() {
             return Err(error.clone());
+        }
+        let workspace = &self.workspace;
+        if !workspace.endpoint().is_virtual_workspace()
+            && !workspace.cluster().is_implicit()
+            && let Presence::Unknown(why) = workspace.presence().await
+            && why.kind() == ErrorKind::NotFound
+        {
+            return Err(why);
         }
         let resource = informer.resource();
         let key = GroupKey::new(&self.workspace.view(), resource.group());

@@ -5,7 +5,7 @@ use crate::{
     error::{Error, ErrorKind, Result},
 };
 use std::{fmt::Display, time::Duration};
-use tokio::time::{sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
 /// Somebody is waiting, so a failure is tried again after this at the latest.
 pub(super) const MAX_PAUSE: Duration = Duration::from_secs(2);
@@ -33,6 +33,12 @@ impl Patience {
             ErrorKind::Conflict => false,
             _ => error.is_retryable(),
         }
+    }
+
+    /// What is left of the timeout, for a wait of several steps.
+    pub(super) fn since(self, started: Instant) -> Self {
+        let timeout = self.timeout.saturating_sub(started.elapsed());
+        Self { timeout, ..self }
     }
 
     /// Repeats `attempt` until it works, fails for good, or the time is up.

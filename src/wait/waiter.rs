@@ -6,11 +6,13 @@ use crate::{
     name::{GroupKey, Resource},
     object::Full,
     redact,
+    transport::Request,
     workspace::Workspace,
 };
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::time::Duration;
+use tokio::time::Instant;
 
 const SLICES: &str = "apiexportendpointslices.v1alpha1.apis.kcp.io";
 const EXPORTS: &str = "apiexports.v1alpha1.apis.kcp.io";
@@ -79,8 +81,8 @@ impl Waiter {
     ) -> Result<ServedApi> {
         let resource: Resource = resource.try_into().map_err(Into::into)?;
         let view = self.workspace.view();
-        let key = GroupKey::new(&view, resource.group());
         let attempt = || async {
+            let key = GroupKey::new(&self.workspace.hosted().await?.view(), resource.group());
             let group = self.workspace.context.discovery.fresh(&key).await?;
             let served = group.versions(resource.plural());
             let fits = |api: &&ServedApi| resource.version().is_none_or(|v| v == api.version());
@@ -97,9 +99,11 @@ impl Waiter {
         self.patience.retry(goal, attempt).await
     }
 
-    /// Waits until the APIBinding of this name is in the phase `Bound`, and returns it as
-    /// `v1alpha1`, which every kcp serves. Its permission claims may take effect later.
+    /// Waits until the APIBinding of this name is in the phase `Bound` and its resources can be
+    /// used, which is a moment later. Returns it as `v1alpha1`, which every kcp serves. Its
+    /// permission claims may take effect later still.
     pub async fn binding(&self, name: &str) -> Result<Full<Value>> {
+        let started = Instant::now();
         let binding = self.object(Binding::resource()?, None, name);
         let check = |binding: &Full<Value>| {
             Ok(match binding["status"]["phase"] == "Bound" {
@@ -107,7 +111,34 @@ impl Waiter {
                 false => Err(condition::with_unmet("it is not bound", binding)),
             })
         };
-        binding.present("be bound", check).await
+        let binding = binding.present("be bound", check).await?;
+        let bound = Binding::deserialize(&*binding).unwrap_or_default();
+        for resource in bound.resources() {
+            let goal = format!("{resource} of the APIBinding {name:?} to be served");
+            let attempt = || self.try_out(&resource);
+            self.patience.since(started).retry(goal, attempt).await?;
+        }
+        Ok(binding)
+    }
+
+    /// Discovery and the handler of a resource each learn of it in their own time.
+    async fn try_out(&self, resource: &Resource) -> Result<()> {
+        let Workspace { context, .. } = &self.workspace;
+        let view = self.workspace.hosted().await?.view();
+        let key = GroupKey::new(&view, resource.group());
+        let group = context.discovery.fresh(&key).await?;
+        let Some(api) = group.versions(resource.plural()).first() else {
+            return Err(Error::new(
+                ErrorKind::NotServed,
+                "discovery does not list it",
+            ));
+        };
+        let list = Request::collection(&view, resource, api.version(), None)?.param("limit", 1);
+        match context.transport.open(&list).await {
+            // Whoever may not list it may still be allowed to create.
+            Err(error) if error.kind() != ErrorKind::Forbidden => Err(error),
+            _ => Ok(()),
+        }
     }
 
     /// Waits until the APIExportEndpointSlice of this name has URLs, and returns them. More may

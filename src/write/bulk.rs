@@ -1,8 +1,15 @@
+use super::outage::Outages;
 use futures_util::{Stream, StreamExt, stream};
+use std::time::Duration;
 
 const CONCURRENCY: usize = 16;
+const MAX_PAUSE: Duration = Duration::from_secs(120);
 
 /// Writes to many objects, a few at a time, with one result for each.
+///
+/// While a server is down or starting, its writes [pause](Self::max_pause) instead of failing one
+/// after the other. A write that was under way and cannot safely be repeated still fails, with an
+/// error that [may have taken effect](crate::Error::may_have_taken_effect).
 ///
 /// ```
 /// # #[tokio::main] async fn main() -> Result<(), kcp_kube::BoxError> {
@@ -26,6 +33,7 @@ const CONCURRENCY: usize = 16;
 pub struct Bulk<I> {
     objects: I,
     concurrency: usize,
+    max_pause: Duration,
 }
 
 impl<I: Iterator> Bulk<I> {
@@ -34,12 +42,20 @@ impl<I: Iterator> Bulk<I> {
         Self {
             objects: objects.into_iter(),
             concurrency: CONCURRENCY,
+            max_pause: MAX_PAUSE,
         }
     }
 
     /// How many writes are under way at once. Default 16.
     pub fn concurrency(mut self, writes: usize) -> Self {
         self.concurrency = writes.max(1);
+        self
+    }
+
+    /// How long the writes wait for a server that is down or starting. After that, the remaining
+    /// ones to that server fail. Default 2 min.
+    pub fn max_pause(mut self, pause: Duration) -> Self {
+        self.max_pause = pause;
         self
     }
 
@@ -50,8 +66,9 @@ impl<I: Iterator> Bulk<I> {
         self,
         mut write: impl FnMut(&I::Item) -> W,
     ) -> impl Stream<Item = (I::Item, W::Output)> + Unpin {
+        let outages = Outages::new(self.max_pause);
         let writes = stream::iter(self.objects).map(move |object| {
-            let written = write(&object).into_future();
+            let written = outages.clone().cover(write(&object).into_future());
             async move { (object, written.await) }
         });
         writes.buffer_unordered(self.concurrency)

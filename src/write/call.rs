@@ -3,33 +3,27 @@
 use super::{
     outcome::{Absence, Outcome, Written},
     router::Router,
-    target::{Options, Subject, Target},
+    target::{Options, Subject},
 };
 use crate::{
+    absence::{self, Presence, names},
     backoff::{self, Backoff},
-    binding::Binding,
     decode::Decoder,
     discovery::Ticket,
     error::{Error, ErrorKind, Result},
-    list::{self, Encoding, METADATA_JSON, Query},
-    object::{Full, Object},
+    item::parse,
+    list::METADATA_JSON,
+    object::Object,
     route::Route,
     telemetry::count,
     transport::Request,
 };
 use bytes::Bytes;
-use futures_util::future::BoxFuture;
 use http::Method;
+use serde_json::Value;
 use std::{sync::Arc, time::Duration};
 use tokio::time::Instant;
-use tracing::{Instrument, Span, field};
-
-pub(super) trait Operation: Send {
-    const VERB: &'static str;
-    type Output;
-
-    fn run(self, call: &mut Call) -> impl Future<Output = Result<Self::Output>> + Send;
-}
+use tracing::Span;
 
 /// The answer to one request.
 pub(super) enum Reply {
@@ -44,59 +38,25 @@ pub(super) enum Reply {
     },
 }
 
-pub(super) struct Call {
-    router: Arc<Router>,
-    pub(super) subject: Subject,
-    pub(super) options: Options,
+pub(super) struct Call<'a> {
+    router: &'a Router,
+    pub(super) subject: &'a Subject,
+    pub(super) options: &'a Options,
     pub(super) route: Route,
+    /// Whether an earlier request may have taken effect, though it failed.
+    pub(super) lost_reply: bool,
     rerouted: bool,
     conflicts: Backoff,
     deadline: Instant,
 }
 
-impl Target {
-    pub(super) fn perform<'a, O: Operation + 'a>(
-        self,
-        operation: O,
-    ) -> BoxFuture<'a, Result<O::Output>> {
-        Box::pin(async move {
-            let Self {
-                router,
-                subject,
-                options,
-            } = self;
-            let subject = subject.map_err(|error| error.context(O::VERB))?;
-            let span = tracing::info_span!(
-                "request",
-                verb = O::VERB,
-                cluster = %subject.origin().cluster,
-                resource = %subject.origin().resource.group_resource(),
-                version = field::Empty,
-                namespace = subject.namespace(),
-                name = subject.name(),
-            );
-            let run = async {
-                let route = subject.route(&router, &options.versions).await;
-                let route = route.map_err(|error| {
-                    error.context(format_args!("{} {}", O::VERB, subject.key()))
-                })?;
-                let mut call = Call::new(router, subject, options, route);
-                operation.run(&mut call).await.map_err(|error| {
-                    error.context(format_args!(
-                        "{} {} at {}",
-                        O::VERB,
-                        call.subject.key(),
-                        call.route.version()
-                    ))
-                })
-            };
-            run.instrument(span).await
-        })
-    }
-}
-
-impl Call {
-    fn new(router: Arc<Router>, subject: Subject, options: Options, route: Route) -> Self {
+impl<'a> Call<'a> {
+    pub(super) fn new(
+        router: &'a Router,
+        subject: &'a Subject,
+        options: &'a Options,
+        route: Route,
+    ) -> Self {
         record(&route);
         let deadline = backoff::after(router.transport.timeout);
         let conflicts = Backoff::new(Duration::from_millis(4), Duration::from_millis(500));
@@ -105,6 +65,7 @@ impl Call {
             subject,
             options,
             route,
+            lost_reply: false,
             rerouted: false,
             conflicts,
             deadline,
@@ -134,7 +95,7 @@ impl Call {
             field_manager,
             validation,
             ..
-        } = &self.options;
+        } = self.options;
         request
             .param("dryRun", if *dry_run { "All" } else { "" })
             .param(
@@ -156,6 +117,7 @@ impl Call {
             Err(error) if error.kind() == ErrorKind::Uncertain => return Err(error),
             Err(error) => error,
         };
+        self.lost_reply |= error.may_have_taken_effect();
         let observed = self.subject.observed().is_some();
         match error.status_code() {
             // A virtual workspace answers a PATCH at an unserved version as if the object were missing.
@@ -165,8 +127,8 @@ impl Call {
             {
                 self.check_object(error, ticket).await
             }
-            Some(404) if self.names_object(&error) => Ok(Reply::Absent(self.absence().await)),
-            Some(404) if observed && names_other(&error, "namespaces") => {
+            Some(404) if self.names_object(&error) => self.absence().await,
+            Some(404) if observed && names(&error, "namespaces") => {
                 self.check_object(error, ticket).await
             }
             Some(404) => self.reroute(error, ticket).await,
@@ -202,6 +164,15 @@ impl Call {
             Arc::default(),
         )
         .object(json)
+        .map(|object| {
+            if !self.options.is_opened || !origin.cluster.is_path() {
+                return object;
+            }
+            let object = object.by_cluster_name();
+            let paths = &self.router.transport.paths;
+            paths.record(object.cluster(), origin.cluster.as_str());
+            object
+        })
     }
 
     pub(super) fn is_namesake(&self, live: &Object) -> bool {
@@ -220,17 +191,17 @@ impl Call {
     }
 
     pub(super) fn ended(&self, outcome: impl Into<Outcome>) -> Written {
-        self.written(outcome.into(), None)
+        Written::without_object(outcome.into(), self.route.clone(), self.subject.key())
     }
 
-    pub(super) fn written(&self, outcome: Outcome, reply: Option<(Object, Bytes)>) -> Written {
+    pub(super) fn written(&self, outcome: Outcome, object: Object, json: Bytes) -> Written {
         tracing::debug!(%outcome, "done");
-        let (object, json) = reply.unzip();
         Written {
             outcome,
             route: self.route.clone(),
-            object: object.filter(|_| self.options.gives_whole_metadata()),
-            json,
+            object: self.options.gives_whole_metadata().then_some(object),
+            json: Some(json),
+            key: None,
         }
     }
 
@@ -243,12 +214,17 @@ impl Call {
         let object = self.decode(reply.body())?;
         let outcome = if reply.status() == http::StatusCode::CREATED {
             Outcome::Created
+        } else if self.options.gives_whole_metadata()
+            && object.is_deleting()
+            && !is_held(&object, reply.body())
+        {
+            Outcome::Deleted
         } else if before == Some(object.resource_version()) {
             Outcome::Unchanged
         } else {
             Outcome::Updated
         };
-        Ok(self.written(outcome, Some((object, reply.into_body()))))
+        Ok(self.written(outcome, object, reply.into_body()))
     }
 
     async fn transport(&self, request: &Request) -> Result<http::Response<Bytes>> {
@@ -281,7 +257,7 @@ impl Call {
         let live = match self.transport(&request).await {
             Ok(reply) => self.decode(reply.body())?,
             Err(missing) if self.names_object(&missing) => {
-                return Ok(Reply::Absent(self.absence().await));
+                return self.absence().await;
             }
             Err(stale) if stale.status_code() == Some(404) => {
                 return self.reroute(stale, ticket).await;
@@ -313,8 +289,14 @@ impl Call {
     }
 
     async fn reroute(&mut self, error: Error, ticket: Ticket) -> Result<Reply> {
-        if names_other(&error, "workspaces") || names_other(&error, "namespaces") {
+        if names(&error, "workspaces") || names(&error, "namespaces") {
             return Err(error);
+        }
+        let origin = self.subject.origin();
+        if origin.endpoint.proxies(&origin.resource) {
+            return Err(error.with_kind(ErrorKind::NotServed).hint(
+                "this URL has no discovery for a workspace's content, so name the resource's version",
+            ));
         }
         if std::mem::replace(&mut self.rerouted, true) {
             let error = error.with_kind(ErrorKind::NotServed);
@@ -325,39 +307,38 @@ impl Call {
         self.router
             .discovery
             .invalidate_before(&self.subject.origin().group_key, ticket);
-        self.route = self
-            .subject
-            .route(&self.router, &self.options.versions)
-            .await?;
+        self.route = self.subject.route(self.router, self.options).await?;
         record(&self.route);
         Ok(Reply::Rerouted)
     }
 
-    /// A virtual workspace hides claimed objects behind the same 404 as missing ones. Only for a
-    /// resource that the export itself provides does it mean gone.
-    async fn absence(&self) -> Absence {
-        let origin = self.subject.origin();
-        let Some(export) = origin.endpoint.export() else {
-            return Absence::Gone;
-        };
-        let bindings = async {
-            let query = Query::all(&origin.view(), Binding::resource()?, Encoding::Full);
-            list::list_all::<Full<Binding>>(&self.router.transport, &query).await
-        };
-        let provides =
-            |binding: &Full<Binding>| binding.is_to(export) && binding.binds(&origin.resource);
-        if bindings.await.is_ok_and(|all| all.iter().any(provides)) {
-            return Absence::Gone;
+    /// What a 404 that names the object means.
+    async fn absence(&self) -> Result<Reply> {
+        let missing = absence::Subject::MissingObject(self.subject.origin());
+        match self.router.judge().presence(missing).await {
+            Presence::Gone(gone) => Ok(Reply::Absent(Absence::Gone(gone))),
+            Presence::Unknown(why) if why.kind() == ErrorKind::NotFound => {
+                Ok(Reply::Absent(Absence::NotVisible(why)))
+            }
+            Presence::Unknown(why) => {
+                Err(why.context("the object was not found, but that is unconfirmed"))
+            }
+            Presence::There(()) => Ok(Reply::Rerouted),
         }
-        Absence::NotVisible
     }
 }
 
-/// Whether a 404 is about a missing one of `plural`.
-fn names_other(error: &Error, plural: &str) -> bool {
-    error
-        .refusal()
-        .is_some_and(|reply| reply.plural == plural && !reply.name.is_empty())
+/// Whether anything keeps an object that is being deleted. The write that takes the last such
+/// thing away deletes it, and is answered with the object as it was sent.
+fn is_held(object: &Object, json: &[u8]) -> bool {
+    let resource = object.resource();
+    let has_spec_finalizers = || {
+        let namespace = parse::<Value>(json).unwrap_or_default();
+        namespace["spec"]["finalizers"][0].is_string()
+    };
+    object.finalizers().next().is_some()
+        || object.deletion_grace_period_seconds().unwrap_or(0) != 0
+        || ((resource.group(), resource.plural()) == ("", "namespaces") && has_spec_finalizers())
 }
 
 fn record(route: &Route) {

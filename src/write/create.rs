@@ -1,23 +1,27 @@
 use super::{
     body,
-    call::{Call, Operation, Reply},
+    call::{Call, Reply},
     outcome::{Outcome, Written},
     patch::Patch,
+    perform::Operation,
     router::Router,
     send_patch::PatchRequest,
     target::{Subject, Target, setters},
 };
 use crate::{
     error::{Error, ErrorKind, Result},
+    item::parse,
     name::Origin,
     transport::{JSON, Repeat},
 };
 use futures_util::future::BoxFuture;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::sync::Arc;
 
 /// A create, at the version in the body's `apiVersion`. Await it for a [`Written`].
+///
+/// A review, such as a TokenReview, is answered and not stored. [`Written::parse`] has the reply.
 ///
 /// It is never repeated after a lost reply; the error is then
 /// [`Uncertain`](crate::ErrorKind::Uncertain).
@@ -33,6 +37,7 @@ struct Creation(Value);
 fn target_of(
     router: &Arc<Router>,
     origin: Result<Origin>,
+    is_opened: bool,
     body: &impl Serialize,
 ) -> (Target, Value) {
     let prepare = || {
@@ -55,7 +60,8 @@ fn target_of(
     };
     match prepare() {
         Ok((version, subject, body)) => {
-            let mut target = Target::new(router, Ok(subject));
+            let mut target = Target::new(router, Ok(subject)).opened(is_opened);
+            target.options.may_create = true;
             target.options.versions = vec![version];
             (target, body)
         }
@@ -67,15 +73,21 @@ fn target_of(
 pub(crate) fn apply(
     router: &Arc<Router>,
     origin: Result<Origin>,
+    is_opened: bool,
     body: &impl Serialize,
 ) -> PatchRequest {
-    let (target, body) = target_of(router, origin, body);
+    let (target, body) = target_of(router, origin, is_opened, body);
     PatchRequest::new(target, Patch::apply(body))
 }
 
 impl Create {
-    pub(crate) fn new(router: &Arc<Router>, origin: Result<Origin>, body: &impl Serialize) -> Self {
-        let (target, body) = target_of(router, origin, body);
+    pub(crate) fn new(
+        router: &Arc<Router>,
+        origin: Result<Origin>,
+        is_opened: bool,
+        body: &impl Serialize,
+    ) -> Self {
+        let (target, body) = target_of(router, origin, is_opened, body);
         Self {
             target,
             creation: Creation(body),
@@ -98,12 +110,18 @@ impl Operation for Creation {
     const VERB: &'static str = "create";
     type Output = Written;
 
-    async fn run(self, call: &mut Call) -> Result<Written> {
+    async fn run(&mut self, call: &mut Call<'_>) -> Result<Written> {
         loop {
             let request =
                 call.collection()?
                     .write(http::Method::POST, JSON, &self.0, Repeat::Never);
             match call.send(call.with_write_params(request)).await? {
+                Reply::Accepted(reply) if is_nameless(reply.body()) => {
+                    return Ok(Written {
+                        json: Some(reply.into_body()),
+                        ..call.ended(Outcome::Created)
+                    });
+                }
                 Reply::Accepted(reply) => {
                     return Ok(Written {
                         outcome: Outcome::Created,
@@ -121,4 +139,21 @@ impl Operation for Creation {
             }
         }
     }
+}
+
+/// Whether the reply is a review's, which is no object.
+fn is_nameless(json: &[u8]) -> bool {
+    #[derive(Deserialize)]
+    struct Reply {
+        kind: String,
+        metadata: Option<Metadata>,
+    }
+    #[derive(Deserialize)]
+    struct Metadata {
+        name: Option<String>,
+    }
+    parse::<Reply>(json).is_ok_and(|Reply { kind, metadata }| {
+        let name = metadata.and_then(|metadata| metadata.name);
+        kind != "Status" && name.unwrap_or_default().is_empty()
+    })
 }

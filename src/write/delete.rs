@@ -1,6 +1,7 @@
 use super::{
-    call::{Call, Operation, Reply},
+    call::{Call, Reply},
     outcome::{Outcome, Written},
+    perform::Operation,
     target::{Target, setters},
 };
 use crate::{
@@ -29,7 +30,8 @@ struct Deletion {
 }
 
 impl Delete {
-    pub(crate) fn new(target: Target) -> Self {
+    pub(crate) fn new(mut target: Target) -> Self {
+        target.options.is_schema_free = true;
         Self {
             target,
             deletion: Deletion::default(),
@@ -64,7 +66,7 @@ impl Operation for Deletion {
     const VERB: &'static str = "delete";
     type Output = Written;
 
-    async fn run(self, call: &mut Call) -> Result<Written> {
+    async fn run(&mut self, call: &mut Call<'_>) -> Result<Written> {
         let seen = call.subject.guard()?;
         let mut options = json!({"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": {"uid": seen.uid()}});
         if call.options.if_unchanged {
@@ -74,7 +76,7 @@ impl Operation for Deletion {
         if call.options.dry_run {
             options["dryRun"] = json!(["All"]);
         }
-        if let Some(policy) = self.propagation {
+        if let Some(policy) = &self.propagation {
             options["propagationPolicy"] = json!(policy);
         }
         if let Some(period) = self.grace_period {
@@ -89,8 +91,7 @@ impl Operation for Deletion {
                 Reply::Absent(absence) => return Ok(call.ended(absence)),
                 Reply::Rerouted => {}
                 Reply::Refused { live, error } => {
-                    let was_ours = error.may_have_taken_effect();
-                    return if was_ours && live.is_deleting() {
+                    return if call.lost_reply && live.is_deleting() {
                         Ok(call.ended(Outcome::Deleting))
                     } else if call.options.if_unchanged
                         && live.resource_version() != seen.resource_version()
@@ -127,5 +128,5 @@ fn accepted(call: &Call, body: Bytes) -> Result<Written> {
     } else {
         Outcome::Deleted
     };
-    Ok(call.written(outcome, Some((object, body))))
+    Ok(call.written(outcome, object, body))
 }

@@ -1,10 +1,12 @@
 use super::{
-    call::{Call, Operation, Reply},
-    outcome::Lookup,
+    call::{Call, Reply},
+    outcome::{Absence, Lookup},
+    perform::Operation,
     target::{Subject, Target, setters},
 };
 use crate::{
-    error::Result,
+    absence::{Presence, Subject::Api},
+    error::{ErrorKind, Result},
     item::Item,
     list::METADATA_JSON,
     name::Origin,
@@ -60,11 +62,28 @@ impl<T> Get<T> {
     }
 }
 
-impl<T: Item> IntoFuture for Get<T> {
-    type Output = Result<Lookup<T>>;
-    type IntoFuture = BoxFuture<'static, Self::Output>;
+impl<T: Item> Get<T> {
+    /// Reads the object, or proves what is gone: the object, its API or its workspace. Use this
+    /// before deleting anything because the object is missing.
+    pub async fn presence(self) -> Presence<T> {
+        let router = self.target.router.clone();
+        let origin = self.target.subject.as_ref().ok().map(Subject::origin);
+        let api = origin.map(|origin| (origin.view(), origin.resource.clone()));
+        let error = match self.send().await {
+            Ok(Ok(found)) => return Presence::There(found),
+            Ok(Err(absence)) => return absence.into(),
+            Err(error) => error,
+        };
+        if let Some((view, resource)) = &api
+            && matches!(error.kind(), ErrorKind::NotServed | ErrorKind::NotFound)
+            && let Presence::Gone(gone) = router.judge().presence(Api(view, resource)).await
+        {
+            return Presence::Gone(gone);
+        }
+        Presence::Unknown(error)
+    }
 
-    fn into_future(mut self) -> Self::IntoFuture {
+    fn send(mut self) -> BoxFuture<'static, Result<Result<T, Absence>>> {
         // Whoever asks by name for a body at one version depends on its schema.
         if let Ok(Subject::Named { origin, .. }) = &self.target.subject
             && T::FULL
@@ -77,11 +96,21 @@ impl<T: Item> IntoFuture for Get<T> {
     }
 }
 
+impl<T: Item> IntoFuture for Get<T> {
+    type Output = Result<Lookup<T>>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        let read = self.send();
+        Box::pin(async { Ok(read.await?.map_or_else(Lookup::from, Lookup::Found)) })
+    }
+}
+
 impl<T: Item> Operation for Read<T> {
     const VERB: &'static str = "get";
-    type Output = Lookup<T>;
+    type Output = Result<T, Absence>;
 
-    async fn run(self, call: &mut Call) -> Result<Lookup<T>> {
+    async fn run(&mut self, call: &mut Call<'_>) -> Result<Self::Output> {
         loop {
             let request = call.request()?;
             match call
@@ -95,15 +124,15 @@ impl<T: Item> Operation for Read<T> {
                 Reply::Accepted(reply) => {
                     let object = call.decode(reply.body())?;
                     if call.is_namesake(&object) {
-                        return Ok(Lookup::Replaced);
+                        return Ok(Err(Absence::Replaced));
                     }
                     let object = match call.options.gives_whole_metadata() {
                         true => object,
                         false => unwritable(&object)?,
                     };
-                    return T::decode(object, reply.body()).map(Lookup::Found);
+                    return T::decode(object, reply.body()).map(Ok);
                 }
-                Reply::Absent(absence) => return Ok(absence.into()),
+                Reply::Absent(absence) => return Ok(Err(absence)),
                 Reply::Refused { error, .. } => return Err(error),
                 Reply::Rerouted => {}
             }

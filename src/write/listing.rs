@@ -1,5 +1,6 @@
-use super::router::Router;
+use super::{explain::explain, router::Router};
 use crate::{
+    absence::Subject,
     error::{Error, ErrorKind, Result},
     item::Item,
     list::{self, Encoding, Filter, Query},
@@ -20,14 +21,16 @@ use tracing::Instrument;
 pub struct List<T = Full<Value>> {
     router: Arc<Router>,
     wanted: Result<(Origin, Filter)>,
+    is_opened: bool,
     item: PhantomData<fn() -> T>,
 }
 
 impl<T> List<T> {
-    pub(crate) fn new(router: &Arc<Router>, origin: Result<Origin>) -> Self {
+    pub(crate) fn new(router: &Arc<Router>, origin: Result<Origin>, is_opened: bool) -> Self {
         Self {
             router: router.clone(),
             wanted: origin.map(|origin| (origin, Filter::default())),
+            is_opened,
             item: PhantomData,
         }
     }
@@ -39,6 +42,7 @@ impl<T> List<T> {
         List {
             router: self.router,
             wanted,
+            is_opened: self.is_opened,
             item: PhantomData,
         }
     }
@@ -98,19 +102,21 @@ impl<T: Item> IntoFuture for List<T> {
             let (origin, filter) = self.wanted.map_err(|error| error.context("list"))?;
             let span = tracing::info_span!("request", verb = "list", cluster = %origin.cluster, resource = %origin.resource);
             let listed = async {
-                let ticket = self.router.discovery.now();
-                match list_once(&self.router, &origin, &filter).await {
-                    Err(error)
-                        if error.kind() == ErrorKind::NotServed
-                            && error.status_code().is_some() =>
-                    {
-                        self.router
-                            .discovery
-                            .invalidate_before(&origin.group_key, ticket);
-                        list_once(&self.router, &origin, &filter).await
-                    }
-                    listed => listed,
+                let router = &self.router;
+                let host = router.host(&origin.view(), self.is_opened, false).await?;
+                let moved = host.map(|host| origin.moved_to(host));
+                let origin = moved.as_ref().unwrap_or(&origin);
+                let mut items: Vec<T> = match list_rerouted(router, origin, &filter).await {
+                    Ok(items) => items,
+                    Err(error) => return Err(explain(router, origin, error).await.error),
+                };
+                if items.is_empty() {
+                    confirm_empty(router, origin).await?;
+                } else if self.is_opened && origin.cluster.is_path() {
+                    let by_name = |item: T| item.map_object(Object::by_cluster_name);
+                    items = items.into_iter().map(by_name).collect();
                 }
+                Ok(items)
             };
             let listed = listed.instrument(span).await;
             listed.map_err(|error| {
@@ -121,6 +127,33 @@ impl<T: Item> IntoFuture for List<T> {
                 ))
             })
         })
+    }
+}
+
+/// To its admin, a shard lists a cluster that it does not have as empty.
+async fn confirm_empty(router: &Router, origin: &Origin) -> Result<()> {
+    let (view, cluster) = (origin.view(), &origin.cluster);
+    if origin.endpoint.is_virtual_workspace() || cluster.is_implicit() || cluster.is_path() {
+        return Ok(());
+    }
+    let workspace = router.judge().presence(Subject::Workspace(&view)).await;
+    workspace.known().map(drop)
+}
+
+async fn list_rerouted<T: Item>(
+    router: &Router,
+    origin: &Origin,
+    filter: &Filter,
+) -> Result<Vec<T>> {
+    let ticket = router.discovery.now();
+    match list_once(router, origin, filter).await {
+        Err(error) if error.kind() == ErrorKind::NotServed && error.status_code().is_some() => {
+            router
+                .discovery
+                .invalidate_before(&origin.group_key, ticket);
+            list_once(router, origin, filter).await
+        }
+        listed => listed,
     }
 }
 

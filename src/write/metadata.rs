@@ -1,7 +1,8 @@
 use super::{
     body::ORIGINAL_API_VERSION,
-    call::{Call, Operation, Reply},
+    call::{Call, Reply},
     outcome::{Outcome, Written},
+    perform::Operation,
     target::{Target, setters},
 };
 use crate::{
@@ -36,7 +37,8 @@ struct Changes {
 }
 
 impl EditMetadata {
-    pub(crate) fn new(target: Target) -> Self {
+    pub(crate) fn new(mut target: Target) -> Self {
+        target.options.is_schema_free = true;
         Self {
             target,
             changes: Changes::default(),
@@ -170,7 +172,7 @@ impl Operation for Changes {
     const VERB: &'static str = "edit the metadata of";
     type Output = Written;
 
-    async fn run(self, call: &mut Call) -> Result<Written> {
+    async fn run(&mut self, call: &mut Call<'_>) -> Result<Written> {
         let mut base = call.subject.guard()?;
         let if_unchanged = call.options.if_unchanged;
         let needs_version = if_unchanged || !self.finalizers.is_empty() || !self.owners.is_empty();

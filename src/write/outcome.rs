@@ -1,8 +1,10 @@
 //! What reads and writes return.
 
 use crate::{
+    absence::{Gone, Presence},
     error::{Error, ErrorKind, Result},
     item::parse,
+    name::Key,
     object::Object,
     route::Route,
 };
@@ -20,13 +22,14 @@ pub enum Outcome {
     Updated,
     /// The object already was as wanted.
     Unchanged,
-    /// The object was deleted.
+    /// The object was deleted: by a delete, or by a write that removed its last finalizer.
     Deleted,
     /// The deletion has begun, and waits for finalizers or a grace period.
     Deleting,
-    /// The server says that this object does not exist.
+    /// The object is proven not to exist. Its workspace may be gone too.
     Gone,
-    /// A virtual workspace does not show this claimed object. It may still exist.
+    /// The endpoint does not show the object, which may still exist: it is outside a virtual
+    /// workspace's claim, or its workspace is not on this shard.
     NotVisible,
     /// Nothing was written: the object has changed since it was observed, and the caller asked
     /// for `if_unchanged`.
@@ -65,12 +68,62 @@ pub struct Written {
     pub(super) route: Route,
     pub(super) object: Option<Object>,
     pub(super) json: Option<Bytes>,
+    /// What the write was about, if the server sent no object.
+    pub(super) key: Option<Key>,
 }
 
 impl Written {
     /// What happened. In a dry run, what would have.
     pub fn outcome(&self) -> Outcome {
         self.outcome
+    }
+
+    /// Whether the object is now as the write wanted it, or on its way there. False if nothing was
+    /// written because the object is gone, not visible, changed or replaced.
+    pub fn is_applied(&self) -> bool {
+        use Outcome::{Created, Deleted, Deleting, Unchanged, Updated};
+        matches!(
+            self.outcome,
+            Created | Updated | Unchanged | Deleted | Deleting
+        )
+    }
+
+    /// Makes an error of a write that was not [applied](Self::is_applied):
+    /// [`Conflict`](ErrorKind::Conflict) if the object was changed or replaced, and otherwise
+    /// [`NotFound`](ErrorKind::NotFound).
+    ///
+    /// ```
+    /// # async fn mark(client: kcp_kube::Client, widget: kcp_kube::Object) -> kcp_kube::Result<()> {
+    /// client.edit_metadata(&widget).label("seen", "yes").await?.or_error()?;
+    /// # Ok(()) }
+    /// ```
+    pub fn or_error(self) -> Result<Self> {
+        let (kind, why) = match self.outcome {
+            Outcome::Gone => (ErrorKind::NotFound, "is gone"),
+            Outcome::NotVisible => (ErrorKind::NotFound, "is not visible through its endpoint"),
+            Outcome::Changed => (ErrorKind::Conflict, "has changed since it was observed"),
+            Outcome::Replaced => (ErrorKind::Conflict, "has been replaced by a namesake"),
+            _ => return Ok(self),
+        };
+        let subject = match &self.key {
+            Some(key) => key.to_string(),
+            None => "the object".to_owned(),
+        };
+        Err(Error::new(
+            kind,
+            format!("nothing was written: {subject} {why}"),
+        ))
+    }
+
+    pub(super) fn without_object(outcome: Outcome, route: Route, key: Key) -> Self {
+        tracing::debug!(%outcome, "done");
+        Self {
+            outcome,
+            route,
+            object: None,
+            json: None,
+            key: Some(key),
+        }
     }
 
     /// Where the last request went.
@@ -112,9 +165,10 @@ impl fmt::Debug for Written {
 pub enum Lookup<T> {
     /// The object.
     Found(T),
-    /// The server says that this object does not exist.
+    /// The object is proven not to exist. Its workspace may be gone too.
     Gone,
-    /// A virtual workspace does not show this claimed object. It may still exist.
+    /// The endpoint does not show the object, which may still exist: it is outside a virtual
+    /// workspace's claim, or its workspace is not on this shard.
     NotVisible,
     /// Another object, with another UID, has this name now.
     Replaced,
@@ -136,18 +190,18 @@ impl<T> Lookup<T> {
 }
 
 /// Why there is no object to read or write.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(super) enum Absence {
-    Gone,
-    NotVisible,
+    Gone(Gone),
+    NotVisible(Error),
     Replaced,
 }
 
 impl From<Absence> for Outcome {
     fn from(absence: Absence) -> Self {
         match absence {
-            Absence::Gone => Self::Gone,
-            Absence::NotVisible => Self::NotVisible,
+            Absence::Gone(_) => Self::Gone,
+            Absence::NotVisible(_) => Self::NotVisible,
             Absence::Replaced => Self::Replaced,
         }
     }
@@ -156,9 +210,19 @@ impl From<Absence> for Outcome {
 impl<T> From<Absence> for Lookup<T> {
     fn from(absence: Absence) -> Self {
         match absence {
-            Absence::Gone => Self::Gone,
-            Absence::NotVisible => Self::NotVisible,
+            Absence::Gone(_) => Self::Gone,
+            Absence::NotVisible(_) => Self::NotVisible,
             Absence::Replaced => Self::Replaced,
+        }
+    }
+}
+
+impl<T> From<Absence> for Presence<T> {
+    fn from(absence: Absence) -> Self {
+        match absence {
+            Absence::Gone(gone) => Self::Gone(gone),
+            Absence::NotVisible(why) => Self::Unknown(why),
+            Absence::Replaced => Self::Gone(Gone::Object),
         }
     }
 }

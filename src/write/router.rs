@@ -1,23 +1,115 @@
-//! Joins the routing decision to the discovery map.
+//! Finds where a request goes: to which shard, and at which version.
 
+use super::storage::StorageVersions;
 use crate::{
-    discovery::Discovery,
-    error::Result,
-    name::Origin,
+    absence::Judge,
+    backoff,
+    discovery::{Discovery, Known, Trust},
+    error::{Error, ErrorKind, Result},
+    name::{ClusterName, Endpoint, Origin, View},
     object::Object,
-    route::{Annotation, Question, Route},
+    route::{Annotation, Question, Route, RouteReason},
     transport::Transport,
 };
-use std::sync::Arc;
+use lru::LruCache;
+use parking_lot::Mutex;
+use std::{num::NonZeroUsize, sync::Arc, time::Duration};
+use tokio::time::Instant;
+
+const REMEMBERED_HOSTS: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
+/// Long enough for a burst of requests to share one read. A workspace can go at any time.
+const HOST_LIFETIME: Duration = Duration::from_secs(2);
 
 /// What every request of one client shares.
+#[derive(Clone)]
 pub(crate) struct Router {
     pub(crate) transport: Arc<Transport>,
     pub(crate) discovery: Arc<Discovery>,
     pub(crate) field_manager: String,
+    /// Where the Shards are listed, if the source is all shards.
+    shard_list: Option<View>,
+    /// Where a workspace was last found, and until when that is believed.
+    hosts: Arc<Mutex<LruCache<View, (View, Instant)>>>,
+    storage: Arc<StorageVersions>,
 }
 
 impl Router {
+    pub(crate) fn new(
+        transport: Arc<Transport>,
+        discovery: Arc<Discovery>,
+        field_manager: String,
+        home: Endpoint,
+    ) -> Self {
+        Self {
+            storage: Arc::new(StorageVersions::new(transport.clone(), home)),
+            transport,
+            discovery,
+            field_manager,
+            shard_list: None,
+            hosts: Arc::new(Mutex::new(LruCache::sparse(REMEMBERED_HOSTS))),
+        }
+    }
+
+    pub(crate) fn across_shards(&self, shard_list: Option<View>) -> Self {
+        Self {
+            shard_list,
+            hosts: Arc::new(Mutex::new(LruCache::sparse(REMEMBERED_HOSTS))),
+            ..self.clone()
+        }
+    }
+
+    pub(crate) fn judge(&self) -> Judge<'_> {
+        Judge::new(&self.transport, &self.discovery).across_shards(self.shard_list.as_ref())
+    }
+
+    /// Where a request by name has to go instead of `view`, if anywhere.
+    ///
+    /// A workspace that the user opened under a source of all shards may be on any of them. And to
+    /// its admin, a shard creates objects in a cluster that it does not have, where nobody finds them.
+    pub(crate) async fn host(
+        &self,
+        view: &View,
+        is_opened: bool,
+        may_create: bool,
+    ) -> Result<Option<View>> {
+        let may_move = is_opened && self.shard_list.is_some();
+        if view.endpoint.is_virtual_workspace()
+            || view.cluster.as_ref().is_none_or(ClusterName::is_implicit)
+            || !(may_move || (may_create && !view.is_path()))
+        {
+            return Ok(None);
+        }
+        match self.locate(view).await {
+            Ok(host) if host.endpoint == view.endpoint => Ok(None),
+            Ok(host) if may_move => Ok(Some(host)),
+            Ok(host) => Err(Error::new(
+                ErrorKind::NotFound,
+                format!("{view} is on the shard {}", host.endpoint),
+            )),
+            // The server checks such a caller itself.
+            Err(error) if error.kind() == ErrorKind::Forbidden => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn locate(&self, view: &View) -> Result<View> {
+        let last = self.hosts.lock().get(view).cloned();
+        let start = match last {
+            Some((host, until)) if Instant::now() < until => return Ok(host),
+            // A path may have passed to a new cluster.
+            Some((host, _)) if !view.is_path() => host,
+            _ => view.clone(),
+        };
+        let host = Box::pin(self.judge().locate(&start)).await;
+        let host = host.and_then(|host| host.ok_or_else(|| deleted(view)));
+        let mut hosts = self.hosts.lock();
+        match &host {
+            Ok(host) => hosts.put(view.clone(), (host.clone(), backoff::after(HOST_LIFETIME))),
+            Err(_) => hosts.pop(view),
+        };
+        host
+    }
+
     /// The route, if it is cached and takes no judgement.
     #[inline]
     pub(crate) fn direct(&self, object: &Object) -> Option<Route> {
@@ -39,16 +131,30 @@ impl Router {
             tracing::warn!(object = %object.key(), "ignoring kcp.io/original-api-version, which is malformed or names another group");
         }
         let namespaced = Some(object.namespace().is_some());
-        self.decide(
-            origin,
-            Question {
-                resource: &origin.resource,
-                annotation,
-                namespaced,
-                handles,
-            },
-        )
-        .await
+        self.decide(origin, annotation, namespaced, handles).await
+    }
+
+    /// The route for a delete or a metadata edit, which any version can carry out, but only the
+    /// storage version without loss.
+    pub(crate) async fn route_to_storage(&self, object: &Object) -> Result<Route> {
+        let (route, origin) = (self.route(object, &[]).await?, object.origin());
+        let annotation = Annotation::read(object.original_api_version(), origin.resource.group());
+        // A virtual workspace's annotation only repeats the version of the URL.
+        let is_telling =
+            matches!(annotation, Annotation::Version(_)) && !origin.endpoint.is_virtual_workspace();
+        let is_only_version = route.is_only_version() && !origin.endpoint.proxies(&origin.resource);
+        if is_telling || is_only_version {
+            return Ok(route);
+        }
+        let storage = Box::pin(self.storage.of(object)).await;
+        let Some(storage) = storage.filter(|storage| storage != route.version()) else {
+            return Ok(route);
+        };
+        let namespaced = Some(object.namespace().is_some());
+        let handles = [storage];
+        let stored = self.decide(origin, Annotation::Absent, namespaced, &handles);
+        // The storage version need not be served.
+        Ok((stored.await).map_or(route, |route| route.because(RouteReason::Storage)))
     }
 
     /// The route for a request that is not about an observed object.
@@ -58,18 +164,35 @@ impl Router {
         namespaced: Option<bool>,
         handles: &[String],
     ) -> Result<Route> {
+        self.decide(origin, Annotation::Absent, namespaced, handles)
+            .await
+    }
+
+    async fn decide(
+        &self,
+        origin: &Origin,
+        annotation: Annotation<'_>,
+        namespaced: Option<bool>,
+        handles: &[String],
+    ) -> Result<Route> {
         let question = Question {
             resource: &origin.resource,
-            annotation: Annotation::Absent,
+            annotation,
             namespaced,
             handles,
         };
-        self.decide(origin, question).await
-    }
-
-    async fn decide(&self, origin: &Origin, question: Question<'_>) -> Result<Route> {
+        if origin.endpoint.proxies(&origin.resource) {
+            return question.guess();
+        }
+        let decide = |known: &Known| -> (Result<Route>, Trust) { question.decide(known) };
         self.discovery
-            .ask(&origin.group_key, question, |known| question.decide(known))
+            .ask(&origin.group_key, question, decide)
             .await
     }
+}
+
+/// The error for a request that needs a workspace which is proven gone.
+pub(crate) fn deleted(view: &View) -> Error {
+    let message = format!("{view} is not found: it has been deleted, or its name is misspelt");
+    Error::new(ErrorKind::NotFound, message)
 }

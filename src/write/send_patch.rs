@@ -1,7 +1,8 @@
 use super::{
-    call::{Call, Operation, Reply},
+    call::{Call, Reply},
     outcome::{Outcome, Written},
     patch::{Patch, PatchKind, Prepared},
+    perform::Operation,
     target::{Target, setters},
 };
 use crate::{
@@ -87,7 +88,7 @@ impl Operation for Patching {
     const VERB: &'static str = "patch";
     type Output = Written;
 
-    async fn run(self, call: &mut Call) -> Result<Written> {
+    async fn run(&mut self, call: &mut Call<'_>) -> Result<Written> {
         let is_guarded = call.subject.observed().is_some() || call.options.if_unchanged;
         let seen = is_guarded.then(|| call.subject.guard()).transpose()?;
         let seen_version = seen.as_ref().map(|seen| seen.resource_version());

@@ -5,7 +5,7 @@ use crate::{
     error::{Error, Result},
     name::{Key, Origin},
     object::Object,
-    route::Route,
+    route::{Annotation, Question, Route},
 };
 use kube::core::params::ValidationDirective;
 use std::sync::Arc;
@@ -72,8 +72,12 @@ impl Subject {
         })
     }
 
-    pub(super) async fn route(&self, router: &Router, handles: &[String]) -> Result<Route> {
+    pub(super) async fn route(&self, router: &Router, options: &Options) -> Result<Route> {
+        let handles = &options.versions;
         match self {
+            Self::Observed(object) if options.is_schema_free => {
+                router.route_to_storage(object).await
+            }
             Self::Observed(object) => router.route(object, handles).await,
             Self::Named {
                 origin, namespace, ..
@@ -84,12 +88,31 @@ impl Subject {
             }
         }
     }
+
+    /// For the outcome of a request that found no workspace to be routed in.
+    pub(super) fn assumed_route(&self) -> Result<Route> {
+        let resource = &self.origin().resource;
+        let annotation = self.observed().and_then(Object::original_api_version);
+        let question = Question {
+            resource,
+            annotation: Annotation::read(annotation, resource.group()),
+            namespaced: Some(self.namespace().is_some()),
+            handles: &[],
+        };
+        question.guess()
+    }
 }
 
 #[derive(Clone, Default)]
 pub(super) struct Options {
     /// The versions that the caller can handle; empty for any.
     pub(super) versions: Vec<String>,
+    /// A delete or a metadata edit.
+    pub(super) is_schema_free: bool,
+    /// A create, or an apply by name.
+    pub(super) may_create: bool,
+    /// Whether the user opened the workspace by a name or path, and not from an object.
+    pub(super) is_opened: bool,
     pub(super) subresource: Option<String>,
     pub(super) dry_run: bool,
     pub(super) if_unchanged: bool,
@@ -119,6 +142,11 @@ impl Target {
             subject,
             options: Options::default(),
         }
+    }
+
+    pub(crate) fn opened(mut self, is_opened: bool) -> Self {
+        self.options.is_opened = is_opened;
+        self
     }
 
     pub(super) fn refuse(&mut self, error: Error) {

@@ -1,8 +1,9 @@
 use super::{
     body,
-    call::{Call, Operation, Reply},
+    call::{Call, Reply},
     outcome::{Outcome, Written},
     overlay::overlay,
+    perform::Operation,
     target::{Target, setters},
 };
 use crate::{
@@ -98,7 +99,7 @@ impl Operation for Edit<'_> {
     const VERB: &'static str = "update";
     type Output = Written;
 
-    async fn run(mut self, call: &mut Call) -> Result<Written> {
+    async fn run(&mut self, call: &mut Call<'_>) -> Result<Written> {
         let seen = call.subject.guard()?;
         loop {
             let json = match call.send(call.request()?).await? {
@@ -115,7 +116,7 @@ impl Operation for Edit<'_> {
                 return Ok(call.ended(Outcome::Changed));
             }
             let Some(edited) = self.apply(&json, call.route.version())? else {
-                return Ok(call.written(Outcome::Unchanged, Some((live, json))));
+                return Ok(call.written(Outcome::Unchanged, live, json));
             };
             let request = call
                 .request()?
