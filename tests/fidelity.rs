@@ -6,6 +6,7 @@
 mod support;
 
 mod fidelity {
+    mod kcp;
     mod probe;
     mod reads;
     mod writes;
