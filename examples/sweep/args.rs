@@ -56,6 +56,9 @@ pub(crate) struct Flags {
     /// Let delete go without a selector
     #[arg(long)]
     all: bool,
+    /// Also write in kcp's own system:* clusters, which writes otherwise leave alone
+    #[arg(long)]
+    pub(crate) include_system: bool,
     /// Have the server check each write, and store nothing
     #[arg(long)]
     pub(crate) dry_run: bool,

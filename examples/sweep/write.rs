@@ -36,6 +36,17 @@ pub(crate) async fn all(
         let uid = object.uid().to_owned();
         uid.is_empty() || seen.insert((object.cluster().clone(), uid))
     });
+    // Whoever points --single at such a cluster has asked for it.
+    if !flags.include_system && !flags.single {
+        let listed = objects.len();
+        objects.retain(|object| !object.cluster().is_system());
+        if objects.len() < listed {
+            output.note(format_args!(
+                "left {} objects in kcp's system:* clusters alone; --include-system writes to them too",
+                listed - objects.len()
+            ));
+        }
+    }
     output.begin_progress("writing", Some(objects.len()));
     let (containers, contents): (Vec<_>, Vec<_>) = objects.iter().partition(|object| {
         CONTAINERS.contains(&(object.resource().group(), object.resource().plural()))
