@@ -20,7 +20,7 @@ const CRDS: &str = "customresourcedefinitions.v1.apiextensions.k8s.io";
 impl Judge<'_> {
     pub(super) async fn api(&self, view: &View, resource: &Resource) -> Verdict {
         self.expect_ready(&view.endpoint).await?;
-        if let Some(gone) = self.workspace(view).await? {
+        if let Some(gone) = self.host_of_denied(view).await? {
             return Ok(Some(gone));
         }
         // A proxy without its backend answers 404 to everything, which says nothing of this API.

@@ -21,19 +21,19 @@ impl Judge<'_> {
                 Ok(bindings) if bindings.iter().any(provides) => Ok(Some(Gone::Object)),
                 Err(error) if error.kind() != ErrorKind::Forbidden => Err(error),
                 _ => Err(hidden(
-                    "the virtual workspace does not show this object, which may still exist",
+                    "the virtual workspace does not show it, though it may still exist",
                 )),
             };
         }
         match endpoint.kind() {
             EndpointKind::Server if origin.cluster.is_implicit() => Ok(Some(Gone::Object)),
             EndpointKind::Server => {
-                let gone = self.workspace(&origin.view()).await?;
+                let gone = self.host_of_denied(&origin.view()).await?;
                 Ok(gone.or(Some(Gone::Object)))
             }
             _ if endpoint.proxies(resource) => Ok(Some(Gone::Object)),
             _ => Err(hidden(format!(
-                "{endpoint} does not show this object, which may still exist"
+                "{endpoint} does not show it, though it may still exist"
             ))),
         }
     }

@@ -41,6 +41,15 @@ impl Judge<'_> {
         }
     }
 
+    /// For something in the workspace that the server has denied. A server that has neither
+    /// LogicalClusters nor namespaces is no shard, and cannot be the wrong one.
+    pub(super) async fn host_of_denied(&self, view: &View) -> Verdict {
+        match self.workspace(view).await {
+            Err(error) if error.kind() == ErrorKind::NotServed => Ok(None),
+            verdict => verdict,
+        }
+    }
+
     /// The workspace by its cluster's name, behind an endpoint that serves it; `None` if it is gone.
     pub(crate) async fn locate(&self, view: &View) -> Result<Option<View>> {
         let (endpoint, Some(cluster)) = (&view.endpoint, &view.cluster) else {

@@ -1,7 +1,7 @@
 //! Finds out whether an owner exists.
 
 use super::{
-    context::Context,
+    context::{Context, confirm_presence},
     hold::{Hold, HoldKind},
     node::Phase,
     reference::Address,
@@ -139,6 +139,9 @@ async fn read(
         Presence::Unknown(why) => return Err(unproven(why)),
     }
     confirm_api(workspace, api).await?;
+    if owner.is_annotated {
+        confirm_presence(workspace).await.map_err(unproven)?;
+    }
     context.absences.lock().put(place, Instant::now());
     Ok(None)
 }

@@ -1,6 +1,6 @@
 use super::{explain::explain, router::Router};
 use crate::{
-    absence::Subject,
+    absence::{Presence, Subject},
     error::{Error, ErrorKind, Result},
     item::Item,
     list::{self, Encoding, Filter, Query},
@@ -136,8 +136,10 @@ async fn confirm_empty(router: &Router, origin: &Origin) -> Result<()> {
     if origin.endpoint.is_virtual_workspace() || cluster.is_implicit() || cluster.is_path() {
         return Ok(());
     }
-    let workspace = router.judge().presence(Subject::Workspace(&view)).await;
-    workspace.known().map(drop)
+    match router.judge().presence(Subject::Workspace(&view)).await {
+        Presence::Unknown(why) if why.kind() != ErrorKind::NotServed => Err(why),
+        _ => Ok(()),
+    }
 }
 
 async fn list_rerouted<T: Item>(

@@ -86,8 +86,10 @@ impl Router {
                 ErrorKind::NotFound,
                 format!("{view} is on the shard {}", host.endpoint),
             )),
-            // The server checks such a caller itself.
-            Err(error) if error.kind() == ErrorKind::Forbidden => Ok(None),
+            // The server checks such a caller itself, or is no shard.
+            Err(error) if matches!(error.kind(), ErrorKind::Forbidden | ErrorKind::NotServed) => {
+                Ok(None)
+            }
             Err(error) => Err(error),
         }
     }

@@ -3,7 +3,9 @@
 use kcp_kube::testing::{Claim, Crd, ExportSpec};
 use serde_json::{Value, json};
 
-use super::session::{APIS, CRDS, MAPS, OLD_APIS, Session, WIDGETS, binding, finalizers, named, widget, widgets};
+use super::session::{
+    APIS, CRDS, MAPS, OLD_APIS, Session, WIDGETS, binding, finalizers, named, widget, widgets,
+};
 use crate::fidelity::probe::with;
 use crate::support::elements;
 
@@ -30,21 +32,38 @@ fn fails(_: u16, object: &Value) -> bool {
 pub(super) async fn exports_bindings_and_slices(s: &Session<'_>) {
     s.workspaces(&["provider", "tenant", "rival"]).await;
     let spec = ExportSpec::new("widgets").resource(widgets());
-    let schema = with(&spec.to_json()[0], json!({"spec": {"names": {"listKind": null}}}));
-    s.post(format!("/clusters/<provider>/{OLD_APIS}/apiresourceschemas"), schema).await;
+    let schema = with(
+        &spec.to_json()[0],
+        json!({"spec": {"names": {"listKind": null}}}),
+    );
+    s.post(
+        format!("/clusters/<provider>/{OLD_APIS}/apiresourceschemas"),
+        schema,
+    )
+    .await;
     s.export(spec).await;
     let export = format!("/clusters/<provider>/{APIS}/apiexports/widgets");
-    s.get(&export).only("metadata/annotations spec/resources status/identityHash status/virtualWorkspaces").await;
-    s.get(export.replace(APIS, OLD_APIS)).only("apiVersion spec/latestResourceSchemas").await;
+    s.get(&export)
+        .only("metadata/annotations spec/resources status/identityHash status/virtualWorkspaces")
+        .await;
+    s.get(export.replace(APIS, OLD_APIS))
+        .only("apiVersion spec/latestResourceSchemas")
+        .await;
 
     let slices = format!("/clusters/<provider>/{OLD_APIS}/apiexportendpointslices");
     let (automatic, own) = (format!("{slices}/widgets"), format!("{slices}/own"));
     let reference = |name| json!({"export": {"path": "<top>:provider", "name": name}});
     s.get(&automatic).only(SLICE).until(has_urls(0)).await;
-    s.post(&slices, slice("dangling", reference("missing"))).await;
-    s.post(&slices, slice("own", reference("widgets"))).only("spec").code(201).await;
+    s.post(&slices, slice("dangling", reference("missing")))
+        .await;
+    s.post(&slices, slice("own", reference("widgets")))
+        .only("spec")
+        .code(201)
+        .await;
     let partitioned = with(&reference("widgets"), json!({"partition": "missing"}));
-    s.post(&slices, slice("partitioned", partitioned)).only("spec").await;
+    s.post(&slices, slice("partitioned", partitioned))
+        .only("spec")
+        .await;
 
     let bindings = format!("/clusters/<tenant>/{APIS}/apibindings");
     let bound = format!("{bindings}/widgets");
@@ -53,55 +72,94 @@ pub(super) async fn exports_bindings_and_slices(s: &Session<'_>) {
     let status = "metadata/finalizers status/phase status/apiExportClusterName status/boundResources status/conditions";
     let all_true = |_, binding: &Value| elements(&binding["status"]["conditions"]).len() >= 6;
     s.get(&bound).only(status).until(all_true).await;
-    s.get(bound.replace(APIS, OLD_APIS)).only("apiVersion spec/reference").await;
+    s.get(bound.replace(APIS, OLD_APIS))
+        .only("apiVersion spec/reference")
+        .await;
     s.get(&automatic).only(SLICE).until(has_urls(1)).await;
     s.get(&own).only(SLICE).until(has_urls(1)).await;
-    s.get(format!("{slices}/partitioned")).only(SLICE).until(fails).await;
+    s.get(format!("{slices}/partitioned"))
+        .only(SLICE)
+        .until(fails)
+        .await;
     s.get("/clusters/<tenant>/apis/<group>").code(200).await;
-    s.get("/clusters/<tenant>/apis/<group>/v1").only(RESOURCE).await;
+    s.get("/clusters/<tenant>/apis/<group>/v1")
+        .only(RESOURCE)
+        .await;
     s.get("/clusters/<tenant>/apis/<group>/v9").await;
     s.get("/clusters/<provider>/apis/<group>").await;
     s.get("/clusters/<provider>/apis/<group>/v1").await;
     s.get(format!("/clusters/<provider>/{WIDGETS}")).await;
     s.get(format!("/clusters/<tenant>/{CRDS}")).names().await;
-    s.post(format!("/clusters/<tenant>/{CRDS}?dryRun=All"), widgets().to_json()).only("metadata/name").await;
-    s.post(format!("/clusters/<tenant>/{CRDS}"), widgets().to_json()).await;
+    s.post(
+        format!("/clusters/<tenant>/{CRDS}?dryRun=All"),
+        widgets().to_json(),
+    )
+    .only("metadata/name")
+    .await;
+    s.post(format!("/clusters/<tenant>/{CRDS}"), widgets().to_json())
+        .await;
 
     s.install("rival", widgets()).await;
     let rival = format!("/clusters/<rival>/{APIS}/apibindings");
-    s.post(&rival, binding("widgets", json!([]))).only("spec/reference").await;
+    s.post(&rival, binding("widgets", json!([])))
+        .only("spec/reference")
+        .await;
     let conflicts = |_, binding: &Value| binding["status"].to_string().contains("NamingConflicts");
-    s.get(format!("{rival}/widgets")).only("status/phase status/boundResources").until(conflicts).await;
+    s.get(format!("{rival}/widgets"))
+        .only("status/phase status/boundResources")
+        .until(conflicts)
+        .await;
     s.delete(format!("{rival}/widgets")).unrecorded().await;
 
     // Objects outlive the export, and hold their binding.
     let held = format!("/clusters/<tenant>/{WIDGETS}/held");
     let object = with(&widget("v1", "held"), finalizers(&["example.io/hold"]));
-    s.post(format!("/clusters/<tenant>/{WIDGETS}"), object).await;
+    s.post(format!("/clusters/<tenant>/{WIDGETS}"), object)
+        .await;
     s.delete(&export).await;
     s.get(&automatic).code(404).await;
     s.get(&own).only(SLICE).until(fails).await;
-    s.get(&bound).only("status/phase status/boundResources").until(fails).await;
+    s.get(&bound)
+        .only("status/phase status/boundResources")
+        .until(fails)
+        .await;
     s.get(&held).await;
-    s.delete(&bound).only("metadata/deletionTimestamp metadata/finalizers").await;
-    s.get(&held).until(|_, held| held["metadata"]["deletionTimestamp"].is_string()).await;
-    s.get(&bound).only("metadata/deletionTimestamp metadata/finalizers").await;
+    s.delete(&bound)
+        .only("metadata/deletionTimestamp metadata/finalizers")
+        .await;
+    s.get(&held)
+        .until(|_, held| held["metadata"]["deletionTimestamp"].is_string())
+        .await;
+    s.get(&bound)
+        .only("metadata/deletionTimestamp metadata/finalizers")
+        .await;
     s.merge(&held, finalizers(&[])).only("metadata/name").await;
     s.get(&bound).code(404).await;
-    s.get(&held).until(|code, body| code == 404 && body.is_null()).await;
-    s.get("/clusters/*/apis/<group>/v1/widgets").by_shard_admin().metadata().code(200).await;
+    s.get(&held)
+        .until(|code, body| code == 404 && body.is_null())
+        .await;
+    s.get("/clusters/*/apis/<group>/v1/widgets")
+        .by_shard_admin()
+        .metadata()
+        .code(200)
+        .await;
 }
 
 pub(super) async fn virtual_workspace(s: &Session<'_>) {
     s.workspaces(&["provider", "tenant", "stranger"]).await;
-    s.export(ExportSpec::new("widgets").resource(widgets().versions(["v1", "v2"]))).await;
+    s.export(ExportSpec::new("widgets").resource(widgets().versions(["v1", "v2"])))
+        .await;
     let all = |version| format!("{VIRTUAL}/*/apis/<group>/{version}/widgets");
     s.get(all("v1")).code(200).await;
     s.get(all("v1")).metadata().await;
     s.stream(all("v1"), "").metadata().await;
     s.get(format!("{VIRTUAL}/*/{APIS}/apibindings")).await;
-    s.get(format!("{VIRTUAL}/*/apis")).only("name preferredVersion").await;
-    s.get(format!("{VIRTUAL}/*/apis/<group>/v1")).only(RESOURCE).await;
+    s.get(format!("{VIRTUAL}/*/apis"))
+        .only("name preferredVersion")
+        .await;
+    s.get(format!("{VIRTUAL}/*/apis/<group>/v1"))
+        .only(RESOURCE)
+        .await;
     s.get(format!("{VIRTUAL}/*/{APIS}")).only(RESOURCE).await;
     s.get(format!("{VIRTUAL}/*/apis/<group>/v9")).await;
 
@@ -111,24 +169,42 @@ pub(super) async fn virtual_workspace(s: &Session<'_>) {
     s.post(&widgets, widget("v1", "a")).code(201).await;
     s.get(all("v1")).count(1).await;
     s.get(all("v2")).metadata().await;
-    s.stream(all("v2"), "").metadata().only("metadata/name metadata/annotations").await;
-    s.get(&widgets).metadata().only("metadata/name metadata/annotations").await;
-    s.get(format!("{VIRTUAL}/*/{APIS}/apibindings")).only("metadata/name status/phase").await;
-    s.get(format!("{VIRTUAL}/<tenant>/{APIS}/apibindings/widgets")).only("status/phase").await;
-    s.delete(format!("{VIRTUAL}/<tenant>/{APIS}/apibindings/widgets")).await;
+    s.stream(all("v2"), "")
+        .metadata()
+        .only("metadata/name metadata/annotations")
+        .await;
+    s.get(&widgets)
+        .metadata()
+        .only("metadata/name metadata/annotations")
+        .await;
+    s.get(format!("{VIRTUAL}/*/{APIS}/apibindings"))
+        .only("metadata/name status/phase")
+        .await;
+    s.get(format!("{VIRTUAL}/<tenant>/{APIS}/apibindings/widgets"))
+        .only("status/phase")
+        .await;
+    s.delete(format!("{VIRTUAL}/<tenant>/{APIS}/apibindings/widgets"))
+        .await;
     s.get(format!("{widgets}/missing")).await;
     s.merge(format!("{widgets}/missing"), json!({})).await;
     s.delete(format!("{widgets}/missing")).await;
     s.merge(&a, json!({"spec": {"size": 2}})).await;
-    s.merge(format!("{a}/status"), json!({"status": {"ready": true}})).await;
+    s.merge(format!("{a}/status"), json!({"status": {"ready": true}}))
+        .await;
     s.get(format!("{VIRTUAL}/*/{WIDGETS}")).await;
     s.get(format!("{VIRTUAL}/*/api/v1/configmaps")).await;
     s.get(format!("{VIRTUAL}/<tenant>/{MAPS}")).await;
     s.get(format!("{VIRTUAL}/<stranger>/{WIDGETS}")).await;
     s.get(format!("{VIRTUAL}/<stranger>/{WIDGETS}/a")).await;
-    s.get(format!("{VIRTUAL}/<stranger>/{WIDGETS}")).by_shard_admin().await;
-    s.get(format!("{VIRTUAL}/<stranger>/{WIDGETS}/a")).by_shard_admin().await;
-    s.get(format!("{VIRTUAL}/<stranger>/apis/<group>/v1")).only("name").await;
+    s.get(format!("{VIRTUAL}/<stranger>/{WIDGETS}"))
+        .by_shard_admin()
+        .await;
+    s.get(format!("{VIRTUAL}/<stranger>/{WIDGETS}/a"))
+        .by_shard_admin()
+        .await;
+    s.get(format!("{VIRTUAL}/<stranger>/apis/<group>/v1"))
+        .only("name")
+        .await;
     s.get(format!("{VIRTUAL}/<top>:tenant/{WIDGETS}")).await;
     let unknown = "/services/apiexport/<provider>/missing/clusters/*/apis/<group>/v1/widgets";
     s.get(unknown).await;
@@ -138,9 +214,12 @@ pub(super) async fn virtual_workspace(s: &Session<'_>) {
     for (subresource, field) in [("", "spec"), ("/status", "status")] {
         let path = format!("{widgets}/b{subresource}?fieldManager=provider");
         let intent = |value| with(&widget("v1", "b"), json!({"spec": null, field: value}));
-        s.apply(&path, intent(json!({"size": 1, "color": "red"}))).await;
+        s.apply(&path, intent(json!({"size": 1, "color": "red"})))
+            .await;
         s.apply(&path, intent(json!({"size": 2}))).await;
-        s.apply(path + "&force=true", intent(json!({"size": 2}))).only("spec status").await;
+        s.apply(path + "&force=true", intent(json!({"size": 2})))
+            .only("spec status")
+            .await;
     }
     s.delete(&a).await;
 }
@@ -157,25 +236,52 @@ pub(super) async fn claims(s: &Session<'_>) {
         Claim::new("<group>", "gadgets").identity("<gadgets-identity>"),
     ];
     let spec = ExportSpec::new("widgets").resource(widgets());
-    s.export(claims.iter().cloned().fold(spec, ExportSpec::claim)).await;
-    s.post(format!("/clusters/<tenant>/{MAPS}"), named("older")).await;
-    s.post("/clusters/<tenant>/api/v1/namespaces/default/secrets", named("private")).await;
-    s.bind("tenant", "widgets", claims.iter().map(Claim::to_json).collect()).await;
+    s.export(claims.iter().cloned().fold(spec, ExportSpec::claim))
+        .await;
+    s.post(format!("/clusters/<tenant>/{MAPS}"), named("older"))
+        .await;
+    s.post(
+        "/clusters/<tenant>/api/v1/namespaces/default/secrets",
+        named("private"),
+    )
+    .await;
+    s.bind(
+        "tenant",
+        "widgets",
+        claims.iter().map(Claim::to_json).collect(),
+    )
+    .await;
 
     let tenant = format!("{VIRTUAL}/<tenant>");
-    s.get(format!("{tenant}/{MAPS}/older")).only("metadata/labels").code(200).await;
-    s.get(format!("{VIRTUAL}/*/api/v1/configmaps")).names().count(3).await;
-    s.get(format!("{VIRTUAL}/*/api/v1/configmaps?fieldSelector=metadata.name%3Dolder"))
-        .only("metadata/annotations")
+    s.get(format!("{tenant}/{MAPS}/older"))
+        .only("metadata/labels")
+        .code(200)
         .await;
-    s.post(format!("{tenant}/{MAPS}"), named("newer")).only("metadata/labels").await;
-    s.merge(format!("/clusters/<tenant>/{MAPS}/newer"), json!({"metadata": {"labels": null}}))
+    s.get(format!("{VIRTUAL}/*/api/v1/configmaps"))
+        .names()
+        .count(3)
+        .await;
+    s.get(format!(
+        "{VIRTUAL}/*/api/v1/configmaps?fieldSelector=metadata.name%3Dolder"
+    ))
+    .only("metadata/annotations")
+    .await;
+    s.post(format!("{tenant}/{MAPS}"), named("newer"))
         .only("metadata/labels")
         .await;
+    s.merge(
+        format!("/clusters/<tenant>/{MAPS}/newer"),
+        json!({"metadata": {"labels": null}}),
+    )
+    .only("metadata/labels")
+    .await;
     s.get(format!("{VIRTUAL}/*/api/v1")).only("name").await;
 
     s.get(format!("{VIRTUAL}/*/api/v1/secrets")).names().await;
-    s.get(format!("{tenant}/api/v1/namespaces/default/secrets/private")).await;
+    s.get(format!(
+        "{tenant}/api/v1/namespaces/default/secrets/private"
+    ))
+    .await;
     let account = format!("{tenant}/api/v1/namespaces/default/serviceaccounts/default");
     s.get(&account).names().code(200).await;
     s.delete(&account).await;
@@ -183,7 +289,9 @@ pub(super) async fn claims(s: &Session<'_>) {
     let events = format!("{tenant}/api/v1/namespaces/default/events");
     let event = json!({"metadata": {"name": "e"}, "involvedObject": {"namespace": "default"}});
     s.post(&events, event).names().await;
-    s.merge(format!("{events}/e"), json!({"count": 2})).only("count").await;
+    s.merge(format!("{events}/e"), json!({"count": 2}))
+        .only("count")
+        .await;
     s.get(format!("{events}/e")).names().await;
 
     // Nobody has bound the claimed gadgets.
@@ -196,13 +304,21 @@ pub(super) async fn claims(s: &Session<'_>) {
     s.get(format!("{tenant}/{gadgets}/a")).await;
     s.post(format!("{tenant}/{gadgets}"), gadget.clone()).await;
     s.bind("tenant", "gadgets", json!([])).await;
-    s.post(format!("/clusters/<tenant>/{gadgets}"), gadget).names().await;
+    s.post(format!("/clusters/<tenant>/{gadgets}"), gadget)
+        .names()
+        .await;
     s.get(&all).names().count(1).await;
 
     let binding = format!("/clusters/<tenant>/{APIS}/apibindings/widgets");
     let rejected = claims.map(|claim| claim.rejected().to_json());
-    s.merge(&binding, json!({"spec": {"permissionClaims": rejected}})).setup().await;
-    s.get(format!("{VIRTUAL}/*/api/v1/configmaps")).count(0).await;
+    s.merge(&binding, json!({"spec": {"permissionClaims": rejected}}))
+        .setup()
+        .await;
+    s.get(format!("{VIRTUAL}/*/api/v1/configmaps"))
+        .count(0)
+        .await;
     s.get(format!("{tenant}/{MAPS}/older")).code(403).await;
-    s.get(format!("/clusters/<tenant>/{MAPS}/older")).only("metadata/name metadata/labels").await;
+    s.get(format!("/clusters/<tenant>/{MAPS}/older"))
+        .only("metadata/name metadata/labels")
+        .await;
 }

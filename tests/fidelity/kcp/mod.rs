@@ -19,7 +19,10 @@ use kcp_kube::testing::Kcp;
 use self::session::{Server, Session};
 use crate::support::text;
 
-const FILE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fidelity/kcp/answers.txt");
+const FILE: &str = concat!(
+    env!("CARGO_MANIFEST_DIR"),
+    "/tests/fidelity/kcp/answers.txt"
+);
 const RECORD: &str = "KCP_KUBE_RECORD";
 const REVISION: &str = "# revision: ";
 
@@ -59,7 +62,9 @@ async fn transcript(server: &Server) -> String {
 /// Each request with its answer.
 fn exchanges(transcript: &str) -> Vec<(&str, &str)> {
     let lines = transcript.lines();
-    let lines: Vec<_> = lines.filter(|l| !l.is_empty() && !l.starts_with('#')).collect();
+    let lines: Vec<_> = lines
+        .filter(|l| !l.is_empty() && !l.starts_with('#'))
+        .collect();
     lines.chunks(2).map(|pair| (pair[0], pair[1])).collect()
 }
 
@@ -99,11 +104,20 @@ async fn a_real_kcp_answers_as_recorded() {
             text(&version["gitVersion"])
         );
         std::fs::write(FILE, header + &transcript(&server).await).unwrap();
-    } else if std::fs::read_to_string(FILE).unwrap().lines().any(|line| line == revision) {
+    } else if std::fs::read_to_string(FILE)
+        .unwrap()
+        .lines()
+        .any(|line| line == revision)
+    {
         assert_as_recorded(&transcript(&server).await);
     } else {
         // Another revision may rightly answer otherwise, so this is no failure, even where skips are.
         let why = "answers.txt was recorded from another revision";
-        writeln!(std::io::stderr(), "\n*** NOT COMPARED with kcp {}: {why}", version["gitVersion"]).unwrap();
+        writeln!(
+            std::io::stderr(),
+            "\n*** NOT COMPARED with kcp {}: {why}",
+            version["gitVersion"]
+        )
+        .unwrap();
     }
 }

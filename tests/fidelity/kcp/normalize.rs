@@ -35,8 +35,12 @@ impl Aliases {
     }
 
     fn contract(&self, text: &str) -> String {
-        let text = (self.0.iter()).fold(text.to_owned(), |text, (name, value)| text.replace(value, name));
-        (VOLATILE.iter()).fold(text, |text, (pattern, name)| pattern.replace_all(&text, *name).into())
+        let text = (self.0.iter()).fold(text.to_owned(), |text, (name, value)| {
+            text.replace(value, name)
+        });
+        (VOLATILE.iter()).fold(text, |text, (pattern, name)| {
+            pattern.replace_all(&text, *name).into()
+        })
     }
 
     /// Other tests may use the same kcp.
@@ -55,13 +59,17 @@ impl Aliases {
 pub(super) fn answer(reply: &Reply, fields: &str, aliases: &Aliases) -> String {
     let values = serde_json::Deserializer::from_str(&reply.body).into_iter();
     let body = match values.collect::<Result<Vec<Value>, _>>().as_deref() {
-        _ if !reply.header("content-type").starts_with("application/json") => reply.body.trim().into(),
+        _ if !reply.header("content-type").starts_with("application/json") => {
+            reply.body.trim().into()
+        }
         Ok([one]) if one.get("object").is_none() => document(one.clone(), fields, aliases),
         Ok(all) => events(all, fields, aliases),
         Err(error) => panic!("{error}: {}", reply.body),
     };
     let warnings = reply.headers.get_all("warning").iter();
-    let warnings: String = warnings.map(|w| format!(" (warning: {})", w.to_str().unwrap())).collect();
+    let warnings: String = warnings
+        .map(|w| format!(" (warning: {})", w.to_str().unwrap()))
+        .collect();
     aliases.contract(&format!("{} {body}{warnings}", reply.status))
 }
 
@@ -70,10 +78,15 @@ fn document(mut body: Value, fields: &str, aliases: &Aliases) -> Value {
         body.sort_all_objects();
         return body;
     }
-    let Some(list) = ["items", "resources", "groups"].into_iter().find(|list| body.get(list).is_some()) else {
+    let Some(list) = ["items", "resources", "groups"]
+        .into_iter()
+        .find(|list| body.get(list).is_some())
+    else {
         return object(body, fields);
     };
-    let own = elements(&body[list]).iter().filter(|item| !aliases.is_foreign(item));
+    let own = elements(&body[list])
+        .iter()
+        .filter(|item| !aliases.is_foreign(item));
     let mut items: Vec<_> = own.map(|item| object(item.clone(), fields)).collect();
     aliases.sort(&mut items);
     body[list] = items.into();
@@ -86,7 +99,9 @@ fn events(all: &[Value], fields: &str, aliases: &Aliases) -> Value {
     let describe = |event: &Value| match text(&event["type"]) {
         "BOOKMARK" => {
             let annotations = &event["object"]["metadata"]["annotations"];
-            annotations.get("k8s.io/initial-events-end").map(|_| json!({"BOOKMARK": "initial-events-end"}))
+            annotations
+                .get("k8s.io/initial-events-end")
+                .map(|_| json!({"BOOKMARK": "initial-events-end"}))
         }
         _ if aliases.is_foreign(&event["object"]) => None,
         kind => Some(json!({kind: object(event["object"].clone(), fields)})),
@@ -98,21 +113,36 @@ fn events(all: &[Value], fields: &str, aliases: &Aliases) -> Value {
 
 fn object(mut object: Value, fields: &str) -> Value {
     for (list, parts) in [
-        ("/metadata/managedFields", &["manager", "operation", "subresource"][..]),
+        (
+            "/metadata/managedFields",
+            &["manager", "operation", "subresource"][..],
+        ),
         ("/status/conditions", &["type", "status", "reason"]),
         ("/verbs", &[]),
     ] {
         if let Some(Value::Array(entries)) = object.pointer_mut(list) {
             for entry in entries.iter_mut().filter(|entry| entry.is_object()) {
-                let parts: Vec<_> = parts.iter().filter_map(|part| entry[part].as_str()).collect();
+                let parts: Vec<_> = parts
+                    .iter()
+                    .filter_map(|part| entry[part].as_str())
+                    .collect();
                 *entry = parts.join(" ").into();
             }
             entries.sort_by_key(Value::to_string);
         }
     }
     if !fields.is_empty() {
-        let field = |path: &str| Some((path.to_owned(), object.pointer(&format!("/{path}"))?.clone()));
-        object = fields.split(' ').filter_map(field).collect::<Map<_, _>>().into();
+        let field = |path: &str| {
+            Some((
+                path.to_owned(),
+                object.pointer(&format!("/{path}"))?.clone(),
+            ))
+        };
+        object = fields
+            .split(' ')
+            .filter_map(field)
+            .collect::<Map<_, _>>()
+            .into();
     }
     object.sort_all_objects();
     object

@@ -42,8 +42,15 @@ impl Server {
     pub(super) async fn real() -> Option<Self> {
         let file = Kubeconfig::read_from(std::env::var_os("KCP_KUBE_TEST_KUBECONFIG")?).unwrap();
         let context = async |name: &str| {
-            let options = KubeConfigOptions { context: Some(name.to_owned()), ..Default::default() };
-            Space::new(kube::Config::from_custom_kubeconfig(file.clone(), &options).await.unwrap())
+            let options = KubeConfigOptions {
+                context: Some(name.to_owned()),
+                ..Default::default()
+            };
+            Space::new(
+                kube::Config::from_custom_kubeconfig(file.clone(), &options)
+                    .await
+                    .unwrap(),
+            )
         };
         Some(Self {
             shard_admin: context("shard-base").await,
@@ -122,21 +129,33 @@ impl<'a> Session<'a> {
         let workspaces = format!("/clusters/{parent}/{WORKSPACES}");
         let spec = json!({"type": {"name": "universal", "path": "root"}});
         self.post(&workspaces, workspace(name, spec)).setup().await;
-        let ready = self.get(format!("{workspaces}/{name}")).phase("Ready").unrecorded().await;
+        let ready = self
+            .get(format!("{workspaces}/{name}"))
+            .phase("Ready")
+            .unrecorded()
+            .await;
         self.alias(alias, text(&ready["spec"]["cluster"]));
-        self.get(format!("/clusters/<{alias}>/{MAPS}/kube-root-ca.crt")).setup().await;
+        self.get(format!("/clusters/<{alias}>/{MAPS}/kube-root-ca.crt"))
+            .setup()
+            .await;
     }
 
     pub(super) async fn workspaces(&self, names: &[&str]) {
-        let each = names.iter().map(|name| self.create_in("<parent>", name, name));
+        let each = names
+            .iter()
+            .map(|name| self.create_in("<parent>", name, name));
         futures_util::future::join_all(each).await;
     }
 
     pub(super) async fn install(&self, cluster: &str, crd: Crd) {
         let crd = crd.to_json();
         let plural = text(&crd["spec"]["names"]["plural"]);
-        self.post(format!("/clusters/<{cluster}>/{CRDS}"), crd.clone()).setup().await;
-        self.get(format!("/clusters/<{cluster}>/apis/<group>/v1/{plural}")).setup().await;
+        self.post(format!("/clusters/<{cluster}>/{CRDS}"), crd.clone())
+            .setup()
+            .await;
+        self.get(format!("/clusters/<{cluster}>/apis/<group>/v1/{plural}"))
+            .setup()
+            .await;
     }
 
     /// Exports from the workspace `provider`. The identity hash becomes `<name-identity>`.
@@ -145,23 +164,42 @@ impl<'a> Session<'a> {
         let export = objects.pop().unwrap();
         let name = text(&export["metadata"]["name"]).to_owned();
         for schema in objects {
-            self.post(format!("/clusters/<provider>/{OLD_APIS}/apiresourceschemas"), schema).setup().await;
+            self.post(
+                format!("/clusters/<provider>/{OLD_APIS}/apiresourceschemas"),
+                schema,
+            )
+            .setup()
+            .await;
         }
         let exports = format!("/clusters/<provider>/{APIS}/apiexports");
         self.post(&exports, export).setup().await;
         let export = self.get(format!("{exports}/{name}"));
-        let export = export.until(|_, export| export["status"]["identityHash"].is_string()).unrecorded().await;
-        self.alias(&format!("{name}-identity"), text(&export["status"]["identityHash"]));
+        let export = export
+            .until(|_, export| export["status"]["identityHash"].is_string())
+            .unrecorded()
+            .await;
+        self.alias(
+            &format!("{name}-identity"),
+            text(&export["status"]["identityHash"]),
+        );
     }
 
     /// Binds an export of the workspace `provider`, and waits until the resource of the same name is served.
     pub(super) async fn bind(&self, cluster: &str, export: &str, claims: Value) {
         let bindings = format!("/clusters/<{cluster}>/{APIS}/apibindings");
         self.post(bindings, binding(export, claims)).setup().await;
-        self.get(format!("/clusters/<{cluster}>/apis/<group>/v1/{export}")).setup().await;
+        self.get(format!("/clusters/<{cluster}>/apis/<group>/v1/{export}"))
+            .setup()
+            .await;
     }
 
-    fn ask(&self, method: &'static str, path: impl Into<String>, media: &'static str, body: Value) -> Ask<'_> {
+    fn ask(
+        &self,
+        method: &'static str,
+        path: impl Into<String>,
+        media: &'static str,
+        body: Value,
+    ) -> Ask<'_> {
         Ask {
             session: self,
             method,
@@ -183,7 +221,10 @@ impl<'a> Session<'a> {
     /// A streaming list that ends after two seconds.
     pub(super) fn stream(&self, path: impl Into<String>, selector: &str) -> Ask<'_> {
         let query = "watch=true&sendInitialEvents=true&allowWatchBookmarks=true&resourceVersionMatch=NotOlderThan";
-        self.get(format!("{}?{query}&timeoutSeconds=2{selector}", path.into()))
+        self.get(format!(
+            "{}?{query}&timeoutSeconds=2{selector}",
+            path.into()
+        ))
     }
 
     pub(super) fn post(&self, path: impl Into<String>, body: Value) -> Ask<'_> {
@@ -223,16 +264,25 @@ pub(super) struct Ask<'a> {
 
 impl<'a> Ask<'a> {
     pub(super) fn by_shard_admin(self) -> Self {
-        Self { shard_admin: true, ..self }
+        Self {
+            shard_admin: true,
+            ..self
+        }
     }
 
     pub(super) fn metadata(self) -> Self {
         let is_list = !self.path.contains("watch=true");
-        Self { media: if is_list { LIST } else { ITEM }, ..self }
+        Self {
+            media: if is_list { LIST } else { ITEM },
+            ..self
+        }
     }
 
     pub(super) fn object_metadata(self) -> Self {
-        Self { media: ITEM, ..self }
+        Self {
+            media: ITEM,
+            ..self
+        }
     }
 
     /// Keeps only these fields of the object, or of each item, such as `"metadata/name status/phase"`.
@@ -246,12 +296,18 @@ impl<'a> Ask<'a> {
 
     /// Also records whether the resourceVersion is still that of `before`.
     pub(super) fn since(self, before: &Value) -> Self {
-        Self { before: Some(before["metadata"]["resourceVersion"].clone()), ..self }
+        Self {
+            before: Some(before["metadata"]["resourceVersion"].clone()),
+            ..self
+        }
     }
 
     /// Repeats the request until kcp's controllers have caught up, and records the last answer.
     pub(super) fn until(self, holds: impl Fn(u16, &Value) -> bool + 'a) -> Self {
-        Self { until: Some(Box::new(holds)), ..self }
+        Self {
+            until: Some(Box::new(holds)),
+            ..self
+        }
     }
 
     pub(super) fn code(self, wanted: u16) -> Self {
@@ -267,7 +323,10 @@ impl<'a> Ask<'a> {
     }
 
     pub(super) fn unrecorded(self) -> Self {
-        Self { recorded: false, ..self }
+        Self {
+            recorded: false,
+            ..self
+        }
     }
 
     /// Unrecorded, and repeated until it succeeds.
@@ -276,19 +335,36 @@ impl<'a> Ask<'a> {
     }
 
     async fn send(&self) -> Reply {
-        let Session { server, aliases, .. } = self.session;
-        let user = if self.shard_admin { &server.shard_admin } else { &server.workspace_admin };
-        let header = if self.method == "GET" { "accept" } else { "content-type" };
+        let Session {
+            server, aliases, ..
+        } = self.session;
+        let user = if self.shard_admin {
+            &server.shard_admin
+        } else {
+            &server.workspace_admin
+        };
+        let header = if self.method == "GET" {
+            "accept"
+        } else {
+            "content-type"
+        };
         let headers = [(header, self.media), ("user-agent", "fidelity")];
         let (path, body) = {
             let aliases = aliases.borrow();
-            (aliases.expand(&self.path), aliases.expand(&self.body_text()))
+            (
+                aliases.expand(&self.path),
+                aliases.expand(&self.body_text()),
+            )
         };
         user.send(self.method, &path, &headers, body).await
     }
 
     fn body_text(&self) -> String {
-        if self.body.is_null() { String::new() } else { self.body.to_string() }
+        if self.body.is_null() {
+            String::new()
+        } else {
+            self.body.to_string()
+        }
     }
 
     async fn run(self) -> Value {
@@ -301,24 +377,44 @@ impl<'a> Ask<'a> {
                 // kcp answers 429 while it fills the cache of a new resource.
                 None => reply.status != 429,
             };
-            if !settled && std::env::var_os("DBG").is_some() && attempts % 100 == 0 { eprintln!("WAIT {} {} {:.900}", self.path, reply.status, reply.body); }
+            if !settled && std::env::var_os("DBG").is_some() && attempts % 100 == 0 {
+                eprintln!("WAIT {} {} {:.900}", self.path, reply.status, reply.body);
+            }
             (settled || attempts == 0).then_some(reply)
         })
         .await;
         if self.recorded {
-            let user = if self.shard_admin { "shard-admin" } else { "kcp-admin" };
+            let user = if self.shard_admin {
+                "shard-admin"
+            } else {
+                "kcp-admin"
+            };
             let note = match self.media {
                 LIST | ITEM => " (metadata)",
                 APPLY => " (apply)",
                 _ => "",
             };
-            let request = format!("{user} {} {}{note} {}", self.method, self.path, self.body_text());
+            let request = format!(
+                "{user} {} {}{note} {}",
+                self.method,
+                self.path,
+                self.body_text()
+            );
             let mut answer = answer(&reply, self.fields, &session.aliases.borrow());
             if let Some(before) = &self.before {
                 let same = *before == reply.json()["metadata"]["resourceVersion"];
-                answer += if same { " (same resourceVersion)" } else { " (new resourceVersion)" };
+                answer += if same {
+                    " (same resourceVersion)"
+                } else {
+                    " (new resourceVersion)"
+                };
             }
-            writeln!(session.lines.borrow_mut(), "{}\n  {answer}", request.trim_end()).unwrap();
+            writeln!(
+                session.lines.borrow_mut(),
+                "{}\n  {answer}",
+                request.trim_end()
+            )
+            .unwrap();
         }
         reply.json()
     }
