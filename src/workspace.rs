@@ -230,7 +230,7 @@ impl Workspace {
 
     /// The workspace through the shard that requests have to go to.
     pub(crate) async fn hosted(&self) -> Result<Self> {
-        let host = (self.router.host(&self.view(), self.is_opened, false)).await?;
+        let host = self.router.host(&self.view(), self.is_opened).await?;
         Ok(host.map_or_else(|| self.clone(), |host| self.at(host)))
     }
 

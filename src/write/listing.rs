@@ -1,6 +1,5 @@
 use super::{explain::explain, router::Router};
 use crate::{
-    absence::{Presence, Subject},
     error::{Error, ErrorKind, Result},
     item::Item,
     list::{self, Encoding, Filter, Query},
@@ -103,7 +102,7 @@ impl<T: Item> IntoFuture for List<T> {
             let span = tracing::info_span!("request", verb = "list", cluster = %origin.cluster, resource = %origin.resource);
             let listed = async {
                 let router = &self.router;
-                let host = router.host(&origin.view(), self.is_opened, false).await?;
+                let host = router.host(&origin.view(), self.is_opened).await?;
                 let moved = host.map(|host| origin.moved_to(host));
                 let origin = moved.as_ref().unwrap_or(&origin);
                 let mut items: Vec<T> = match list_rerouted(router, origin, &filter).await {
@@ -111,7 +110,8 @@ impl<T: Item> IntoFuture for List<T> {
                     Err(error) => return Err(explain(router, origin, error).await.error),
                 };
                 if items.is_empty() {
-                    confirm_empty(router, origin).await?;
+                    // To its admin, a shard lists a cluster that it does not have as empty.
+                    router.expect_hosted(&origin.view()).await?;
                 } else if self.is_opened && origin.cluster.is_path() {
                     let by_name = |item: T| item.map_object(Object::by_cluster_name);
                     items = items.into_iter().map(by_name).collect();
@@ -127,18 +127,6 @@ impl<T: Item> IntoFuture for List<T> {
                 ))
             })
         })
-    }
-}
-
-/// To its admin, a shard lists a cluster that it does not have as empty.
-async fn confirm_empty(router: &Router, origin: &Origin) -> Result<()> {
-    let (view, cluster) = (origin.view(), &origin.cluster);
-    if origin.endpoint.is_virtual_workspace() || cluster.is_implicit() || cluster.is_path() {
-        return Ok(());
-    }
-    match router.judge().presence(Subject::Workspace(&view)).await {
-        Presence::Unknown(why) if why.kind() != ErrorKind::NotServed => Err(why),
-        _ => Ok(()),
     }
 }
 

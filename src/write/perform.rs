@@ -123,14 +123,11 @@ impl Attempts {
 
     async fn attempt<O: Operation>(&mut self, operation: &mut O) -> Result<O::Output> {
         if let Subject::Named { origin, .. } = &mut self.subject {
-            let Options {
-                is_opened,
-                may_create,
-                ..
-            } = self.options;
-            let view = origin.view();
-            if let Some(host) = self.router.host(&view, is_opened, may_create).await? {
+            let (router, view) = (&self.router, origin.view());
+            if let Some(host) = router.host(&view, self.options.is_opened).await? {
                 *origin = Arc::new(origin.moved_to(host));
+            } else if self.options.may_create {
+                router.expect_hosted(&view).await?;
             }
         }
         let route = self.subject.route(&self.router, &self.options).await?;

@@ -20,6 +20,9 @@ const REMEMBERED_HOSTS: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 /// Long enough for a burst of requests to share one read. A workspace can go at any time.
 const HOST_LIFETIME: Duration = Duration::from_secs(2);
 
+/// Where each workspace was last found, and until when that is believed.
+type Hosts = LruCache<View, (Option<View>, Instant)>;
+
 /// What every request of one client shares.
 #[derive(Clone)]
 pub(crate) struct Router {
@@ -28,8 +31,7 @@ pub(crate) struct Router {
     pub(crate) field_manager: String,
     /// Where the Shards are listed, if the source is all shards.
     shard_list: Option<View>,
-    /// Where a workspace was last found, and until when that is believed.
-    hosts: Arc<Mutex<LruCache<View, (View, Instant)>>>,
+    hosts: Arc<Mutex<Hosts>>,
     storage: Arc<StorageVersions>,
 }
 
@@ -62,48 +64,54 @@ impl Router {
         Judge::new(&self.transport, &self.discovery).across_shards(self.shard_list.as_ref())
     }
 
-    /// Where a request by name has to go instead of `view`, if anywhere.
-    ///
-    /// A workspace that the user opened under a source of all shards may be on any of them. And to
-    /// its admin, a shard creates objects in a cluster that it does not have, where nobody finds them.
-    pub(crate) async fn host(
-        &self,
-        view: &View,
-        is_opened: bool,
-        may_create: bool,
-    ) -> Result<Option<View>> {
-        let may_move = is_opened && self.shard_list.is_some();
-        if view.endpoint.is_virtual_workspace()
-            || view.cluster.as_ref().is_none_or(ClusterName::is_implicit)
-            || !(may_move || (may_create && !view.is_path()))
-        {
+    /// Where a request by name has to go instead of `view`, if anywhere: a workspace that the user
+    /// opened under a source of all shards may be on any of them.
+    pub(crate) async fn host(&self, view: &View, is_opened: bool) -> Result<Option<View>> {
+        if !is_opened || self.shard_list.is_none() {
             return Ok(None);
         }
-        match self.locate(view).await {
-            Ok(host) if host.endpoint == view.endpoint => Ok(None),
-            Ok(host) if may_move => Ok(Some(host)),
-            Ok(host) => Err(Error::new(
+        let host = self.locate(view).await?;
+        Ok(host.filter(|host| host.endpoint != view.endpoint))
+    }
+
+    /// Fails if `view` names a cluster that its shard does not have. To its admin, the shard would
+    /// list that as empty, and create objects in it that nobody finds.
+    pub(crate) async fn expect_hosted(&self, view: &View) -> Result<()> {
+        // A shard does not resolve the path of such a cluster.
+        if view.is_path() {
+            return Ok(());
+        }
+        match self.locate(view).await? {
+            Some(host) if host.endpoint != view.endpoint => Err(Error::new(
                 ErrorKind::NotFound,
                 format!("{view} is on the shard {}", host.endpoint),
             )),
-            // The server checks such a caller itself, or is no shard.
-            Err(error) if matches!(error.kind(), ErrorKind::Forbidden | ErrorKind::NotServed) => {
-                Ok(None)
-            }
-            Err(error) => Err(error),
+            _ => Ok(()),
         }
     }
 
-    async fn locate(&self, view: &View) -> Result<View> {
+    /// `None` where there is no shard to choose, or the server checks the caller's choice itself.
+    async fn locate(&self, view: &View) -> Result<Option<View>> {
+        if view.endpoint.is_virtual_workspace()
+            || view.cluster.as_ref().is_none_or(ClusterName::is_implicit)
+        {
+            return Ok(None);
+        }
         let last = self.hosts.lock().get(view).cloned();
         let start = match last {
             Some((host, until)) if Instant::now() < until => return Ok(host),
             // A path may have passed to a new cluster.
-            Some((host, _)) if !view.is_path() => host,
+            Some((Some(host), _)) if !view.is_path() => host,
             _ => view.clone(),
         };
-        let host = Box::pin(self.judge().locate(&start)).await;
-        let host = host.and_then(|host| host.ok_or_else(|| deleted(view)));
+        let host = match Box::pin(self.judge().locate(&start)).await {
+            Ok(Some(host)) => Ok(Some(host)),
+            Ok(None) => Err(deleted(view)),
+            Err(error) if matches!(error.kind(), ErrorKind::Forbidden | ErrorKind::NotServed) => {
+                Ok(None)
+            }
+            Err(error) => Err(error),
+        };
         let mut hosts = self.hosts.lock();
         match &host {
             Ok(host) => hosts.put(view.clone(), (host.clone(), backoff::after(HOST_LIFETIME))),
