@@ -305,7 +305,7 @@ async fn the_tap_logs_and_injects(world: World) {
 
 #[tokio::test]
 async fn the_front_negotiates_json_and_sends_bookmarks() {
-    let Some(world) = World::shared().await else {
+    let Some(world) = World::real().await else {
         return;
     };
     install(&world).await;

@@ -8,6 +8,7 @@ mod export_spec;
 mod handles;
 mod json;
 mod names;
+mod real;
 mod settings;
 mod state;
 mod wire;
@@ -19,6 +20,10 @@ pub use handles::export::Export;
 pub use handles::kcp::Kcp;
 pub use handles::shard::Shard;
 pub use handles::workspace::Workspace;
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub use real::process;
+pub use real::{RealKcp, RealShard, RealWorkspace};
 pub use settings::{ClaimLabelForm, NoBinding};
 pub use wire::fault::{Fault, InjectedFault};
 pub use wire::log::LoggedRequest;

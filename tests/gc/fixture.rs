@@ -31,7 +31,7 @@ macro_rules! on_both {
             #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
             async fn real() {
                 let _turn = SHARED_SHARD.lock().await;
-                if let Some(world) = World::shared().await {
+                if let Some(world) = World::real().await {
                     super::$name(Stage::new(world).await).await;
                 }
             }

@@ -111,7 +111,7 @@ impl ApiServer {
     async fn launch(&self) -> Result<(), String> {
         let mut args = self.args.clone();
         args.push(format!("--secure-port={}", self.port));
-        let mut process = Process::spawn(&self.program, &args, self.dir.path());
+        let mut process = Process::spawn(&self.program, &args, self.dir.path()).expect("a process");
         let mut patience = Patience::new();
         while !process.has_exited() {
             let ready = tokio::time::timeout(Duration::from_secs(10), self.is_ready()).await;

@@ -90,7 +90,8 @@ impl Bare {
             "--kube-api-burst=1000",
         ];
         let (program, dir) = (program("kube-controller-manager")?, scratch());
-        let mut process = Process::spawn(&program, &args.map(String::from), dir.path());
+        let mut process =
+            Process::spawn(&program, &args.map(String::from), dir.path()).expect("a process");
 
         let (maps, name) = ("/api/v1/namespaces/default/configmaps", unique("garbage-"));
         let owner = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "none", "uid": "none"});

@@ -34,7 +34,7 @@ impl Etcd {
                 format!("--initial-cluster={name}={peer}"),
                 "--unsafe-no-fsync".into(),
             ];
-            let mut process = Process::spawn(program, &args, dir.path());
+            let mut process = Process::spawn(program, &args, dir.path()).expect("a process");
             let (gateway, mut patience) = (Gateway::new(&url), Patience::new());
             while !process.has_exited() {
                 if gateway.is_member(&name).await {

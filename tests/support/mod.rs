@@ -2,15 +2,17 @@
 //!
 //! | To test against | Use |
 //! | --- | --- |
-//! | the embedded server and the real ones alike | [`scenarios!`] and [`World`] |
-//! | a real shard that may be killed or compacted | [`World::private`] |
+//! | the embedded server, kube-apiservers and kcp alike | [`scenarios!`] and [`World`] |
+//! | the embedded server and kcp, with exports or shards | [`kcp_scenarios!`] |
+//! | a kcp that may be killed and restarted | [`World::private_kcp`] |
+//! | kube-apiservers that may be killed or compacted | [`World::private`] |
 //! | a kube-apiserver with nothing in between | [`Bare`] |
 //! | requests that fail on the way | [`World::tap`], or a [`Tap`] of your own |
 //! | one of the example programs | [`example`] |
 //!
-//! The real programs come from `KUBEBUILDER_ASSETS`, `PATH` or conda-forge. Without them a test
-//! says that it was skipped, or fails if `CI` is set. When `KCP_KUBE_TEST_KUBECONFIG` names the
-//! `admin.kubeconfig` of a kcp, the `real` scenarios run there.
+//! etcd and kube-apiserver come from `KUBEBUILDER_ASSETS`, `PATH` or conda-forge. Without them a
+//! test says that it was skipped, or fails if `CI` is set. `docs/verification.md` says how a kcp
+//! is chosen.
 
 // Each test binary uses a different part.
 #![allow(dead_code, unreachable_pub, unused_imports, unused_macros)]
@@ -20,6 +22,7 @@ mod bare;
 mod crds;
 mod etcd;
 mod example;
+mod exports;
 mod front;
 mod log;
 mod process;
@@ -30,11 +33,13 @@ mod space;
 mod tap;
 mod tasks;
 mod wire;
+mod workspaces;
 mod world;
 
 pub use bare::{Bare, GarbageCollector};
 pub use crds::widget_crd;
 pub use example::example;
+pub use exports::Export;
 pub use log::Log;
 pub use programs::{program, skip};
 pub use shard::Shard;
@@ -44,22 +49,41 @@ pub use tasks::{DEADLINE, eventually, unique};
 pub use wire::{APPLY, Events, JSON, JSON_PATCH, MERGE_PATCH, Reply, elements, text};
 pub use world::World;
 
-/// For each `async fn name(world: World)`, makes the tests `name::embedded` and `name::real`.
+/// For each `async fn name(world: World)`, makes the tests `name::embedded`, `name::real` (on
+/// kube-apiservers) and `name::kcp`.
 macro_rules! scenarios {
     ($($name:ident),* $(,)?) => {$(
         mod $name {
-            #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-            async fn embedded() {
-                super::$name($crate::support::World::embedded().await).await;
-            }
+            use $crate::support::{World, scenario};
 
-            #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-            async fn real() {
-                if let Some(world) = $crate::support::World::real().await {
-                    super::$name(world).await;
-                }
-            }
+            scenario!($name, embedded, Some(World::embedded().await));
+            scenario!($name, real, World::real().await);
+            scenario!($name, kcp, World::on_kcp().await);
         }
     )*};
 }
-pub(crate) use scenarios;
+
+/// For each `async fn name(world: World)`, makes the tests `name::embedded` and `name::kcp`.
+/// The world starts without workspaces: see [`World::new_workspace`].
+macro_rules! kcp_scenarios {
+    ($($name:ident),* $(,)?) => {$(
+        mod $name {
+            use $crate::support::{World, scenario};
+
+            scenario!($name, embedded, Some(World::empty_embedded().await));
+            scenario!($name, kcp, World::empty_on_kcp().await);
+        }
+    )*};
+}
+
+macro_rules! scenario {
+    ($name:ident, $server:ident, $world:expr) => {
+        #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+        async fn $server() {
+            if let Some(world) = $world {
+                super::$name(world).await;
+            }
+        }
+    };
+}
+pub(crate) use {kcp_scenarios, scenario, scenarios};

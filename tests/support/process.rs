@@ -1,101 +1,13 @@
-//! Child processes and directories that go away with the test process, however it ends.
-//!
-//! Each is owned by a shell that reads from a pipe. The pipe closes when we drop it, and also
-//! when we are killed.
+//! The library's temporary directories and free ports, for tests that cannot go on without them.
 
-use std::fs::{self, File};
-use std::net::{Ipv4Addr, TcpListener};
-use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
-use std::sync::LazyLock;
-
+use kcp_kube::testing::process;
+pub use process::Process;
 use tempfile::TempDir;
 
-const SUPERVISOR: &str = r#"
-    exec 3<&0
-    "$@" 3<&- &
-    child=$!
-    { read -r _ <&3; kill -KILL $child; } &
-    reader=$!
-    wait $child
-    kill $reader 2>/dev/null
-    wait
-"#;
-
-// The pause lets the servers die first, or they might write into what is being removed.
-const JANITOR: &str = r#"read -r _; sleep 1; rm -rf -- "$1" || { sleep 10; rm -rf -- "$1"; }"#;
-
-fn shell(script: &str) -> Command {
-    let mut command = Command::new("sh");
-    command.args(["-c", script, "sh"]).stdin(Stdio::piped());
-    command.stdout(Stdio::null()).stderr(Stdio::null());
-    // Ctrl-C goes to our whole process group, and the shell has to survive it to clean up.
-    #[cfg(unix)]
-    std::os::unix::process::CommandExt::process_group(&mut command, 0);
-    command
-}
-
-/// A new directory that only this user can enter.
 pub fn scratch() -> TempDir {
-    static ROOT: LazyLock<(PathBuf, Option<Child>)> = LazyLock::new(|| {
-        let mut builder = tempfile::Builder::new();
-        #[cfg(unix)]
-        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
-        let root = builder.prefix("kcp-kube-test-").tempdir();
-        let root = root.expect("a temporary directory").keep();
-        let janitor = shell(JANITOR).arg(&root).spawn().ok();
-        (root, janitor)
-    });
-    TempDir::new_in(&ROOT.0).expect("a temporary directory")
+    process::scratch().expect("a temporary directory")
 }
 
-/// A loopback port that is free now. It lies below the range that the system hands out by
-/// itself, so that it is still free when its server starts, or starts again.
 pub fn free_port() -> u16 {
-    let mut random = fastrand::Rng::new();
-    (0..1000)
-        .map(|_| random.u16(12_000..32_000))
-        .find(|&port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok())
-        .expect("a free port")
-}
-
-/// A running program. Dropping it kills the program and waits until it is gone.
-pub struct Process {
-    supervisor: Child,
-    log: PathBuf,
-}
-
-impl Process {
-    /// Starts `program` in `dir`, which also gets its output.
-    pub fn spawn(program: &Path, args: &[String], dir: &Path) -> Self {
-        let log = dir.join("log");
-        let output = File::create(&log).expect("a log file");
-        let supervisor = shell(SUPERVISOR)
-            .arg(std::path::absolute(program).expect("the program's path"))
-            .args(args)
-            .current_dir(dir)
-            .stdout(output.try_clone().expect("a log file"))
-            .stderr(output)
-            .spawn()
-            .expect("sh starts");
-        Self { supervisor, log }
-    }
-
-    pub fn has_exited(&mut self) -> bool {
-        !matches!(self.supervisor.try_wait(), Ok(None))
-    }
-
-    /// The end of its output.
-    pub fn last_words(&self) -> String {
-        let log = fs::read_to_string(&self.log).unwrap_or_default();
-        let lines: Vec<_> = log.lines().collect();
-        lines[lines.len().saturating_sub(15)..].join("\n")
-    }
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        // This closes the pipe first.
-        let _ = self.supervisor.wait();
-    }
+    process::free_port().expect("a free port")
 }

@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
+use kcp_kube::testing::process::on_path;
+
 const KUBERNETES: &str = "1.34.3";
 
 /// The path of `etcd`, `kube-apiserver`, `kube-controller-manager` or `kubectl`.
@@ -40,14 +42,8 @@ pub fn skip(why: &str) {
 }
 
 /// The test runner hides `eprintln!` of passing tests, but not this.
-fn announce(text: &str) {
+pub(super) fn announce(text: &str) {
     let _ = io::stderr().write_all(format!("\n{text}\n").as_bytes());
-}
-
-fn on_path(name: &str) -> Option<PathBuf> {
-    env::split_paths(&env::var_os("PATH")?)
-        .map(|dir| dir.join(name))
-        .find(|path| path.is_file())
 }
 
 fn install() -> io::Result<PathBuf> {

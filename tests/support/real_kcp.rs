@@ -1,87 +1,133 @@
-//! Workspaces on a real kcp with a single shard.
+//! Which real kcp a test gets, and the workspaces that it leaves there.
 
-use kube::config::{KubeConfigOptions, Kubeconfig};
-use serde_json::json;
+use std::sync::Arc;
+use std::{env, io};
 
-use super::space::Space;
-use super::tasks::{BACKGROUND, Patience, unique};
-use super::wire::text;
+use kcp_kube::testing::{RealKcp, RealWorkspace};
+use parking_lot::Mutex;
+use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
 
-const VARIABLE: &str = "KCP_KUBE_TEST_KUBECONFIG";
-const WORKSPACES: &str = "/apis/tenancy.kcp.io/v1alpha1/workspaces";
+use super::programs::announce;
+use super::tasks::{BACKGROUND, unique};
 
-/// The workspaces that one test made under `root`. They are deleted when this is dropped.
-pub struct RealKcp {
-    shard_admin: kube::Config,
-    kcp_admin: kube::Config,
-    workspaces: Vec<String>,
+const KUBECONFIG: &str = "KCP_KUBE_TEST_KUBECONFIG";
+const SHARDS: &str = "KCP_KUBE_TEST_SHARDS";
+const REQUIRE: &str = "KCP_KUBE_TEST_REQUIRE_KCP";
+
+/// One test's use of a real kcp. The workspaces that it made are deleted when this is dropped.
+pub struct Tenancy {
+    pub kcp: Arc<RealKcp>,
+    workspaces: Mutex<Vec<RealWorkspace>>,
+    /// Held by a private kcp.
+    turn: Option<SemaphorePermit<'static>>,
 }
 
-impl RealKcp {
-    /// `None` when the environment names no kcp.
-    pub async fn from_env() -> Option<Self> {
-        let path = std::env::var_os(VARIABLE).filter(|path| !path.is_empty())?;
-        let file = Kubeconfig::read_from(path);
-        let file = file.unwrap_or_else(|error| panic!("{VARIABLE}: {error}"));
-        Some(Self {
-            shard_admin: context(&file, "shard-base").await,
-            kcp_admin: context(&file, "base").await,
-            workspaces: Vec::new(),
-        })
-    }
-
-    /// The shard's admin, who alone may use `/clusters/*`.
-    pub fn config(&self) -> kube::Config {
-        self.shard_admin.clone()
-    }
-
-    /// Creates a workspace, waits until it can be used, and returns its logical cluster's name.
-    pub async fn create_workspace(&mut self) -> String {
-        let (root, name) = (Space::within(&self.kcp_admin, "root"), unique("kcp-kube-"));
-        let workspace = json!({
-            "apiVersion": "tenancy.kcp.io/v1alpha1", "kind": "Workspace",
-            "metadata": {"name": name},
-            "spec": {"type": {"name": "universal", "path": "root"}},
+impl Tenancy {
+    /// The kcp that the environment names, or else one that runs as long as this test binary.
+    pub async fn shared() -> Option<Self> {
+        static SHARED: OnceCell<io::Result<Arc<RealKcp>>> = OnceCell::const_new();
+        let shared = SHARED.get_or_init(async || {
+            let kcp = match (variable(KUBECONFIG), variable(SHARDS).as_deref()) {
+                (Some(path), _) => RealKcp::attach(path).await,
+                (None, None | Some("1")) => RealKcp::start().await,
+                (None, Some("2")) => RealKcp::start_sharded().await,
+                (None, Some(other)) => panic!("{SHARDS} must be 1 or 2, not {other:?}"),
+            };
+            kcp.map(Arc::new)
         });
-        root.create(WORKSPACES, workspace).await;
-        let path = format!("{WORKSPACES}/{name}");
-        self.workspaces.push(path.clone());
+        Some(Self::new(or_skip(shared.await.as_ref())?.clone(), None))
+    }
 
-        let mut patience = Patience::new();
-        loop {
-            // A universal workspace has its `default` namespace by the time it is ready.
-            let workspace = root.get(&path).await.expect("the new workspace");
-            if workspace["status"]["phase"] == "Ready" {
-                return text(&workspace["spec"]["cluster"]).to_owned();
-            }
-            let what = format!("workspace {name} to be ready: {}", workspace["status"]);
-            patience.wait(&what).await;
+    /// A kcp for one test alone. Only one runs at a time, since each takes a core and a gigabyte.
+    pub async fn private(shards: usize) -> Option<Self> {
+        static TURN: Semaphore = Semaphore::const_new(1);
+        let turn = TURN.acquire().await.expect("an open semaphore");
+        let kcp = match shards {
+            1 => RealKcp::start().await,
+            2 => RealKcp::start_sharded().await,
+            _ => panic!("a real kcp has one shard or two"),
+        };
+        let kcp = kcp.map(Arc::new);
+        Some(Self::new(or_skip(kcp.as_ref())?.clone(), Some(turn)))
+    }
+
+    fn new(kcp: Arc<RealKcp>, turn: Option<SemaphorePermit<'static>>) -> Self {
+        let workspaces = Mutex::default();
+        Self {
+            kcp,
+            workspaces,
+            turn,
         }
     }
+
+    pub async fn create_workspace(&self, shard: usize) -> RealWorkspace {
+        let workspace = create_workspace(&self.kcp, shard).await;
+        self.workspaces.lock().push(workspace.clone());
+        workspace
+    }
+
+    /// Two workspaces of the root shard. On a kcp that ends with this binary all tests share them.
+    pub async fn two_clusters(&self) -> [String; 2] {
+        static SHARED: OnceCell<(RealWorkspace, RealWorkspace)> = OnceCell::const_new();
+        let (one, two) = if variable(KUBECONFIG).is_some() {
+            tokio::join!(self.create_workspace(0), self.create_workspace(0))
+        } else {
+            let create = || create_workspace(&self.kcp, 0);
+            SHARED
+                .get_or_init(async || tokio::join!(create(), create()))
+                .await
+                .clone()
+        };
+        // Wildcard lists go by cluster name: make that the order of the workspaces.
+        let mut clusters = [one, two].map(|workspace| workspace.cluster().to_owned());
+        clusters.sort();
+        clusters
+    }
 }
 
-impl Drop for RealKcp {
+impl Drop for Tenancy {
     fn drop(&mut self) {
+        if self.turn.is_some() {
+            return;
+        }
+        let (kcp, workspaces) = (&self.kcp, self.workspaces.get_mut());
         // The process may end right after this test, so wait, on a thread that may block.
         std::thread::scope(|scope| {
-            let cleaner = scope.spawn(|| {
-                BACKGROUND.block_on(async {
-                    let root = Space::within(&self.kcp_admin, "root");
-                    for path in &self.workspaces {
-                        root.delete(path).await;
+            scope.spawn(|| {
+                for workspace in workspaces.iter().rev() {
+                    if let Err(error) = BACKGROUND.block_on(kcp.delete_workspace(workspace)) {
+                        announce(&format!("{workspace:?} is left behind: {error}"));
                     }
-                });
+                }
             });
-            let _ = cleaner.join();
         });
     }
 }
 
-async fn context(file: &Kubeconfig, name: &str) -> kube::Config {
-    let options = KubeConfigOptions {
-        context: Some(name.to_owned()),
-        ..Default::default()
+async fn create_workspace(kcp: &RealKcp, shard: usize) -> RealWorkspace {
+    let name = unique("kcp-kube-");
+    let workspace = kcp.shards()[shard].create_workspace(&name).await;
+    workspace.expect("a workspace")
+}
+
+fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// Only a missing program is a reason to skip.
+fn or_skip<T>(kcp: Result<T, &io::Error>) -> Option<T> {
+    let error = match kcp {
+        Ok(kcp) => return Some(kcp),
+        Err(error) => error,
     };
-    let config = kube::Config::from_custom_kubeconfig(file.clone(), &options).await;
-    config.unwrap_or_else(|error| panic!("{VARIABLE} must name kcp's admin.kubeconfig: {error}"))
+    assert!(error.kind() == io::ErrorKind::NotFound, "no kcp: {error}");
+    let thread = std::thread::current();
+    let test = thread.name().unwrap_or("a test");
+    let required = variable(REQUIRE).is_some();
+    assert!(
+        !required,
+        "{REQUIRE} is set, so {test} may not be skipped: {error}"
+    );
+    announce(&format!("*** SKIPPED {test}: {error}"));
+    None
 }

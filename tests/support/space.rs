@@ -18,6 +18,7 @@ use super::wire::{self, Events, Incoming, JSON, MERGE_PATCH, Reply};
 #[derive(Clone)]
 pub struct Space {
     cluster: String,
+    pub(super) path: String,
     config: kube::Config,
     client: kube::Client,
     dir: Arc<TempDir>,
@@ -32,6 +33,7 @@ impl Space {
         let cluster = path.rsplit_once("/clusters/").map_or("", |(_, name)| name);
         Self {
             cluster: cluster.to_owned(),
+            path: cluster.to_owned(),
             client: wire::connect(config.clone()),
             config,
             dir: Arc::new(scratch()),
@@ -55,6 +57,24 @@ impl Space {
     /// The logical cluster's name. Empty for a bare server.
     pub fn cluster(&self) -> &str {
         &self.cluster
+    }
+
+    /// The workspace's path, such as `root:team`, where it is known. Else the cluster's name.
+    pub fn path(&self) -> &str {
+        &self.path
+    }
+
+    /// The URL, with `/clusters/<name>`.
+    pub fn url(&self) -> String {
+        let url = self.config.cluster_url.to_string();
+        url.trim_end_matches('/').to_owned()
+    }
+
+    /// The same credentials at another URL, such as one from an endpoint slice.
+    pub fn at(&self, url: &str) -> Self {
+        let mut config = self.config();
+        config.cluster_url = url.parse().expect("a URL");
+        Self::new(config)
     }
 
     /// Settings for a client of this cluster alone.

@@ -3,18 +3,19 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use kcp_kube::testing::Kcp;
+use kcp_kube::testing::{Kcp, RealKcp};
 use serde_json::{Value, json};
 use tempfile::TempDir;
+use tokio::sync::OnceCell;
 
 use super::process::scratch;
-use super::real_kcp::RealKcp;
+use super::real_kcp::Tenancy;
 use super::shard::Shard;
 use super::space::{Space, write_kubeconfig};
 use super::tap::{Request, Tap};
 use super::tasks::unique;
 
-/// A shard with two workspaces.
+/// A shard with two workspaces, or in `kcp_scenarios!` with those that the test makes.
 ///
 /// Other tests may be using the same workspaces. Keep to this world's [`group`](Self::group),
 /// and for built-in resources to its [`namespace`](Self::namespace) or [`label`](Self::label).
@@ -25,38 +26,68 @@ pub struct World {
     name: String,
     group: String,
     dir: TempDir,
-    server: Server,
+    pub(super) server: Server,
 }
 
-enum Server {
-    Embedded(Kcp),
+pub(super) enum Server {
+    Embedded(Kcp, OnceCell<kcp_kube::testing::Shard>),
     Shared(Arc<Shard>),
     Private(Arc<Shard>),
-    Kcp(Box<RealKcp>),
+    Kcp(Box<Tenancy>),
 }
 
 impl World {
-    /// A world on an embedded server of its own.
+    /// A world on a strict embedded server of its own.
     pub async fn embedded() -> Self {
-        let kcp = Kcp::start().await.expect("an embedded server");
+        let kcp = Kcp::start_strict().await.expect("an embedded server");
         let workspaces =
             ["one", "two"].map(|name| kcp.create_workspace(name).expect("a workspace"));
         let clusters = workspaces.map(|workspace| workspace.cluster().to_owned());
-        Self::new(kcp.config(), &clusters, Server::Embedded(kcp)).await
+        Self::new(
+            kcp.config(),
+            &clusters,
+            Server::Embedded(kcp, OnceCell::new()),
+        )
+        .await
     }
 
-    /// A world on the kcp that `KCP_KUBE_TEST_KUBECONFIG` names, or else on the real servers
-    /// that all tests of this binary share. `None`: the test has been reported as skipped.
+    /// The same without workspaces.
+    pub async fn empty_embedded() -> Self {
+        let kcp = Kcp::start_strict().await.expect("an embedded server");
+        Self::new(kcp.config(), &[], Server::Embedded(kcp, OnceCell::new())).await
+    }
+
+    /// A world on the real kcp that all tests of this binary share. `None`: the test has been
+    /// reported as skipped.
+    pub async fn on_kcp() -> Option<Self> {
+        let tenancy = Tenancy::shared().await?;
+        let clusters = tenancy.two_clusters().await;
+        Some(Self::on_tenancy(tenancy, &clusters).await)
+    }
+
+    /// The same without workspaces.
+    pub async fn empty_on_kcp() -> Option<Self> {
+        Some(Self::on_tenancy(Tenancy::shared().await?, &[]).await)
+    }
+
+    /// A world without workspaces on a real kcp of its own, with one shard or two, which it may
+    /// kill and restart: see [`real_kcp`](Self::real_kcp).
+    pub async fn private_kcp(shards: usize) -> Option<Self> {
+        Some(Self::on_tenancy(Tenancy::private(shards).await?, &[]).await)
+    }
+
+    async fn on_tenancy(tenancy: Tenancy, clusters: &[String]) -> Self {
+        Self::new(
+            tenancy.kcp.config(),
+            clusters,
+            Server::Kcp(Box::new(tenancy)),
+        )
+        .await
+    }
+
+    /// A world on the kube-apiservers that all tests of this binary share. `None`: the test has
+    /// been reported as skipped.
     pub async fn real() -> Option<Self> {
-        let Some(mut kcp) = RealKcp::from_env().await else {
-            return Self::shared().await;
-        };
-        let clusters = [kcp.create_workspace().await, kcp.create_workspace().await];
-        Some(Self::new(kcp.config(), &clusters, Server::Kcp(Box::new(kcp))).await)
-    }
-
-    /// A world on the shared real servers, also when a real kcp is at hand.
-    pub async fn shared() -> Option<Self> {
         let shard = Shard::shared().await?;
         let server = Server::Shared(shard.clone());
         Some(Self::new(shard.config(), shard.clusters(), server).await)
@@ -74,7 +105,7 @@ impl World {
         let mut workspaces = Vec::new();
         for cluster in clusters {
             let mut space = Space::within(&config, cluster);
-            space.real = !matches!(server, Server::Embedded(_));
+            space.real = !matches!(server, Server::Embedded(..));
             space.create_namespace(&name).await;
             workspaces.push(space);
         }
@@ -152,7 +183,15 @@ impl World {
     /// The embedded server, if this world is on one.
     pub fn kcp(&self) -> Option<&Kcp> {
         match &self.server {
-            Server::Embedded(kcp) => Some(kcp),
+            Server::Embedded(kcp, _) => Some(kcp),
+            _ => None,
+        }
+    }
+
+    /// The real kcp, if this world is on one. Kill only a [`private_kcp`](Self::private_kcp).
+    pub fn real_kcp(&self) -> Option<&RealKcp> {
+        match &self.server {
+            Server::Kcp(tenancy) => Some(&tenancy.kcp),
             _ => None,
         }
     }

@@ -362,7 +362,7 @@ async fn what_the_target_normalises_is_not_drift(world: World) {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn items_that_others_add_to_a_merged_list_stay() {
-    let Some(world) = World::shared().await else {
+    let Some(world) = World::real().await else {
         return;
     };
     let rig = Rig::empty(world).await;

@@ -1,0 +1,15 @@
+//! A real kcp for tests, run as child processes.
+
+mod credentials;
+mod http;
+mod kcp;
+mod launch;
+#[cfg_attr(not(feature = "internals"), allow(unreachable_pub))]
+pub mod process;
+mod server;
+mod shard;
+mod workspace;
+
+pub use kcp::RealKcp;
+pub use shard::RealShard;
+pub use workspace::RealWorkspace;
