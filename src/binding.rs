@@ -34,6 +34,14 @@ struct Status {
     phase: String,
     api_export_cluster_name: String,
     bound_resources: Option<Vec<BoundResource>>,
+    export_permission_claims: Option<Vec<Claim>>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct Claim {
+    group: String,
+    resource: String,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -84,6 +92,18 @@ impl Binding {
                     .identity()
                     .is_none_or(|hash| hash == bound.schema.identity_hash)
         })
+    }
+
+    /// Whether this binding's export claims `resource`, be that accepted or not.
+    pub(crate) fn claims(&self, resource: &Resource) -> bool {
+        let mut claims = self.status.export_permission_claims.iter().flatten();
+        claims.any(|claim| claim.group == resource.group() && claim.resource == resource.plural())
+    }
+
+    /// The UIDs of the bound schemas, which are the names of their CRDs in `system:bound-crds`.
+    pub(crate) fn schema_uids(&self) -> impl Iterator<Item = &str> {
+        let bound = self.status.bound_resources.iter().flatten();
+        bound.map(|bound| bound.schema.uid.as_str())
     }
 
     /// kcp sets the phase together with the `Ready` condition, and takes neither back.

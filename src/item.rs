@@ -16,7 +16,7 @@ impl Item for Object {}
 impl<K: DeserializeOwned + Send + Sync + 'static> Item for Full<K> {}
 
 pub(crate) mod sealed {
-    use super::{DeserializeOwned, Full, Object, Result, parse};
+    use super::{DeserializeOwned, Error, ErrorKind, Full, Object, Result, parse};
 
     #[allow(unreachable_pub)]
     pub trait Decode: Sized {
@@ -48,7 +48,12 @@ pub(crate) mod sealed {
         }
 
         fn decode(object: Object, json: &[u8]) -> Result<Self> {
-            Ok(Full::new(object, parse(json)?))
+            // The panic's message may quote the object.
+            let body = std::panic::catch_unwind(|| parse(json)).unwrap_or_else(|_| {
+                let why = "cannot decode the object: its type's Deserialize panicked";
+                Err(Error::new(ErrorKind::Decode, why))
+            });
+            Ok(Full::new(object, body?))
         }
     }
 }

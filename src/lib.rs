@@ -97,7 +97,7 @@ pub use name::{ClusterName, Endpoint, Key, Resource, Selector};
 pub use object::{Full, Object, Owner};
 pub use route::{Route, RouteReason};
 pub use store::{Event, Index, Store};
-pub use watch::{ClusterFilter, State, WatchOptions};
+pub use watch::{ClusterFilter, DefinitionConflict, State, WatchOptions};
 pub use workspace::Workspace;
 pub use write::{
     Bulk, Create, Delete, EditMetadata, Get, List, Lookup, Outcome, Patch, PatchRequest, Update,

@@ -4,7 +4,7 @@ use super::{
 };
 use crate::{
     binding::Binding,
-    error::Result,
+    error::{Error, Result},
     informer::{Informer, InformerBuilder, Registry, Status},
     name::ClusterName,
     object::{Full, Object},
@@ -22,7 +22,8 @@ use tokio_util::task::AbortOnDropHandle;
 ///
 /// It is disengaged when its last binding is gone: at once if that was seen being deleted, and
 /// otherwise after a few seconds, when all other endpoints are being followed, none shows the
-/// cluster, and a live read does not find the binding.
+/// cluster, and a live read does not find the binding. While that read fails, the cluster stays
+/// engaged, and is [`unconfirmed`](Self::unconfirmed).
 ///
 /// ```
 /// # #[tokio::main] async fn main() -> Result<(), kcp_kube::BoxError> {
@@ -52,6 +53,7 @@ impl Clusters {
         workspace_of: impl Fn(&Object) -> Workspace + Send + Sync + 'static,
     ) -> Result<Self> {
         let shared = Arc::new(Shared {
+            context: registry.context.clone(),
             bindings: InformerBuilder::new(registry, Binding::resource()).start()?,
             lanes: registry.lanes()?,
             workspace_of: Box::new(workspace_of),
@@ -89,8 +91,9 @@ impl Clusters {
         events.flatten().boxed()
     }
 
-    /// Whether [`list`](Self::list) rests on a current list of bindings from every endpoint. It
-    /// does for a slice without URLs, but not for a missing slice.
+    /// Whether [`list`](Self::list) rests on a current list of bindings from every endpoint. No
+    /// list at all is not a current one: an outage can empty a slice, so one without URLs counts
+    /// only if its last URL has itself shown that no binding is left.
     pub fn is_fresh(&self) -> bool {
         self.shared.follows_all(None) && self.shared.roster.lock().is_fresh
     }
@@ -102,6 +105,12 @@ impl Clusters {
             && !self.shared.bindings.cache().withholds(cluster)
             && self.shared.bindings_of(cluster).is_empty()
             && self.get(cluster).is_none()
+    }
+
+    /// The engaged clusters that are in no list any more, each with the failure of the read that
+    /// would confirm that it has left.
+    pub fn unconfirmed(&self) -> Vec<(ClusterName, Error)> {
+        Vec::from_iter(self.shared.roster.lock().unconfirmed.clone())
     }
 
     /// How the watch on APIBindings is doing.

@@ -1,7 +1,7 @@
 //! The engaged clusters, and what each subscriber has yet to hear of them.
 
 use super::cluster::{Cluster, ClusterEvent};
-use crate::name::ClusterName;
+use crate::{error::Error, name::ClusterName};
 use parking_lot::Mutex;
 use std::{
     collections::BTreeMap,
@@ -14,11 +14,14 @@ pub(super) struct Roster {
     pub(super) engaged: BTreeMap<ClusterName, Cluster>,
     /// Whether `engaged` reflected a current list from every endpoint when it was last updated.
     pub(super) is_fresh: bool,
+    /// Engaged clusters that may have left, and why that is unknown.
+    pub(super) unconfirmed: BTreeMap<ClusterName, Error>,
     subscribers: Vec<Weak<Inbox>>,
 }
 
 impl Roster {
     pub(super) fn engage(&mut self, cluster: Cluster) {
+        self.unconfirmed.remove(cluster.name());
         match self.engaged.insert(cluster.name().clone(), cluster.clone()) {
             None => self.publish(&ClusterEvent::Engaged(cluster)),
             Some(old)
@@ -32,6 +35,7 @@ impl Roster {
     }
 
     pub(super) fn remove(&mut self, name: &ClusterName, event: fn(Cluster) -> ClusterEvent) {
+        self.unconfirmed.remove(name);
         if let Some(cluster) = self.engaged.remove(name) {
             self.publish(&event(cluster));
         }

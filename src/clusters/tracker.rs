@@ -5,14 +5,15 @@ use super::{
     roster::Roster,
 };
 use crate::{
+    absence::{Presence, Subject},
     backoff,
     binding::Binding,
     informer::{Informer, Lanes},
     name::{ClusterName, Endpoint},
     object::{Full, Object},
     store::Event,
+    watch::Context,
     workspace::Workspace,
-    write::Lookup,
 };
 use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
@@ -26,6 +27,7 @@ const RECHECK: Duration = Duration::from_secs(30);
 const CONCURRENT_READS: usize = 16;
 
 pub(super) struct Shared {
+    pub(super) context: Context,
     pub(super) bindings: Informer<Full<Binding>>,
     pub(super) lanes: Arc<Lanes>,
     pub(super) workspace_of: Box<dyn Fn(&Object) -> Workspace + Send + Sync>,
@@ -61,55 +63,58 @@ impl Shared {
                 .all(|lane| is_followed(&lane.view.endpoint))
     }
 
-    async fn exists(&self, binding: Object) -> (Object, bool) {
-        let workspace = (self.workspace_of)(&binding);
-        let read = workspace
-            .get(binding.resource().clone(), None, binding.name())
-            .await;
-        (binding, matches!(read, Ok(Lookup::Found(_))))
+    fn follows(&self, endpoint: &Endpoint) -> bool {
+        let set = self.lanes.current.borrow();
+        set.lanes.iter().any(|lane| lane.view.endpoint == *endpoint)
+    }
+
+    async fn confirm(&self, binding: Object) -> (Object, Presence) {
+        let unlisted = Subject::UnlistedBinding(&binding);
+        let presence = self.context.judge().presence(unlisted).await;
+        (binding, presence)
     }
 }
 
 /// An engaged cluster whose last binding left the store without a deletion that we saw.
-struct Doubt {
+struct PendingRemoval {
     binding: Object,
     /// `None` while the binding is being read.
     next_read: Option<Instant>,
 }
 
-type Doubts = HashMap<ClusterName, Doubt>;
+type PendingRemovals = HashMap<ClusterName, PendingRemoval>;
 
 /// Runs until it is dropped.
 pub(super) async fn track(shared: Arc<Shared>) {
     let (mut events, mut statuses) = (shared.bindings.subscribe(), shared.bindings.statuses());
-    let (mut doubts, mut reads) = (Doubts::new(), FuturesUnordered::new());
+    let (mut removals, mut reads) = (PendingRemovals::new(), FuturesUnordered::new());
     let mut ticks = interval(Duration::from_millis(500));
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         // Read first, so that it covers no event that is still unread.
         let is_fresh = shared.follows_all(None);
         while let Some(Some(event)) = events.next().now_or_never() {
-            absorb(&shared, &mut doubts, event);
+            absorb(&shared, &mut removals, event);
         }
         shared.roster.lock().is_fresh = is_fresh;
         tokio::select! {
-            Some(event) = events.next() => absorb(&shared, &mut doubts, event),
+            Some(event) = events.next() => absorb(&shared, &mut removals, event),
             Some(_) = statuses.next() => {}
-            Some((binding, exists)) = reads.next() => resolve(&shared, &mut doubts, &binding, exists),
-            now = ticks.tick() => for doubt in doubts.values_mut() {
+            Some((binding, presence)) = reads.next() => resolve(&shared, &mut removals, &binding, presence),
+            now = ticks.tick() => for removal in removals.values_mut() {
                 if reads.len() < CONCURRENT_READS
-                    && doubt.next_read.is_some_and(|due| due <= now)
-                    && shared.follows_all(Some(doubt.binding.endpoint()))
+                    && removal.next_read.is_some_and(|due| due <= now)
+                    && shared.follows_all(Some(removal.binding.endpoint()))
                 {
-                    doubt.next_read = None;
-                    reads.push(shared.exists(doubt.binding.clone()));
+                    removal.next_read = None;
+                    reads.push(shared.confirm(removal.binding.clone()));
                 }
             },
         }
     }
 }
 
-fn absorb(shared: &Shared, doubts: &mut Doubts, event: Event<Full<Binding>>) {
+fn absorb(shared: &Shared, removals: &mut PendingRemovals, event: Event<Full<Binding>>) {
     let Some(subject) = event.object().map(Full::object) else {
         return;
     };
@@ -118,16 +123,21 @@ fn absorb(shared: &Shared, doubts: &mut Doubts, event: Event<Full<Binding>>) {
         shared.bindings_of(name),
         shared.bindings.cache().withholds(name),
     );
+    // The objects of a dropped endpoint leave the store without any word from the server.
+    let is_followed = shared.follows(subject.endpoint());
     let mut roster = shared.roster.lock();
     let is_engaged = roster.engaged.contains_key(name);
     if let Some(binding) = bindings
         .iter()
         .find(|binding| is_engaged || binding.is_ready())
     {
-        doubts.remove(name);
+        removals.remove(name);
         let path = bindings
             .iter()
             .find_map(|binding| binding.object().annotation("kcp.io/path"));
+        if let Some(path) = path {
+            shared.context.transport.paths.record(name, path);
+        }
         roster.engage(Cluster {
             workspace: (shared.workspace_of)(binding.object()),
             path: path.map(str::to_owned),
@@ -136,40 +146,50 @@ fn absorb(shared: &Shared, doubts: &mut Doubts, event: Event<Full<Binding>>) {
         && is_engaged
         && counts(last)
     {
-        doubts.remove(name);
+        removals.remove(name);
         if is_withheld {
             roster.remove(name, ClusterEvent::Released);
-        } else if subject.is_deleting() {
+        } else if subject.is_deleting() && is_followed {
             roster.remove(name, ClusterEvent::Disengaged);
         } else {
-            let doubt = Doubt {
+            let removal = PendingRemoval {
                 binding: subject.clone(),
                 next_read: Some(backoff::after(MOVE_GRACE)),
             };
-            doubts.insert(name.clone(), doubt);
+            removals.insert(name.clone(), removal);
         }
     }
 }
 
-fn resolve(shared: &Shared, doubts: &mut Doubts, binding: &Object, exists: bool) {
+fn resolve(shared: &Shared, removals: &mut PendingRemovals, binding: &Object, presence: Presence) {
     let name = binding.cluster();
-    let Some(doubt) = doubts
+    let Some(removal) = removals
         .get_mut(name)
-        .filter(|doubt| doubt.next_read.is_none())
+        .filter(|removal| removal.next_read.is_none())
     else {
         return;
     };
     let event = if shared.bindings.cache().withholds(name) {
         ClusterEvent::Released
-    } else if !exists
+    } else if presence.is_gone()
         && shared.follows_all(Some(binding.endpoint()))
         && shared.bindings_of(name).is_empty()
     {
         ClusterEvent::Disengaged
     } else {
-        doubt.next_read = Some(backoff::after(if exists { RECHECK } else { MOVE_GRACE }));
+        let delay = if presence.is_there() {
+            RECHECK
+        } else {
+            MOVE_GRACE
+        };
+        removal.next_read = Some(backoff::after(delay));
+        let mut roster = shared.roster.lock();
+        match presence {
+            Presence::Unknown(error) => roster.unconfirmed.insert(name.clone(), error),
+            _ => roster.unconfirmed.remove(name),
+        };
         return;
     };
-    doubts.remove(name);
+    removals.remove(name);
     shared.roster.lock().remove(name, event);
 }

@@ -13,6 +13,7 @@ pub struct Request<T = Object> {
     pub(super) key: Key,
     pub(super) object: Option<T>,
     pub(super) departed: Option<T>,
+    pub(super) undecodable: Option<Object>,
 }
 
 impl<T> Request<T> {
@@ -24,6 +25,14 @@ impl<T> Request<T> {
     /// The object, if the store holds it. `None` proves no deletion: only a live read does.
     pub fn object(&self) -> Option<&T> {
         self.object.as_ref()
+    }
+
+    /// The object's current metadata, if its body cannot be decoded as `T`. The object exists, and
+    /// [`object`](Self::object) is its last state that could be decoded, if there was one.
+    ///
+    /// This is enough for [`finalizer`](super::finalizer), and for any delete or metadata edit.
+    pub fn undecodable(&self) -> Option<&Object> {
+        self.undecodable.as_ref()
     }
 
     /// The object's last known state, if this controller saw it leave the store and none has taken

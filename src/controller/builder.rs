@@ -53,6 +53,8 @@ use std::{fmt, sync::Arc, time::Duration};
 #[must_use = "a controller does nothing until it is run"]
 pub struct Controller<P = Store<Object>> {
     primary: P,
+    /// The metadata of the primary objects whose bodies cannot be decoded.
+    undecodable: Option<Store<Object>>,
     plan: Plan,
 }
 
@@ -62,12 +64,16 @@ impl<T: Item> Controller<Store<T>> {
     pub fn new(primary: impl Into<Trigger<T>>) -> Self {
         let trigger = primary.into();
         let mut plan = Plan::new(&trigger.informer.resource().group_resource().to_string());
-        let primary = trigger.informer.store();
+        let (primary, undecodable) = (trigger.informer.store(), trigger.informer.undecodable());
         plan.inputs.push(Arc::new(Watched {
             trigger,
             mapper: None,
         }));
-        Self { primary, plan }
+        Self {
+            primary,
+            undecodable,
+            plan,
+        }
     }
 
     /// The primary informer's objects.
@@ -78,21 +84,20 @@ impl<T: Item> Controller<Store<T>> {
     /// Also reconciles a primary object when something that it owns changes. An owner reference
     /// counts within its own workspace, and only with the right UID.
     pub fn owns<U: Item>(self, owned: impl Into<Trigger<U>>) -> Self {
-        let store = self.store();
+        let (store, undecodable) = (self.store(), self.undecodable.clone());
         self.watches(owned, move |owned: &U| {
             let owned = owned.as_ref();
             let find = |owner: crate::Owner<'_>| {
-                [owned.namespace(), None]
-                    .into_iter()
-                    .filter_map(|namespace| store.find(owned.cluster(), namespace, owner.name()))
-                    .find(|found| found.as_ref().uid() == owner.uid())
+                let (cluster, name) = (owned.cluster(), owner.name());
+                let key = |found: &Object| (found.uid() == owner.uid()).then(|| found.key());
+                [owned.namespace(), None].into_iter().find_map(|namespace| {
+                    let decoded = store.find(cluster, namespace, name);
+                    decoded
+                        .and_then(|found| key(found.as_ref()))
+                        .or_else(|| key(&undecodable.as_ref()?.find(cluster, namespace, name)?))
+                })
             };
-            Vec::from_iter(
-                owned
-                    .owners()
-                    .filter_map(find)
-                    .map(|found| found.as_ref().key()),
-            )
+            Vec::from_iter(owned.owners().filter_map(find))
         })
     }
 
@@ -101,16 +106,19 @@ impl<T: Item> Controller<Store<T>> {
     where
         F: Future<Output = Result<Action, Failure>> + Send + 'static,
     {
-        let store = self.primary;
+        let (store, undecodable) = (self.primary, self.undecodable);
         let reconciler = move |key: Key, departed: Option<Departed>| {
+            // In this order, since a healed object enters the one store before it leaves the other.
+            let undecodable = undecodable.as_ref().and_then(|store| store.get(&key));
             let object = store.get(&key);
             let departed = departed
-                .filter(|_| object.is_none())
+                .filter(|_| object.is_none() && undecodable.is_none())
                 .and_then(|last| last.downcast_ref::<T>().cloned());
             reconcile(Request {
                 key,
                 object,
                 departed,
+                undecodable,
             })
             .boxed()
         };
@@ -125,6 +133,7 @@ impl Controller<()> {
     pub fn keyed(name: &str) -> Self {
         Self {
             primary: (),
+            undecodable: None,
             plan: Plan::new(name),
         }
     }

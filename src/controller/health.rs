@@ -15,7 +15,7 @@ pub enum Health {
     Waiting(String),
     /// It follows all its endpoints. Alive and ready.
     Running,
-    /// An endpoint is failing, and others are served. Alive and ready.
+    /// An endpoint is failing or hides objects, and the rest is served. Alive and ready.
     Degraded(Error),
     /// An informer reaches none of its endpoints, or the Leases cannot be renewed. It keeps
     /// trying, which a restart would not improve on. Alive, not ready.
@@ -48,7 +48,11 @@ impl Health {
             State::Failing(error) => Self::Broken(error.clone()),
             State::Waiting(reason) => Self::Waiting(reason.clone()),
             State::Syncing if !status.has_synced() && !serves_any => Self::Starting,
-            State::Syncing | State::Synced => Self::Running,
+            State::Syncing | State::Synced => {
+                status.conflicts().next().map_or(Self::Running, |conflict| {
+                    Self::Degraded(conflict.to_error())
+                })
+            }
         }
     }
 

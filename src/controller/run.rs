@@ -13,8 +13,9 @@ use std::{
 /// A controller with its reconciler: await it, or spawn it.
 ///
 /// It ends with `Ok` after a [graceful shutdown](super::Controller::graceful_shutdown_on). It
-/// fails if an informer cannot make its first list for a reason that waiting does not cure, such
-/// as 401 or 403, or if a mapper or predicate panics. Dropping it cancels running reconciles.
+/// fails if a mapper or predicate panics, or if for 5 s all endpoints refuse an informer's first
+/// list for a reason that waiting does not cure, such as 401 or 403 from a server that is ready.
+/// Dropping it cancels running reconciles.
 #[must_use = "a controller does nothing until it is awaited"]
 pub struct Run {
     pub(super) unstarted: Option<(Plan, Reconciler)>,

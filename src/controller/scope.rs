@@ -52,7 +52,7 @@ impl Scope {
     pub(super) fn owns(&self, cluster: &ClusterName) -> bool {
         self.ownership
             .as_ref()
-            .is_none_or(|ownership| ownership.owns(cluster))
+            .is_none_or(|ownership| ownership.owns_key(cluster))
     }
 
     pub(super) fn contains(&self, cluster: &ClusterName) -> bool {
@@ -101,7 +101,9 @@ impl Scope {
 
     pub(super) fn pass(&self, cluster: &ClusterName) -> Option<Pass> {
         match &self.ownership {
-            Some(ownership) => ownership.permit(cluster).map(|permit| Pass(Some(permit))),
+            Some(ownership) => ownership
+                .permit_key(cluster)
+                .map(|permit| Pass(Some(permit))),
             None => Some(Pass(None)),
         }
     }

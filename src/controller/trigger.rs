@@ -18,6 +18,9 @@ use futures_util::{
 use hashbrown::HashSet;
 use std::{fmt, sync::Arc, time::Duration};
 
+/// A new workspace, and a kcp that has only just started, refuse for a moment.
+const REFUSAL_GRACE: Duration = Duration::from_secs(5);
+
 type Predicate<T> = Arc<dyn Fn(&T, &T) -> bool + Send + Sync>;
 pub(super) type Mapper<T> = Arc<dyn Fn(&T) -> Vec<Key> + Send + Sync>;
 
@@ -99,7 +102,7 @@ pub(super) enum Signal {
     Present(Key),
     /// The primary informer no longer does.
     Departed(Key, Departed),
-    /// From a secondary informer.
+    /// From a secondary informer, or of a primary object that cannot be decoded.
     Mapped(Vec<Key>),
     /// From a caller's stream; with the object's own key if the event was its deletion.
     Streamed(Vec<Key>, Option<Key>),
@@ -127,6 +130,7 @@ pub(super) trait Input: Send + Sync {
     fn withholds(&self, cluster: &ClusterName) -> bool;
     /// The keys in `clusters` that the store's objects stand for.
     fn keys_in(&self, clusters: &HashSet<ClusterName>) -> Vec<Key>;
+    /// Fails if all endpoints keep refusing the first list.
     fn synced(&self) -> BoxFuture<'static, Result<()>>;
     fn endpoint_of(&self, cluster: &ClusterName) -> Option<Endpoint>;
 }
@@ -145,6 +149,13 @@ impl<T: Item> Input for Watched<T> {
             events = events.resync(period);
         }
         let statuses = trigger.informer.statuses().map(|_| Signal::Recheck);
+        let undecodable = trigger
+            .informer
+            .subscribe_undecodable()
+            .filter(|_| mapper.is_none());
+        let undecodable = stream::iter(undecodable)
+            .flatten()
+            .map(|event| Signal::Mapped(Vec::from_iter(event.object().map(Object::key))));
         let signals = events.map(move |event| match (&mapper, event) {
             (_, event) if !trigger.matters(&event) => Signal::Mapped(Vec::new()),
             (Some(mapper), event) => Signal::Mapped(map_event(&event, &**mapper)),
@@ -153,7 +164,7 @@ impl<T: Item> Input for Watched<T> {
                 .object()
                 .map_or(Signal::Recheck, |held| Signal::Present(held.as_ref().key())),
         });
-        stream::select(signals, statuses).boxed()
+        stream::select(signals, stream::select(statuses, undecodable)).boxed()
     }
 
     fn withholds(&self, cluster: &ClusterName) -> bool {
@@ -171,11 +182,22 @@ impl<T: Item> Input for Watched<T> {
                 .flat_map(&**mapper)
                 .filter(|key| clusters.contains(key.cluster()))
                 .collect(),
-            None => clusters
-                .iter()
-                .flat_map(|cluster| store.in_cluster(cluster))
-                .map(|held| held.as_ref().key())
-                .collect(),
+            None => {
+                let (mut keys, undecodable) = (Vec::new(), self.trigger.informer.undecodable());
+                for cluster in clusters {
+                    keys.extend(
+                        store
+                            .in_cluster(cluster)
+                            .iter()
+                            .map(|held| held.as_ref().key()),
+                    );
+                    let undecodable = undecodable
+                        .iter()
+                        .flat_map(|store| store.in_cluster(cluster));
+                    keys.extend(undecodable.map(|held| held.key()));
+                }
+                keys
+            }
         }
     }
 
@@ -185,10 +207,28 @@ impl<T: Item> Input for Watched<T> {
 
     fn synced(&self) -> BoxFuture<'static, Result<()>> {
         let informer = self.trigger.informer.clone();
-        async move { informer.synced().await }.boxed()
+        let wait = async move {
+            let is_refused = |status: &Status| status.total_refusal().is_some();
+            loop {
+                informer
+                    .status_when(|status| status.has_synced() || is_refused(status))
+                    .await;
+                let passed = informer.status_when(|status| !is_refused(status));
+                let _ = tokio::time::timeout(REFUSAL_GRACE, passed).await;
+                let status = informer.status();
+                if status.has_synced() || is_refused(&status) {
+                    return status.total_refusal().cloned().map_or(Ok(()), Err);
+                }
+            }
+        };
+        wait.boxed()
     }
 
     fn endpoint_of(&self, cluster: &ClusterName) -> Option<Endpoint> {
-        self.trigger.informer.store().endpoint_of(cluster)
+        let informer = &self.trigger.informer;
+        informer
+            .store()
+            .endpoint_of(cluster)
+            .or_else(|| informer.undecodable()?.endpoint_of(cluster))
     }
 }

@@ -117,6 +117,7 @@ impl Decoder {
         Undecodable {
             key,
             resource_version: filled(draft.resource_version).map(String::from),
+            metadata: None,
             error,
         }
     }

@@ -12,6 +12,8 @@ pub(crate) struct Undecodable {
     /// Present whenever the cluster, namespace and name could be read.
     pub(crate) key: Option<Key>,
     pub(crate) resource_version: Option<String>,
+    /// Present if only the body could not be decoded.
+    pub(crate) metadata: Option<Box<Object>>,
     pub(crate) error: Error,
 }
 

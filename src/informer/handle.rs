@@ -51,6 +51,12 @@ impl<T: Item> Publisher<T> for Running<T> {
     }
 }
 
+impl Publisher<Object> for Cache<Object> {
+    fn resync(&self, mailbox: &Mailbox<Object>) {
+        Cache::resync(self, mailbox);
+    }
+}
+
 impl<T: Item> Informer<T> {
     /// The resource, as it was asked for.
     pub fn resource(&self) -> &Resource {
@@ -80,23 +86,30 @@ impl<T: Item> Informer<T> {
     }
 
     /// Waits for the [first sync](Status::has_synced), through outages and for as long as the API
-    /// does not exist. Fails on what waiting cannot cure, such as 401 and 403.
+    /// does not exist. Fails on what waiting cannot cure, such as 401 and 403, even if only one of
+    /// several endpoints answers so; the informer goes on with the others.
+    ///
+    /// It does not wait for a shard that is down once another has been listed, so the store may
+    /// lack that shard. [`synced_all`](Self::synced_all) does.
     pub async fn synced(&self) -> Result<()> {
-        let fatal = |status: &Status| {
-            status
-                .state()
-                .error()
-                .filter(|error| !error.is_retryable())
-                .cloned()
+        let is_over = |status: &Status| {
+            status.has_synced() || (status.is_settled() && status.refusal().is_some())
         };
-        let status = self
-            .status_when(|status| {
-                status.has_synced() || (status.is_settled() && fatal(status).is_some())
-            })
-            .await;
-        fatal(&status)
-            .filter(|_| !status.has_synced())
-            .map_or(Ok(()), Err)
+        let status = self.status_when(is_over).await;
+        status.refusal().cloned().map_or(Ok(()), Err)
+    }
+
+    /// Waits for the first sync, and until every endpoint is known, and is followed or proven to
+    /// lack the API. Fails on what waiting cannot cure.
+    ///
+    /// Before taking the store for all that exists, also check [`Status::is_complete`]: a server
+    /// may hide objects, and some may be undecodable.
+    pub async fn synced_all(&self) -> Result<()> {
+        let is_over = |status: &Status| {
+            (status.has_synced() && status.follows_all()) || status.incurable().is_some()
+        };
+        let status = self.status_when(is_over).await;
+        status.incurable().cloned().map_or(Ok(()), Err)
     }
 
     /// Waits until every endpoint has been tried and none is listing, whatever came of it. This
@@ -140,7 +153,20 @@ impl<T: Item> Informer<T> {
         &self.0.cache
     }
 
-    async fn status_when(&self, check: impl FnMut(&Status) -> bool) -> Status {
+    /// The metadata of the objects whose bodies cannot be decoded as `T`.
+    pub(crate) fn undecodable(&self) -> Option<Store<Object>> {
+        Some(Store::new(
+            self.0.cache.undecodable.clone()?,
+            self.0.clone(),
+        ))
+    }
+
+    pub(crate) fn subscribe_undecodable(&self) -> Option<Events<Object>> {
+        let cache = self.0.cache.undecodable.clone()?;
+        Some(Events::new(cache.subscribe(), cache))
+    }
+
+    pub(crate) async fn status_when(&self, check: impl FnMut(&Status) -> bool) -> Status {
         // This informer owns a sender, so the channel cannot close.
         let passed = self
             .0

@@ -1,11 +1,10 @@
 //! The views that a source stands for, as they come and go.
 
 use crate::{
-    name::View,
+    name::{Endpoint, View},
     watch::{Context, Lane, State},
 };
-use std::sync::Arc;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 #[derive(Clone, Debug, Default)]
@@ -13,8 +12,11 @@ pub(crate) struct LaneSet {
     /// How reading the list of views is going. Never `Synced` while there is none.
     pub(crate) state: State,
     pub(crate) lanes: Vec<Lane>,
-    /// Whether `lanes` is known to be all that there are, even if there are none.
+    /// Whether `lanes` is known to be all that there are. If there are none, the last one has
+    /// itself shown that nobody is left.
     pub(crate) is_complete: bool,
+    /// Those of `lanes` that their endpoint slice no longer lists.
+    pub(crate) withdrawn: Vec<Endpoint>,
 }
 
 impl LaneSet {
@@ -22,10 +24,7 @@ impl LaneSet {
     pub(crate) fn replace(&mut self, context: &Context, views: impl IntoIterator<Item = View>) {
         let lane = |view: View| match self.lanes.iter().find(|lane| lane.view == view) {
             Some(lane) => lane.clone(),
-            None => Lane {
-                view,
-                list_permits: Arc::new(Semaphore::new(context.options.concurrent_lists)),
-            },
+            None => Lane::new(view, context.options.concurrent_lists),
         };
         self.lanes = views.into_iter().map(lane).collect();
     }
@@ -41,8 +40,8 @@ impl Lanes {
     pub(crate) fn fixed(context: &Context, view: View) -> Self {
         let mut set = LaneSet {
             state: State::Synced,
-            lanes: Vec::new(),
             is_complete: true,
+            ..LaneSet::default()
         };
         set.replace(context, [view]);
         Self {

@@ -1,7 +1,7 @@
 use crate::{
     error::Error,
     name::{Endpoint, Key},
-    watch::{Report, State},
+    watch::{DefinitionConflict, Report, State},
 };
 use std::collections::BTreeMap;
 
@@ -12,6 +12,16 @@ pub struct Status {
     pub(super) source: State,
     pub(super) endpoints: BTreeMap<Endpoint, Report>,
     pub(super) has_synced: bool,
+    pub(super) knows_all_endpoints: bool,
+    pub(super) withdrawn: Vec<Endpoint>,
+    pub(super) definitions: BTreeMap<Endpoint, DefinitionCheck>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) enum DefinitionCheck {
+    #[default]
+    Pending,
+    Done(Option<DefinitionConflict>),
 }
 
 impl Status {
@@ -47,6 +57,38 @@ impl Status {
         self.has_synced
     }
 
+    /// Whether nothing is known to be missing from the store now: all endpoints are known, each is
+    /// followed or proven to lack the API, and there is no [conflict](Self::conflicts) and no
+    /// [undecodable](Self::undecodable) object.
+    pub fn is_complete(&self) -> bool {
+        self.follows_all()
+            && self.conflicts().next().is_none()
+            && self.undecodable().next().is_none()
+    }
+
+    /// The shards that hide objects because their workspaces define this resource with different
+    /// kinds or scopes. Where CRDs cannot be read across workspaces, this is not checked.
+    pub fn conflicts(&self) -> impl Iterator<Item = &DefinitionConflict> {
+        self.definitions.values().filter_map(|check| match check {
+            DefinitionCheck::Done(conflict) => conflict.as_ref(),
+            DefinitionCheck::Pending => None,
+        })
+    }
+
+    /// Whether the first look for [conflicts](Self::conflicts) is still under way. It runs beside
+    /// the first list, and may end after it.
+    pub fn is_checking_definitions(&self) -> bool {
+        self.definitions
+            .values()
+            .any(|check| matches!(check, DefinitionCheck::Pending))
+    }
+
+    /// The URLs that the endpoint slice no longer lists, and that are followed on because they
+    /// still show a binding, or have not yet said that they show none.
+    pub fn withdrawn(&self) -> impl Iterator<Item = &Endpoint> {
+        self.withdrawn.iter()
+    }
+
     /// Whether the store holds objects from an endpoint that is not being followed right now.
     pub fn is_stale(&self) -> bool {
         self.endpoints
@@ -73,7 +115,39 @@ impl Status {
 
     /// Whether every endpoint has been tried, and none is listing.
     pub(crate) fn is_at_rest(&self) -> bool {
-        self.is_settled() && !matches!(self.state(), State::Syncing)
+        self.is_settled()
+            && !matches!(self.state(), State::Syncing)
+            && !self.is_checking_definitions()
+    }
+
+    pub(super) fn follows_all(&self) -> bool {
+        let is_followed = |report: &Report| report.state.is_synced() || report.is_absent;
+        self.knows_all_endpoints
+            && self.endpoints.values().all(is_followed)
+            && !self.is_checking_definitions()
+    }
+
+    /// A failure that waiting cannot cure, and that has kept a first list from arriving.
+    pub(super) fn refusal(&self) -> Option<&Error> {
+        let unlisted = self.endpoints.values().filter(|report| !report.has_listed);
+        let source = (!self.has_synced).then_some(&self.source);
+        unlisted
+            .map(|report| &report.state)
+            .chain(source)
+            .find_map(incurable)
+    }
+
+    /// The same, if it leaves no endpoint that could ever be listed.
+    pub(crate) fn total_refusal(&self) -> Option<&Error> {
+        let is_refused = |report: &Report| incurable(&report.state).is_some();
+        self.refusal()
+            .filter(|_| !self.has_synced && self.endpoints.values().all(is_refused))
+    }
+
+    /// A failure that waiting cannot cure, anywhere.
+    pub(super) fn incurable(&self) -> Option<&Error> {
+        let states = self.endpoints.values().map(|report| &report.state);
+        states.chain([&self.source]).find_map(incurable)
     }
 
     /// Whether the store has had a list of what lies behind `endpoint`, or behind an unknown one.
@@ -93,4 +167,8 @@ impl Status {
             false => !self.endpoints.values().any(is_starting),
         }
     }
+}
+
+fn incurable(state: &State) -> Option<&Error> {
+    state.error().filter(|error| !error.is_retryable())
 }

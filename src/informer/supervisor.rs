@@ -1,15 +1,19 @@
-//! Runs one feed for each endpoint of a source, and sums up how they are doing.
+//! Runs one reflector for each endpoint of a source, and sums up how they are doing.
 
-use super::{lanes::Lanes, status::Status};
+use super::{
+    lanes::Lanes,
+    status::{DefinitionCheck, Status},
+};
 use crate::{
-    error::{Error, ErrorKind},
     item::Item,
     name::Endpoint,
     store::Cache,
-    watch::{ClusterFilter, Context, Feed, Lane, Rule, Spec, State, follow_bindings},
+    watch::{
+        ClusterFilter, Context, Lane, Reflector, Rule, Spec, follow_bindings, follow_conflict,
+    },
 };
-use futures_util::FutureExt;
-use std::{collections::HashMap, panic::AssertUnwindSafe, sync::Arc};
+use futures_util::future::OptionFuture;
+use std::{collections::HashMap, sync::Arc};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
@@ -27,31 +31,35 @@ impl<T: Item> Supervisor<T> {
     /// Runs until it is dropped.
     pub(super) async fn run(self, lanes: Arc<Lanes>) {
         let mut current = lanes.current.clone();
-        let mut feeds: HashMap<Endpoint, AbortOnDropHandle<()>> = HashMap::new();
+        let mut reflectors: HashMap<Endpoint, AbortOnDropHandle<()>> = HashMap::new();
         loop {
             let set = current.borrow_and_update().clone();
             let is_wanted =
                 |endpoint: &Endpoint| set.lanes.iter().any(|lane| lane.view.endpoint == *endpoint);
-            for (endpoint, feed) in
-                Vec::from_iter(feeds.extract_if(|endpoint, _| !is_wanted(endpoint)))
+            for (endpoint, reflector) in
+                Vec::from_iter(reflectors.extract_if(|endpoint, _| !is_wanted(endpoint)))
             {
                 // Once it has really stopped, nothing can put its objects back.
-                feed.abort();
-                let _ = feed.await;
+                reflector.abort();
+                let _ = reflector.await;
                 self.cache.detach(&endpoint);
             }
             self.update(|status| {
                 status.source = set.state.clone();
                 status.endpoints.retain(|endpoint, _| is_wanted(endpoint));
+                status.definitions.retain(|endpoint, _| is_wanted(endpoint));
+                status.knows_all_endpoints = set.is_complete;
+                status.withdrawn.clone_from(&set.withdrawn);
                 for lane in &set.lanes {
-                    status
-                        .endpoints
-                        .entry(lane.view.endpoint.clone())
-                        .or_default();
+                    let endpoint = &lane.view.endpoint;
+                    status.endpoints.entry(endpoint.clone()).or_default();
+                    if self.may_conflict(lane) {
+                        status.definitions.entry(endpoint.clone()).or_default();
+                    }
                 }
             });
             for lane in &set.lanes {
-                feeds
+                reflectors
                     .entry(lane.view.endpoint.clone())
                     .or_insert_with(|| self.spawn(lane.clone()));
             }
@@ -59,6 +67,11 @@ impl<T: Item> Supervisor<T> {
                 std::future::pending::<()>().await;
             }
         }
+    }
+
+    /// Only a shard's wildcard metadata mixes the objects of several definitions.
+    fn may_conflict(&self, lane: &Lane) -> bool {
+        !T::FULL && lane.view.is_shard_wildcard() && !self.spec.resource.group().is_empty()
     }
 
     fn spawn(&self, lane: Lane) -> AbortOnDropHandle<()> {
@@ -85,23 +98,21 @@ impl<T: Item> Supervisor<T> {
             supervisor.update(|status| drop(status.endpoints.insert(endpoint.clone(), report)))
         };
         let (supervisor, endpoint) = (self.clone(), lane.view.endpoint.clone());
-        let feed = Feed::new(context, lane, spec, cache, rules, tell);
+        let tell_conflict = move |conflict| {
+            let check = DefinitionCheck::Done(conflict);
+            supervisor.update(|status| drop(status.definitions.insert(endpoint.clone(), check)))
+        };
+        let check = self.may_conflict(&lane).then(|| {
+            let resource = spec.resource.group_resource();
+            follow_conflict(context.clone(), lane.clone(), resource, tell_conflict)
+        });
+        let reflector = Reflector::new(context, lane, spec, cache, rules, tell);
         let run = async move {
-            let both = futures_util::future::join(
-                feed.run(),
-                futures_util::future::OptionFuture::from(pin),
+            tokio::join!(
+                reflector.run(),
+                OptionFuture::from(pin),
+                OptionFuture::from(check)
             );
-            // Only a caller's own code can panic here, and the store must not go stale unnoticed.
-            if AssertUnwindSafe(both).catch_unwind().await.is_err() {
-                let error = Error::new(
-                    ErrorKind::Callback,
-                    "the informer stopped: a cluster filter or a Deserialize panicked",
-                );
-                tracing::error!(%error);
-                supervisor.update(|status| {
-                    status.endpoints.entry(endpoint).or_default().state = State::Failing(error);
-                });
-            }
         };
         AbortOnDropHandle::new(tokio::spawn(run.instrument(span)))
     }

@@ -56,6 +56,10 @@ impl Holdings {
         slot_of(cluster, self.slots.len())
     }
 
+    pub(super) fn has_one_slot(&self) -> bool {
+        self.slots.len() == 1
+    }
+
     pub(super) fn standing(&self, slot: usize) -> Standing {
         let slot = self.slots[slot].lock();
         let term = slot.term.as_deref();

@@ -9,7 +9,10 @@ use crate::{
     watch::{ClusterFilter, State},
 };
 use futures_util::{Stream, StreamExt, stream};
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    sync::{Arc, Once},
+};
 use tokio::sync::watch;
 
 /// Which clusters this process may work on, from an [`Election`](super::Election) or a
@@ -25,6 +28,7 @@ pub(super) struct Inner {
     pub(super) report: watch::Receiver<Report>,
     holder: String,
     filter: ClusterFilter,
+    warned_of_path: Once,
 }
 
 impl Drop for Inner {
@@ -42,6 +46,7 @@ impl Ownership {
             report: receiver,
             holder: me.holder.clone(),
             filter: filter.clone(),
+            warned_of_path: Once::new(),
         };
         tokio::spawn(Driver { me, filter, report }.run(rounds));
         Self(Arc::new(inner))
@@ -49,12 +54,35 @@ impl Ownership {
 
     /// The right to work on `cluster`, or `None` if it is not ours now. This does no I/O, and is
     /// judged by the monotonic clock at the call.
+    ///
+    /// A [`Split`](super::Split) gives none for a workspace path, whose slot is not that of its
+    /// cluster: [resolve](crate::Workspace::resolve) the path first.
     pub fn permit(&self, cluster: &ClusterName) -> Option<Permit> {
-        self.0.holdings.permit(self.0.holdings.slot_of(cluster))
+        self.has_slot(cluster).then(|| self.permit_key(cluster))?
     }
 
     /// Whether [`permit`](Self::permit) would give one now.
     pub fn owns(&self, cluster: &ClusterName) -> bool {
+        self.has_slot(cluster) && self.owns_key(cluster)
+    }
+
+    fn has_slot(&self, cluster: &ClusterName) -> bool {
+        if !cluster.is_path() || self.0.holdings.has_one_slot() {
+            return true;
+        }
+        self.0.warned_of_path.call_once(|| {
+            tracing::warn!(%cluster, "a workspace path is in no slot; resolve it to its cluster's name");
+        });
+        false
+    }
+
+    /// For the cluster as a controller's keys spell it. An informer opened by path has that path in
+    /// its keys on every replica, so they all agree on the slot, as its cluster filter does.
+    pub(crate) fn permit_key(&self, cluster: &ClusterName) -> Option<Permit> {
+        self.0.holdings.permit(self.0.holdings.slot_of(cluster))
+    }
+
+    pub(crate) fn owns_key(&self, cluster: &ClusterName) -> bool {
         let slot = self.0.holdings.slot_of(cluster);
         self.0.holdings.standing(slot).open_term.is_some()
     }

@@ -1,7 +1,11 @@
 //! Lists: what to ask for, and reading all pages of it.
 
+mod claim;
 mod pager;
 mod query;
 
-pub(crate) use pager::{Collector, Listed, PAGE_SIZE, Pager, accept, check_count, list_all};
-pub(crate) use query::{Encoding, Filter, METADATA_JSON, Query};
+pub(crate) use claim::is_claimed;
+pub(crate) use pager::{
+    Collector, Listed, PAGE_SIZE, Pager, accept, check_count, list_all, no_resource_version,
+};
+pub(crate) use query::{Encoding, Filter, METADATA_JSON, Query, is_built_in};

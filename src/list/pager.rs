@@ -1,6 +1,6 @@
 //! Reads a whole list, page by page, whatever its size and however slow.
 
-use super::query::Query;
+use super::query::{Encoding, Query, is_built_in};
 use crate::{
     decode::{self, Decoder, Format, ListEnd, ListReader, Undecodable},
     error::{Error, ErrorKind, Result},
@@ -38,13 +38,16 @@ pub(crate) fn accept<T: Item>(query: &Query, item: decode::Item<'_>) -> Option<L
         Ok(decoded) if !query.filter.admits_object(&decoded.object) => None,
         Ok(decoded) => {
             let object = T::FULL.then(|| decoded.object.clone());
-            Some(
-                T::decode(decoded.object, decoded.json).map_err(|error| Undecodable {
+            Some(T::decode(decoded.object, decoded.json).map_err(|error| {
+                Undecodable {
                     key: object.as_ref().map(|object| object.key()),
-                    resource_version: object.map(|object| object.resource_version().to_owned()),
+                    resource_version: object
+                        .as_ref()
+                        .map(|object| object.resource_version().to_owned()),
+                    metadata: object.map(Box::new),
                     error,
-                }),
-            )
+                }
+            }))
         }
         Err(bad)
             if bad
@@ -58,22 +61,37 @@ pub(crate) fn accept<T: Item>(query: &Query, item: decode::Item<'_>) -> Option<L
     }
 }
 
-/// All items of `query`. One that cannot be decoded fails the list.
+/// All items of `query`. One that cannot be decoded fails the list, and so does an empty answer
+/// without a resourceVersion.
 pub(crate) async fn list_all<T: Item>(transport: &Transport, query: &Query) -> Result<Vec<T>> {
-    let mut items = Vec::new();
-    let decoder = &mut query.decoder(transport.limits);
-    Pager {
-        transport,
-        query,
-        decoder,
-        page_size: PAGE_SIZE,
+    let mut query = query.clone();
+    if query.is_wildcard_metadata() && is_built_in(&query.resource) {
+        query.encoding = Encoding::Full;
     }
-    .list(&mut items)
-    .await?;
+    let mut items = Vec::new();
+    let mut pager = Pager {
+        transport,
+        query: &query,
+        decoder: &mut query.decoder(transport.limits),
+        page_size: PAGE_SIZE,
+    };
+    if pager.list(&mut items).await?.is_empty() && items.is_empty() {
+        return Err(no_resource_version());
+    }
     items
         .into_iter()
         .map(|item| item.map_err(Undecodable::into_error))
         .collect()
+}
+
+/// A virtual workspace's answer when its shard does not serve the resource. A watch there stays
+/// silent even once it does.
+pub(crate) fn no_resource_version() -> Error {
+    Error::new(
+        ErrorKind::NotServed,
+        "the list has no resourceVersion, so it does not tell which objects exist; \
+         the export may be unbound, or its schema changing",
+    )
 }
 
 impl Undecodable {
@@ -103,6 +121,9 @@ impl Pager<'_> {
         &mut self,
         collector: &mut impl Collector<T>,
     ) -> Result<String> {
+        if self.query.is_wildcard_metadata() {
+            return self.pages(None, collector).await;
+        }
         for _ in 0..PAGED_ATTEMPTS {
             match self.pages(Some(self.page_size.max(1)), collector).await {
                 Err(error) if error.kind() == ErrorKind::Expired => collector.restart(),
@@ -115,10 +136,18 @@ impl Pager<'_> {
 
     /// The resourceVersion of a list of at most one item.
     pub(crate) async fn probe<T: Item>(&mut self) -> Result<String> {
-        match self
-            .page(Some(1), "", &mut 0, &mut Vec::<Listed<T>>::new())
-            .await?
-        {
+        let mut query = self.query.clone();
+        if query.is_wildcard_metadata() && is_built_in(&query.resource) {
+            // No object matches, so kcp writes to none.
+            query.filter.add_labels("probe,!probe")?;
+        }
+        let mut pager = Pager {
+            query: &query,
+            decoder: self.decoder,
+            ..*self
+        };
+        let mut items = Vec::<Listed<T>>::new();
+        match pager.page(Some(1), "", &mut 0, &mut items).await? {
             Page::Read { end, .. } => Ok(end.resource_version),
             Page::TooLarge => Err(self.page_too_large()),
         }
@@ -164,8 +193,12 @@ impl Pager<'_> {
                     Some(items @ 2..) => limit = Some(items.div_ceil(4)),
                     _ => return Err(self.page_too_large()),
                 },
-                // An unpaged list has already delivered a part of itself.
-                Err(error) if limit.is_some() && retry.pause(&error).await => {}
+                // An unpaged list may have delivered a part of itself.
+                Err(error) if retry.pause(&error).await => {
+                    if limit.is_none() {
+                        collector.restart();
+                    }
+                }
                 Err(error) => return Err(error),
             }
         }

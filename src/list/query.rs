@@ -100,6 +100,12 @@ impl Query {
         }
     }
 
+    /// Whether this asks a shard for the metadata of all its workspaces. Its watch cache and etcd
+    /// order such a list differently, so that paging it loses objects without an error.
+    pub(crate) fn is_wildcard_metadata(&self) -> bool {
+        self.view.is_shard_wildcard() && self.encoding != Encoding::Full
+    }
+
     pub(crate) fn decoder(&self, limits: Limits) -> Decoder {
         Decoder::new(
             self.view.clone(),
@@ -158,4 +164,10 @@ impl Query {
             .param("labelSelector", &self.filter.labels)
             .param("fieldSelector", fields))
     }
+}
+
+/// Whether `resource` is in one of Kubernetes' own groups. For a wildcard metadata list of those,
+/// kcp writes to its cached objects without a lock, and can crash.
+pub(crate) fn is_built_in(resource: &Resource) -> bool {
+    !resource.group().contains('.') || resource.group().ends_with(".k8s.io")
 }

@@ -21,6 +21,8 @@ const MAX_STAGED: usize = 1024;
 pub(crate) struct Cache<T> {
     pub(super) contents: RwLock<Contents<T>>,
     changed: Notify,
+    /// The metadata of objects whose bodies cannot be decoded. Only a store of full objects has it.
+    pub(crate) undecodable: Option<Arc<Cache<Object>>>,
 }
 
 /// What a watch reports.
@@ -54,6 +56,7 @@ impl<T: Item> Cache<T> {
         Arc::new(Self {
             contents: RwLock::new(Contents::new()),
             changed: Notify::new(),
+            undecodable: T::FULL.then(Cache::new),
         })
     }
 
@@ -82,10 +85,16 @@ impl<T: Item> Cache<T> {
             contents.remove_where(endpoint, |_, _| true);
             contents.holders.remove(endpoint);
         });
+        if let Some(undecodable) = &self.undecodable {
+            undecodable.detach(endpoint);
+        }
     }
 
-    pub(crate) fn evict(&self, endpoint: &Endpoint, is_evicted: impl Fn(&ClusterName) -> bool) {
+    pub(crate) fn evict(&self, endpoint: &Endpoint, is_evicted: &dyn Fn(&ClusterName) -> bool) {
         self.change(|contents| contents.remove_where(endpoint, |cluster, _| is_evicted(cluster)));
+        if let Some(undecodable) = &self.undecodable {
+            undecodable.evict(endpoint, is_evicted);
+        }
     }
 
     /// Edits the set of clusters whose objects a rule keeps out of the endpoint's part.
@@ -117,7 +126,21 @@ impl<T: Item> Cache<T> {
                 .in_cluster(cluster)
                 .any(|item| item.as_ref().endpoint() == endpoint)
         };
-        contents.table.clusters().filter(holds).cloned().collect()
+        let undecodable = self
+            .undecodable
+            .iter()
+            .flat_map(|it| it.clusters_of(endpoint));
+        contents
+            .table
+            .clusters()
+            .filter(holds)
+            .cloned()
+            .chain(undecodable)
+            .collect()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.contents.read().table.len() == 0
     }
 
     pub(crate) fn apply(

@@ -28,6 +28,12 @@ impl ClusterFilter {
         Self(watch::Sender::new(Rule::Admit(Arc::new(keep))))
     }
 
+    /// Keeps all clusters but kcp's own, whose names start with `system:`. A shard's wildcard
+    /// includes those.
+    pub fn without_system() -> Self {
+        Self::new(|cluster| !cluster.as_str().starts_with("system:"))
+    }
+
     /// Changes the choice. Objects of clusters no longer kept leave the stores with `Deleted`
     /// events; if objects of a newly kept cluster were dropped, the informer lists again.
     pub fn set(&self, keep: impl Fn(&ClusterName) -> bool + Send + Sync + 'static) {

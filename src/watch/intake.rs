@@ -6,6 +6,7 @@ use crate::{
     item::Item,
     list::{Collector, Listed},
     name::{ClusterName, Endpoint},
+    object::Object,
     store::{Cache, Change, Staged},
 };
 use std::sync::Arc;
@@ -15,6 +16,10 @@ pub(super) struct Intake<T> {
     pub(super) endpoint: Endpoint,
     pub(super) gate: Gate,
     pub(super) problems: Problems,
+    /// What the events since the last [`apply`](Self::apply) do to the undecodable objects.
+    undecodable: Vec<Change<Object>>,
+    /// False only if the store has none of those from this endpoint.
+    has_undecodable: bool,
 }
 
 fn cluster_of<T: Item>(item: &Listed<T>) -> Option<&ClusterName> {
@@ -25,11 +30,40 @@ fn cluster_of<T: Item>(item: &Listed<T>) -> Option<&ClusterName> {
 }
 
 impl<T: Item> Intake<T> {
+    pub(super) fn new(cache: Arc<Cache<T>>, endpoint: Endpoint, gate: Gate) -> Self {
+        Self {
+            cache,
+            endpoint,
+            gate,
+            problems: Problems::default(),
+            undecodable: Vec::new(),
+            has_undecodable: false,
+        }
+    }
+
+    pub(super) fn holds_objects(&self) -> bool {
+        !self.cache.clusters_of(&self.endpoint).is_empty()
+    }
+
+    pub(super) fn apply(&mut self, changes: Vec<Change<T>>, resource_version: &str) {
+        self.cache
+            .apply(&self.endpoint, changes.into_iter(), resource_version);
+        // Second, so that an object that has healed is never in neither store.
+        if self.has_undecodable
+            && let Some(cache) = &self.cache.undecodable
+        {
+            cache.apply(&self.endpoint, self.undecodable.drain(..), "");
+            self.has_undecodable = !cache.is_empty();
+        }
+    }
+
     pub(super) fn begin_list(&mut self) -> Listing<'_, T> {
         self.gate.forget_skipped();
         Listing {
             staged: self.cache.begin_list(&self.endpoint),
             problems: Problems::default(),
+            undecodable: Vec::new(),
+            is_empty: true,
             intake: self,
         }
     }
@@ -53,6 +87,10 @@ impl<T: Item> Intake<T> {
         match item {
             Ok(item) => {
                 *problems_changed |= self.problems.resolve(|| item.as_ref().key());
+                if self.has_undecodable {
+                    self.undecodable
+                        .push(Change::DeleteKey(item.as_ref().key()));
+                }
                 Some(if deleted {
                     Change::Delete(item)
                 } else {
@@ -61,9 +99,16 @@ impl<T: Item> Intake<T> {
             }
             Err(Undecodable { key: Some(key), .. }) if deleted => {
                 *problems_changed |= self.problems.resolve(|| key.clone());
+                if self.has_undecodable {
+                    self.undecodable.push(Change::DeleteKey(key.clone()));
+                }
                 Some(Change::DeleteKey(key))
             }
-            Err(bad) => {
+            Err(mut bad) => {
+                if let Some(metadata) = bad.metadata.take() {
+                    self.undecodable.push(Change::Upsert(*metadata));
+                    self.has_undecodable = true;
+                }
                 self.problems.add(bad);
                 *problems_changed = true;
                 None
@@ -93,7 +138,7 @@ impl<T: Item> Intake<T> {
         {
             self.withhold_skipped();
             self.cache
-                .evict(&self.endpoint, |cluster| !self.gate.allows(cluster));
+                .evict(&self.endpoint, &|cluster| !self.gate.allows(cluster));
         }
         self.problems.0.retain(|key, _| {
             key.as_ref()
@@ -108,9 +153,15 @@ pub(super) struct Listing<'a, T> {
     intake: &'a mut Intake<T>,
     staged: Staged<T>,
     problems: Problems,
+    undecodable: Vec<Object>,
+    is_empty: bool,
 }
 
 impl<T: Item> Listing<'_, T> {
+    pub(super) fn empties_the_store(&self) -> bool {
+        self.is_empty && self.intake.holds_objects()
+    }
+
     pub(super) fn commit(self, resource_version: &str) {
         self.intake.withhold_skipped();
         self.intake.cache.commit(self.staged, resource_version);
@@ -121,6 +172,12 @@ impl<T: Item> Listing<'_, T> {
             ..
         } = &*self.intake;
         cache.edit_withheld(endpoint, |withheld| withheld.clone_from(gate.skipped()));
+        if let Some(cache) = &cache.undecodable {
+            let mut staged = cache.begin_list(endpoint);
+            cache.stage(&mut staged, self.undecodable.into_iter());
+            cache.commit(staged, "");
+            self.intake.has_undecodable = !cache.is_empty();
+        }
         self.intake.problems = self.problems;
     }
 }
@@ -129,6 +186,8 @@ impl<T: Item> Collector<T> for Listing<'_, T> {
     fn restart(&mut self) {
         self.staged = self.intake.cache.begin_list(&self.intake.endpoint);
         self.problems = Problems::default();
+        self.undecodable.clear();
+        self.is_empty = true;
     }
 
     fn take(&mut self, items: impl Iterator<Item = Listed<T>>) {
@@ -136,9 +195,11 @@ impl<T: Item> Collector<T> for Listing<'_, T> {
         let mut good = Vec::with_capacity(items.size_hint().0);
         for item in items.filter(|item| cluster_of(item).is_none_or(|cluster| gate.admit(cluster)))
         {
+            self.is_empty = false;
             match item {
                 Ok(item) => good.push(item),
-                Err(bad) => {
+                Err(mut bad) => {
+                    self.undecodable.extend(bad.metadata.take().map(|it| *it));
                     bad.key.iter().for_each(|key| cache.keep(&self.staged, key));
                     self.problems.add(bad);
                 }

@@ -1,23 +1,31 @@
 //! Lists and watches one endpoint into a store: resuming, relisting and waiting as needed.
 
-mod feed;
+mod backoff;
+mod conflicts;
+mod definitions;
 mod gate;
-mod inquiry;
 mod intake;
-mod pace;
+mod lane;
+mod list_watch;
+mod machine;
 mod pin;
-mod presence;
-mod session;
+mod reflector;
+mod removal;
 mod settings;
 mod state;
 mod stream;
+mod version;
 
-pub(crate) use feed::{Feed, Lane};
+pub use conflicts::DefinitionConflict;
+pub(crate) use definitions::follow_conflict;
 pub use gate::ClusterFilter;
 pub(crate) use gate::Rule;
+pub(crate) use lane::Lane;
 pub(crate) use pin::follow_bindings;
-pub(crate) use presence::expect_kcp;
+pub(crate) use reflector::Reflector;
+pub(crate) use removal::REST_FACTOR;
 pub use settings::WatchOptions;
 pub(crate) use settings::{Context, Spec};
 pub(crate) use state::Report;
 pub use state::State;
+pub(crate) use version::expect_kcp;

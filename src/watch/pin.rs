@@ -1,8 +1,9 @@
 //! Narrows a shard's metadata watch to one export. The shard itself ignores the identity there.
 
 use super::{
-    feed::{Feed, Lane},
     gate::Rule,
+    lane::Lane,
+    reflector::Reflector,
     settings::{Context, Spec},
     state::{Report, State},
 };
@@ -35,7 +36,7 @@ pub(crate) async fn follow_bindings(
         resource,
         filter: Filter::default(),
     };
-    let feed = Feed::new(
+    let reflector = Reflector::new(
         context,
         lane,
         spec,
@@ -73,10 +74,10 @@ pub(crate) async fn follow_bindings(
             });
             tokio::select! {
                 () = on_each_change, if is_known => {}
-                // The feed owns the sender, and never ends.
+                // The reflector owns the sender, and never ends.
                 _ = reports.changed() => {}
             }
         }
     };
-    tokio::join!(feed.run(), follow);
+    tokio::join!(reflector.run(), follow);
 }

@@ -1,4 +1,5 @@
 use crate::{
+    absence::Judge,
     discovery::Discovery,
     list::{Filter, PAGE_SIZE},
     name::Resource,
@@ -39,7 +40,7 @@ impl Default for WatchOptions {
 }
 
 impl WatchOptions {
-    /// Items asked for per page. Default 500.
+    /// Items asked for per page. Default 500. A shard's wildcard metadata is never paged.
     #[must_use]
     pub fn page_size(mut self, items: usize) -> Self {
         self.page_size = items.max(1);
@@ -55,8 +56,8 @@ impl WatchOptions {
     }
 
     /// The jittered delay after a failure or a short-lived watch doubles from `first` to `max`.
-    /// It starts over only after a watch has lasted for `max`, or to its timeout. Default 200 ms
-    /// to 15 s.
+    /// It starts over after a watch has lasted for `max` or to its timeout, and when an outage
+    /// ends. Default 200 ms to 15 s.
     #[must_use]
     pub fn backoff(mut self, first: Duration, max: Duration) -> Self {
         self.first_backoff = first.max(Duration::from_millis(1));
@@ -64,7 +65,8 @@ impl WatchOptions {
         self
     }
 
-    /// Whether to try a streaming list before a paged one. Default true.
+    /// Whether to try a streaming list before an ordinary one. Default true. Leave it on for
+    /// built-ins across a shard's workspaces: an ordinary list of their metadata can crash kcp.
     #[must_use]
     pub fn streaming_lists(mut self, enabled: bool) -> Self {
         self.streaming_lists = enabled;
@@ -92,6 +94,12 @@ pub(crate) struct Context {
     pub(crate) transport: Arc<Transport>,
     pub(crate) discovery: Arc<Discovery>,
     pub(crate) options: WatchOptions,
+}
+
+impl Context {
+    pub(crate) fn judge(&self) -> Judge<'_> {
+        Judge::new(&self.transport, &self.discovery)
+    }
 }
 
 /// What one informer watches.

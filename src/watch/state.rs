@@ -58,6 +58,8 @@ pub(crate) struct Report {
     pub(crate) state: State,
     /// Whether the store holds a list of this endpoint's.
     pub(crate) has_listed: bool,
+    /// Whether the API is proven not to exist there, so that there is nothing to list.
+    pub(crate) is_absent: bool,
     pub(crate) undecodable: Problems,
 }
 

@@ -168,5 +168,11 @@ async fn list_once<T: Item>(router: &Router, origin: &Origin, filter: &Filter) -
         filter: filter.clone(),
         ..Query::all(&origin.view(), resource, encoding)
     };
-    list::list_all(&router.transport, &query).await
+    match list::list_all(&router.transport, &query).await {
+        Err(error) if error.kind() == ErrorKind::NotServed && error.status_code().is_none() => {
+            let is_claimed = list::is_claimed(&router.transport, &query.view, &query.resource);
+            is_claimed.await?.then(Vec::new).ok_or(error)
+        }
+        listed => listed,
+    }
 }

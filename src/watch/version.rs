@@ -1,14 +1,12 @@
-//! Whether a view has an API at all, and at which version to read it.
+//! At which version to read an API, and what to say if it is not served.
 
 use super::settings::{Context, Spec};
 use crate::{
-    binding::Binding,
-    discovery::{self, Known, Trust},
+    discovery::{Known, Trust},
     error::{Error, ErrorKind, Result},
     item::Item,
-    list::{self, Encoding, Query},
-    name::{ClusterName, EndpointKind, FieldSelector, GroupKey, Resource, View},
-    object::{Full, Object},
+    list::{Encoding, Query},
+    name::{ClusterName, EndpointKind, GroupKey, Resource, View},
     transport::Request,
 };
 
@@ -21,6 +19,12 @@ pub(super) async fn query<T: Item>(
     encoding: Encoding,
 ) -> Result<Query> {
     let Spec { resource, filter } = spec;
+    if T::FULL && resource.version().is_some() && view.is_shard_wildcard() {
+        return Ok(Query {
+            filter: filter.clone(),
+            ..Query::all(view, resource.clone(), encoding)
+        });
+    }
     let key = GroupKey::new(view, resource.group());
     let Known { api, failure } = context
         .discovery
@@ -51,30 +55,42 @@ pub(super) async fn query<T: Item>(
     })
 }
 
-/// Whether discovery now offers the resource at another version than the one that was `tried`.
-pub(super) async fn has_moved<T: Item>(
+/// The resource at the version that the next list would ask for, if discovery lists that.
+pub(super) async fn offered<T: Item>(
     context: &Context,
     view: &View,
     spec: &Spec,
-    tried: &Resource,
-) -> bool {
-    let key = GroupKey::new(view, tried.group());
+) -> Option<Resource> {
+    let wanted = query::<T>(context, view, spec, Encoding::Full)
+        .await
+        .ok()?
+        .resource;
     let is_listed = |known: &Known| {
-        let api = known.api.as_ref();
-        let is_listed = api.is_some_and(|api| !api.versions(tried.plural()).is_empty());
-        (is_listed, Trust::Full)
+        let mut served = known
+            .api
+            .iter()
+            .flat_map(|api| api.versions(wanted.plural()));
+        (
+            served.any(|api| Some(api.version()) == wanted.version()),
+            Trust::Full,
+        )
     };
-    context.discovery.ask(&key, (), is_listed).await
-        && query::<T>(context, view, spec, Encoding::Full)
-            .await
-            .is_ok_and(|query| query.resource != *tried)
+    let key = GroupKey::new(view, wanted.group());
+    let is_listed = context.discovery.ask(&key, (), is_listed).await;
+    is_listed.then_some(wanted)
 }
 
 /// Why an API that answers 404 still has objects in the store.
-pub(super) fn stale_reason(view: &View, resource: &Resource) -> String {
+pub(super) fn stale_reason(view: &View, resource: &Resource, doubt: Option<&Error>) -> String {
+    let why = doubt.map_or_else(
+        || {
+            "that may be a retired version, a schema change or one workspace's broken CRD"
+                .to_owned()
+        },
+        Error::to_string,
+    );
     format!(
-        "{resource} is no longer served in {view}; that may be a retired version or one workspace's \
-         broken CRD, so its objects are kept until it is known to be gone"
+        "{resource} is no longer served in {view}, and its objects are kept until it is known to be gone: {why}"
     )
 }
 
@@ -123,53 +139,4 @@ pub(crate) async fn expect_kcp(context: &Context, view: &View) -> Result<()> {
         return Err(Error::new(ErrorKind::Config, message));
     }
     Ok(())
-}
-
-/// Whether discovery, CRDs and bindings agree that nothing provides `resource`. A 404 alone may
-/// be a retired version or one tenant's broken CRD.
-pub(super) async fn is_gone(context: &Context, view: &View, resource: &Resource) -> Result<bool> {
-    // A proxy without its backend answers 404 to everything, which says nothing of this API.
-    match discovery::group_names(&context.transport, view).await {
-        // The workspace itself is gone.
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(true),
-        groups => groups?,
-    };
-    let key = GroupKey::new(view, resource.group());
-    let api = context.discovery.fresh(&key).await?;
-    let is_listed = !api.versions(resource.plural()).is_empty();
-    let bindings = async || {
-        all::<Full<Binding>>(
-            context,
-            Query::all(view, Binding::resource()?, Encoding::Full),
-        )
-        .await
-    };
-    let is_bound = async || {
-        Ok(bindings()
-            .await?
-            .iter()
-            .any(|binding| binding.binds(resource)))
-    };
-    match (view.endpoint.kind(), is_listed) {
-        // It lists the export's resources whether or not anybody has bound them.
-        (EndpointKind::Export, true) => Ok(bindings().await?.is_empty()),
-        (EndpointKind::Server, _) if resource.identity().is_some() => {
-            is_bound().await.map(|bound| !bound)
-        }
-        (_, false) if view.is_shard_wildcard() => {
-            let name = resource.crd_name();
-            let crds = "customresourcedefinitions.v1.apiextensions.k8s.io".parse()?;
-            let mut crds = Query::all(view, crds, Encoding::MetadataJson);
-            crds.filter.add_fields(FieldSelector::name(&name));
-            Ok(all::<Object>(context, crds).await?.is_empty() && !is_bound().await?)
-        }
-        _ => Ok(!is_listed),
-    }
-}
-
-async fn all<T: Item>(context: &Context, query: Query) -> Result<Vec<T>> {
-    match list::list_all(&context.transport, &query).await {
-        Err(error) if error.kind() == ErrorKind::NotServed => Ok(Vec::new()),
-        listed => listed,
-    }
 }

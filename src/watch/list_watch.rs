@@ -1,16 +1,18 @@
 //! One list, and the watches that follow from it.
 
 use super::{
-    intake::Intake,
+    intake::{Intake, Listing},
+    machine::Start,
     settings::Context,
     stream::{Notice, WatchStream, broken},
 };
 use crate::{
+    absence::Subject,
     decode::Decoder,
     error::{Error, ErrorKind, Result},
     item::Item,
-    list::{self, Collector, Pager, Query},
-    name::{EndpointKind, syntax},
+    list::{self, Collector, Pager, Query, no_resource_version},
+    name::{EndpointKind, View, syntax},
 };
 use std::time::Duration;
 use tokio::time::timeout;
@@ -18,48 +20,62 @@ use tokio::time::timeout;
 /// A streaming list that is quiet for this long comes from a server that does not know them.
 const STREAMING_PATIENCE: Duration = Duration::from_secs(5);
 
-pub(super) struct Session<T> {
-    pub(super) query: Query,
+pub(super) struct ListWatch<T> {
+    query: Query,
     decoder: Decoder,
     /// Where the next watch resumes.
     pub(super) resource_version: String,
-    /// Set after a watch that told nothing, or could not connect.
-    pub(super) may_be_ahead: bool,
     /// The rest of a streaming list, which goes on as the first watch.
     open: Option<WatchStream<T>>,
 }
 
-/// How newer virtual workspaces say that nobody has bound the export. A watch there stays silent
-/// even once somebody has.
-fn no_resource_version() -> Error {
-    Error::new(ErrorKind::NotServed, "the list has no resourceVersion")
+/// A shard answers its admin for a cluster that it does not host as if that were empty.
+async fn expect_host<T: Item>(
+    context: &Context,
+    view: &View,
+    listing: &Listing<'_, T>,
+) -> Result<()> {
+    let is_on_shard = view.endpoint.kind() == EndpointKind::Server
+        && view
+            .cluster
+            .as_ref()
+            .is_some_and(|cluster| !cluster.is_implicit());
+    if is_on_shard && listing.empties_the_store() {
+        let presence = context.judge().presence(Subject::Workspace(view)).await;
+        // As a 404 it would pass for a missing API.
+        presence
+            .known()
+            .map_err(|error| error.with_kind(ErrorKind::Unavailable))?;
+    }
+    Ok(())
 }
 
-impl<T: Item> Session<T> {
-    pub(super) async fn from_pages(
+impl<T: Item> ListWatch<T> {
+    pub(super) async fn from_list(
         context: &Context,
         query: Query,
         intake: &mut Intake<T>,
     ) -> Result<Self> {
-        let mut session = Self::new(context, query);
+        let mut this = Self::new(context, query);
         let mut listing = intake.begin_list();
-        session.resource_version = session.pager(context).list(&mut listing).await?;
-        if session.resource_version.is_empty() {
+        this.resource_version = this.pager(context).list(&mut listing).await?;
+        if this.resource_version.is_empty() {
             return Err(no_resource_version());
         }
-        listing.commit(&session.resource_version);
-        Ok(session)
+        expect_host(context, &this.query.view, &listing).await?;
+        listing.commit(&this.resource_version);
+        Ok(this)
     }
 
     pub(super) async fn from_stream(
         context: &Context,
         query: Query,
+        mut stream: WatchStream<T>,
         intake: &mut Intake<T>,
     ) -> Result<Self> {
-        let mut session = Self::new(context, query);
-        let mut stream = WatchStream::open(context, &session.query, None).await?;
+        let mut this = Self::new(context, query);
         let (mut listing, mut count) = (intake.begin_list(), 0);
-        while session.resource_version.is_empty() {
+        while this.resource_version.is_empty() {
             let is_overdue = stream.is_overdue();
             let chunk = timeout(STREAMING_PATIENCE, stream.chunk()).await.ok();
             let chunk = chunk
@@ -67,8 +83,8 @@ impl<T: Item> Session<T> {
                 .ok_or_else(|| Error::new(ErrorKind::Timeout, "the streaming list did not end"))?;
             stream.read(
                 &chunk.ok_or_else(|| broken("the streaming list was cut"))?,
-                &session.query,
-                &mut session.decoder,
+                &this.query,
+                &mut this.decoder,
             );
             let mut notices = std::mem::take(&mut stream.notices).into_iter();
             let mut items = Vec::with_capacity(notices.len());
@@ -86,7 +102,7 @@ impl<T: Item> Session<T> {
                         return Err(no_resource_version());
                     }
                     Notice::Listed { resource_version } => {
-                        session.resource_version = resource_version;
+                        this.resource_version = resource_version;
                         break;
                     }
                 }
@@ -96,10 +112,11 @@ impl<T: Item> Session<T> {
             list::check_count(count, context.transport.limits.list_objects)?;
             listing.take(items.into_iter());
         }
-        listing.commit(&session.resource_version);
+        expect_host(context, &this.query.view, &listing).await?;
+        listing.commit(&this.resource_version);
         stream.last_heard = None;
-        session.open = Some(stream);
-        Ok(session)
+        this.open = Some(stream);
+        Ok(this)
     }
 
     fn new(context: &Context, query: Query) -> Self {
@@ -107,7 +124,6 @@ impl<T: Item> Session<T> {
             decoder: query.decoder(context.transport.limits),
             query,
             resource_version: String::new(),
-            may_be_ahead: false,
             open: None,
         }
     }
@@ -121,19 +137,19 @@ impl<T: Item> Session<T> {
         }
     }
 
-    /// The next watch. `resumed` says that time has passed since the list.
+    /// The next watch.
     pub(super) async fn watch(
         &mut self,
         context: &Context,
-        resumed: bool,
+        start: Start,
     ) -> Result<WatchStream<T>> {
         if let Some(stream) = self.open.take() {
             return Ok(stream);
         }
-        if resumed {
+        if start != Start::List {
             self.expect_binding(context).await?;
         }
-        if self.may_be_ahead {
+        if start == Start::LastWatchUnverified {
             self.expect_server_ahead(context).await?;
         }
         let stream = WatchStream::open(context, &self.query, Some(&self.resource_version)).await?;
@@ -188,11 +204,7 @@ impl<T: Item> Session<T> {
             }
         }
         self.resource_version.clone_from(&stream.resource_version);
-        intake.cache.apply(
-            &intake.endpoint,
-            changes.into_iter(),
-            &self.resource_version,
-        );
+        intake.apply(changes, &self.resource_version);
         result
     }
 }

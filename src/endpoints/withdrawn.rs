@@ -1,0 +1,85 @@
+//! Asks each URL that a valid slice no longer lists whether it still shows a binding. An outage
+//! can empty a slice while all its URLs serve.
+
+use crate::{
+    absence::{Presence, Subject},
+    error::ErrorKind,
+    name::Endpoint,
+    readiness::Readiness,
+    watch::{Context, REST_FACTOR},
+};
+use futures_util::{
+    FutureExt,
+    future::{BoxFuture, poll_fn},
+};
+use std::{collections::BTreeMap, task::Poll, time::Duration};
+use tokio::time::{Instant, sleep};
+
+const RECHECK: Duration = Duration::from_secs(2);
+/// A withdrawn URL that only fails is followed for this long. A retired shard never answers again.
+const PATIENCE: Duration = Duration::from_secs(300);
+
+/// Why a withdrawn URL is no longer followed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Departure {
+    NoBinding,
+    /// That proves nothing of its workspaces.
+    NoAnswer,
+}
+
+#[derive(Default)]
+pub(super) struct WithdrawnUrls(BTreeMap<Endpoint, BoxFuture<'static, Departure>>);
+
+impl WithdrawnUrls {
+    pub(super) fn ask_only(&mut self, context: &Context, withdrawn: &[Endpoint]) {
+        self.0.retain(|endpoint, _| withdrawn.contains(endpoint));
+        for endpoint in withdrawn {
+            let ask = || departure(context.clone(), endpoint.clone()).boxed();
+            self.0.entry(endpoint.clone()).or_insert_with(ask);
+        }
+    }
+
+    /// Cancel-safe.
+    pub(super) async fn next_departure(&mut self) -> (Endpoint, Departure) {
+        let departed = poll_fn(|task| {
+            for (endpoint, ask) in &mut self.0 {
+                if let Poll::Ready(departure) = ask.poll_unpin(task) {
+                    return Poll::Ready((endpoint.clone(), departure));
+                }
+            }
+            Poll::Pending
+        });
+        let (endpoint, departure) = departed.await;
+        self.0.remove(&endpoint);
+        (endpoint, departure)
+    }
+}
+
+async fn departure(context: Context, endpoint: Endpoint) -> Departure {
+    let (mut last_binding, mut has_answered) = (Instant::now(), false);
+    loop {
+        let asked = Instant::now();
+        let mut pause = RECHECK;
+        match context.judge().presence(Subject::Endpoint(&endpoint)).await {
+            Presence::Gone(_) => return Departure::NoBinding,
+            Presence::There(()) => {
+                if !has_answered {
+                    tracing::warn!(%endpoint, "a withdrawn URL still shows a binding, and is followed on");
+                }
+                last_binding = Instant::now();
+                pause = pause.max(asked.elapsed() * REST_FACTOR);
+            }
+            Presence::Unknown(error) => {
+                // No server was there at the withdrawal: the shard has been taken away.
+                let is_retired = !has_answered
+                    && matches!(Readiness::of(&context.transport, &endpoint).await, Readiness::Down(why) if why.kind() != ErrorKind::Timeout);
+                if is_retired || last_binding.elapsed() > PATIENCE {
+                    tracing::warn!(%endpoint, %error, "a withdrawn URL does not answer, and is dropped");
+                    return Departure::NoAnswer;
+                }
+            }
+        }
+        has_answered = true;
+        sleep(pause).await;
+    }
+}
