@@ -50,9 +50,10 @@ async fn a_cold_start_waits_and_our_finalizer_holds_an_unbinding() {
         }
     }));
     until("waiting", || {
-        matches!(handle.health(), Health::Waiting(_)) && clusters.is_fresh()
+        matches!(handle.health(), Health::Waiting(_)) && clusters.status().state().is_waiting()
     })
     .await;
+    assert!(!clusters.is_fresh(), "no list at all is not a fresh list");
     assert!(handle.health().is_ready() && clusters.list().is_empty());
 
     let team = provider.consumer(&provider.kcp.root_shard(), "team");

@@ -84,19 +84,27 @@ async fn a_410_event_causes_a_relist() {
 
 #[tokio::test(start_paused = true)]
 async fn a_410_status_causes_a_relist() {
-    let fault = Fault::status(410).on_verb(Verb::Watch).times(1);
+    let fault = Fault::status(410)
+        .on_verb(Verb::Watch)
+        .on_resource(WIDGETS)
+        .times(1);
     relists_and_emits_exactly_the_differences(|rig| drop(rig.kcp.inject(fault.clone()))).await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_resource_version_that_is_too_large_causes_a_relist() {
-    let fault = Fault::too_large_resource_version().times(1);
+    let fault = Fault::too_large_resource_version()
+        .on_resource(WIDGETS)
+        .times(1);
     relists_and_emits_exactly_the_differences(|rig| drop(rig.kcp.inject(fault.clone()))).await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_garbled_watch_causes_a_relist() {
-    let fault = Fault::raw(200, "<html>").on_verb(Verb::Watch).times(1);
+    let fault = Fault::raw(200, "<html>")
+        .on_verb(Verb::Watch)
+        .on_resource(WIDGETS)
+        .times(1);
     relists_and_emits_exactly_the_differences(|rig| drop(rig.kcp.inject(fault.clone()))).await;
 }
 
@@ -126,13 +134,18 @@ async fn a_silent_connection_is_replaced() {
     let rig = Rig::start().await;
     let (informer, mut replay) = rig.follow(&rig.client()).await;
     rig.kcp.silence_watches();
-    rig.kcp.inject(Fault::hang().on_verb(Verb::Watch).times(1));
+    rig.kcp.inject(
+        Fault::hang()
+            .on_verb(Verb::Watch)
+            .on_resource(WIDGETS)
+            .times(1),
+    );
     add(&rig.one, "a");
     within(seconds(126), "noticing", || informer.status().is_stale()).await;
     within(seconds(35), "the event", || informer.store().len() == 1).await;
     rig.converge(&informer).await;
     assert_eq!(replay.drain(), ["added a"]);
-    assert_eq!((rig.kcp.open_watches(), rig.lists()), (1, 0));
+    assert_eq!((rig.kcp.open_watches_of(WIDGETS), rig.lists()), (1, 0));
 }
 
 #[tokio::test(start_paused = true)]
@@ -215,7 +228,7 @@ async fn no_lasting_fault_causes_a_hot_loop_or_goes_unreported() {
 async fn gap(rig: &Rig) -> Duration {
     let start = Instant::now();
     rig.kcp.cut_watches();
-    until("the next watch", || rig.kcp.open_watches() == 1).await;
+    until("the next watch", || rig.kcp.open_watches_of(WIDGETS) == 1).await;
     start.elapsed()
 }
 
@@ -283,7 +296,7 @@ async fn retry_after_is_honoured_by_watches_and_lists() {
         rig.kcp.clear_requests();
         add(&rig.one, "a");
         sleep(seconds(19)).await;
-        assert!(rig.kcp.requests().is_empty());
+        assert!(rig.requests(Verb::Watch).is_empty() && rig.requests(Verb::List).is_empty());
         within(seconds(3), "the retry", || informer.store().len() == 1).await;
     }
 }

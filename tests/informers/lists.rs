@@ -1,7 +1,7 @@
 //! Streaming, paged and unpaged lists.
 
 use kcp_kube::testing::{Fault, Verb};
-use kcp_kube::{Client, Limits};
+use kcp_kube::{Client, Limits, Source};
 use serde_json::json;
 use tokio::time::sleep;
 
@@ -13,6 +13,21 @@ async fn rig_with(widgets: usize) -> Rig {
         add([&rig.one, &rig.two][number % 2], &format!("w{number:02}"));
     }
     rig
+}
+
+/// A shard's wildcard metadata is never paged, so these widgets are all in `rig.one`.
+async fn rig_with_pages(widgets: usize) -> Rig {
+    let rig = Rig::start().await;
+    for number in 0..widgets {
+        add(&rig.one, &format!("w{number:02}"));
+    }
+    rig
+}
+
+fn in_one(rig: &Rig, client: Client) -> Client {
+    client
+        .with_source(Source::workspace(rig.one.cluster()))
+        .unwrap()
 }
 
 #[tokio::test(start_paused = true)]
@@ -46,10 +61,9 @@ async fn a_server_without_streaming_lists_is_paged() {
         (streaming(lagging), 2),
     ];
     for (fault, attempts) in faults {
-        let rig = rig_with(5).await;
+        let rig = rig_with_pages(5).await;
         rig.kcp.inject(fault);
-        let informer = rig
-            .client_with(brisk().page_size(2))
+        let informer = in_one(&rig, rig.client_with(brisk().page_size(2)))
             .informer(WIDGETS)
             .start()
             .unwrap();
@@ -68,11 +82,10 @@ async fn a_server_without_streaming_lists_is_paged() {
 
 #[tokio::test(start_paused = true)]
 async fn readers_never_see_a_part_of_a_list() {
-    let rig = rig_with(10).await;
+    let rig = rig_with_pages(10).await;
     rig.kcp
         .inject(Fault::delay(seconds(1)).on_query("continue="));
-    let informer = rig
-        .client_with(paged().page_size(2))
+    let informer = in_one(&rig, rig.client_with(paged().page_size(2)))
         .informer(WIDGETS)
         .start()
         .unwrap();
@@ -85,25 +98,27 @@ async fn readers_never_see_a_part_of_a_list() {
         })
         .await;
         rig.kcp.cut_watches();
-        for object in rig.one.list(WIDGETS).unwrap() {
+        for object in rig.one.list(WIDGETS).unwrap().iter().skip(2).step_by(2) {
             rig.one
                 .delete(WIDGETS, object["metadata"]["name"].as_str().unwrap())
                 .unwrap();
         }
-        touch(&rig.two, "w01");
-        touch(&rig.two, "w09");
+        touch(&rig.one, "w01");
+        touch(&rig.one, "w00");
         rig.kcp.compact();
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_relist_that_fails_halfway_changes_nothing() {
-    let rig = rig_with(6).await;
-    let (informer, mut replay) = rig.follow(&rig.client_with(paged().page_size(2))).await;
+    let rig = rig_with_pages(6).await;
+    let (informer, mut replay) = rig
+        .follow(&in_one(&rig, rig.client_with(paged().page_size(2))))
+        .await;
     let broken = rig.kcp.inject(Fault::status(500).on_query("continue="));
     rig.kcp.cut_watches();
     touch(&rig.one, "w00");
-    rig.two.delete(WIDGETS, "w01").unwrap();
+    rig.one.delete(WIDGETS, "w01").unwrap();
     rig.kcp.compact();
     sleep(seconds(30)).await;
     assert!(informer.status().is_stale() && informer.status().state().error().is_some());
@@ -116,10 +131,9 @@ async fn a_relist_that_fails_halfway_changes_nothing() {
 #[tokio::test(start_paused = true)]
 async fn an_expired_token_starts_the_list_over_and_at_last_without_pages() {
     for (expiries, is_last_paged) in [(1, true), (usize::MAX, false)] {
-        let rig = rig_with(5).await;
+        let rig = rig_with_pages(5).await;
         rig.kcp.inject(Fault::expired_continue().times(expiries));
-        let informer = rig
-            .client_with(paged().page_size(2))
+        let informer = in_one(&rig, rig.client_with(paged().page_size(2)))
             .informer(WIDGETS)
             .start()
             .unwrap();
@@ -135,15 +149,14 @@ async fn an_expired_token_starts_the_list_over_and_at_last_without_pages() {
 
 #[tokio::test(start_paused = true)]
 async fn an_object_from_an_abandoned_page_does_not_survive() {
-    let rig = rig_with(0).await;
+    let rig = rig_with_pages(0).await;
     ["a", "b", "c"]
         .into_iter()
         .for_each(|name| drop(add(&rig.one, name)));
     let slow = rig
         .kcp
         .inject(Fault::delay(seconds(1)).on_query("continue=").times(1));
-    let informer = rig
-        .client_with(paged().page_size(1))
+    let informer = in_one(&rig, rig.client_with(paged().page_size(1)))
         .informer(WIDGETS)
         .start()
         .unwrap();
@@ -156,7 +169,7 @@ async fn an_object_from_an_abandoned_page_does_not_survive() {
 
 #[tokio::test(start_paused = true)]
 async fn an_oversized_page_is_fetched_again_smaller() {
-    let rig = rig_with(40).await;
+    let rig = rig_with_pages(40).await;
     for name in ["w00", "w02", "w04", "w06"] {
         let bulky = json!({"metadata": {"annotations": {"bulk": "x".repeat(40_000)}}});
         rig.one.patch(WIDGETS, name, bulky).unwrap();
@@ -164,7 +177,10 @@ async fn an_oversized_page_is_fetched_again_smaller() {
     let builder = Client::builder()
         .watch_options(paged())
         .limits(Limits::default().page_bytes(100_000));
-    let informer = rig.build(builder).informer(WIDGETS).start().unwrap();
+    let informer = in_one(&rig, rig.build(builder))
+        .informer(WIDGETS)
+        .start()
+        .unwrap();
     assert!(informer.settled().await.state().is_synced());
     rig.converge(&informer).await;
     assert!(

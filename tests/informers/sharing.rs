@@ -33,7 +33,7 @@ async fn equal_informers_share_one_watch_and_a_late_subscriber_gets_the_state_fi
 
     let filtered = client.informer(WIDGETS).labels("a=b").start().unwrap();
     filtered.synced().await.unwrap();
-    assert_eq!(rig.kcp.open_watches(), 2);
+    assert_eq!(rig.kcp.open_watches_of(WIDGETS), 2);
 }
 
 #[tokio::test(start_paused = true)]
