@@ -63,6 +63,10 @@ impl Shared {
                 .all(|lane| is_followed(&lane.view.endpoint))
     }
 
+    fn follows_none(&self) -> bool {
+        self.lanes.current.borrow().lanes.is_empty()
+    }
+
     fn follows(&self, endpoint: &Endpoint) -> bool {
         let set = self.lanes.current.borrow();
         set.lanes.iter().any(|lane| lane.view.endpoint == *endpoint)
@@ -104,7 +108,7 @@ pub(super) async fn track(shared: Arc<Shared>) {
             now = ticks.tick() => for removal in removals.values_mut() {
                 if reads.len() < CONCURRENT_READS
                     && removal.next_read.is_some_and(|due| due <= now)
-                    && shared.follows_all(Some(removal.binding.endpoint()))
+                    && (shared.follows_none() || shared.follows_all(Some(removal.binding.endpoint())))
                 {
                     removal.next_read = None;
                     reads.push(shared.confirm(removal.binding.clone()));

@@ -134,10 +134,8 @@ async fn a_workspace_that_moves_stays_engaged_even_if_its_new_shard_is_down() {
     );
 
     second.remove().unwrap();
-    assert!(matches!(
-        soon(events.next()).await,
-        Some(ClusterEvent::Disengaged(_))
-    ));
+    until("the failed read", || clusters.unconfirmed().len() == 1).await;
+    assert!(clusters.get(&name_of(&team)).is_some() && !clusters.is_unbound(&name_of(&team)));
 }
 
 #[tokio::test]

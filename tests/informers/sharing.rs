@@ -29,7 +29,7 @@ async fn equal_informers_share_one_watch_and_a_late_subscriber_gets_the_state_fi
     );
     assert_eq!(late.drain(), ["added a", "synced", "added b"]);
     assert_eq!(late.state, early.state);
-    assert_eq!((rig.kcp.open_watches(), rig.lists()), (1, 1));
+    assert_eq!((rig.kcp.open_watches_of(WIDGETS), rig.lists()), (1, 1));
 
     let filtered = client.informer(WIDGETS).labels("a=b").start().unwrap();
     filtered.synced().await.unwrap();
