@@ -1,7 +1,7 @@
 //! Kubeconfigs as people have them. Each works, or names the cause.
 
 use crate::setup::{Setup, TOKEN, credential, read, yaml};
-use crate::support::{Bare, eventually, example};
+use crate::support::{Bare, example};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kcp_kube::{Client, ErrorKind};
 use serde_json::Value;
@@ -187,15 +187,53 @@ async fn a_rotated_token_file() {
 }
 
 #[tokio::test]
-async fn an_exec_plugin_runs_again_when_its_token_is_refused() {
+async fn whatever_else_kubectl_accepts() {
     let setup = Setup::new().await;
     setup.file("token", TOKEN);
-    let user = setup.plugin(&credential(r#""token": "$(cat token)""#));
-    let client = setup.client(setup.yaml(&user)).await.unwrap();
-    read(&client).await.unwrap();
-    setup.kcp.root_shard().require_token("second");
-    setup.file("token", "second");
-    eventually("the new token", async || read(&client).await.ok()).await;
+    let (token, url) = (format!("token: {TOKEN}"), setup.kcp.url());
+    let plain = setup.yaml(&token);
+    let unused = |list: &str, entry: &str| plain.replace(list, &format!("{list}\n- {entry}"));
+    let plugin = setup.plugin(&credential(&format!(
+        r#""token": "{TOKEN}", "clientCertificateData": "", "clientKeyData": """#
+    )));
+    let oidc = "auth-provider: {name: oidc, config: {id-token: outdated}}";
+    let mut failures = Vec::new();
+    for kubeconfig in [
+        unused("contexts:", "{name: old, context: {namespace: n}}"),
+        unused("contexts:", "{context: null}"),
+        unused(
+            "users:",
+            "{name: old, user: {auth-provider: {name: gcp, config: null}}}",
+        ),
+        unused(
+            "users:",
+            "{name: old, user: {exec: {interactiveMode: Sometimes}}}",
+        ),
+        unused(
+            "clusters:",
+            "{name: old, cluster: {extensions: [{name: x}]}}",
+        ),
+        format!("current-context: earlier\n{plain}"),
+        plain.replace(&url, &format!("{url}/clusters/root?timeout=5s")),
+        setup.yaml("token: outdated, tokenFile: token"),
+        setup.yaml("token: '', tokenFile: token"),
+        setup.yaml(&format!("{token}, tokenFile: missing")),
+        setup.yaml(&format!(
+            "{token}, tokenFile: '', username: '', password: ''"
+        )),
+        setup.yaml(&format!(
+            "{token}, client-certificate: '', client-key-data: ''"
+        )),
+        setup.yaml(&format!("{token}, client-key: unused.key")),
+        setup.yaml(&format!("{token}, {oidc}")),
+        setup.yaml(&format!("{token}, exec: {{command: ./no-plugin}}")),
+        setup.yaml(&format!("token: '', {plugin}")),
+        setup.yaml(&plugin.replace("Never", "'', env: null, provideClusterInfo: null")),
+    ] {
+        let failure = setup.attempt(&kubeconfig).await.err();
+        failures.extend(failure.map(|error| format!("{error}\n{kubeconfig}")));
+    }
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
 
 #[tokio::test]
@@ -238,6 +276,15 @@ async fn each_fault_is_named() {
         (setup.yaml("tokenFile: no-token"), "no-token"),
         (setup.yaml("exec: {command: ./no-plugin}"), "no-plugin"),
         (setup.yaml(&setup.plugin("exit 3")), "exit status: 3"),
+        (
+            setup.yaml("exec: {command: no-plugin, installHint: see the wiki}"),
+            "see the wiki",
+        ),
+        (
+            setup.yaml("exec: {command: echo, args: ['{status: {}}']}"),
+            "neither a token nor",
+        ),
+        (plain.replace("cluster: kcp,", ""), "names no cluster"),
     ] {
         let error = setup.failure(kubeconfig).await;
         assert!(error.to_string().contains(cause), "{cause} in {error}");

@@ -6,7 +6,11 @@ mod support;
 
 mod destinations;
 mod kubeconfigs;
+mod messages;
 mod mistakes;
+mod network;
 mod paths;
+mod plugins;
 mod secrets;
+mod servers;
 mod setup;

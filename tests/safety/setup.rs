@@ -1,6 +1,9 @@
 //! A server that wants a token, and a folder for kubeconfigs that lead to it.
 
-use kcp_kube::{Client, Error, Result, testing::Kcp};
+use kcp_kube::{
+    Client, Error, Result, Source,
+    testing::{ExportSpec, Kcp},
+};
 use std::{fs, path::PathBuf};
 use tempfile::TempDir;
 
@@ -13,9 +16,11 @@ pub(crate) struct Setup {
 
 impl Setup {
     pub(crate) async fn new() -> Self {
-        let kcp = Kcp::start().await.unwrap();
+        let kcp = Kcp::start_strict().await.unwrap();
         kcp.root_shard().require_token(TOKEN);
         kcp.create_workspace("team").unwrap();
+        let export = kcp.root().export(ExportSpec::new("empty")).unwrap();
+        kcp.root().bind(&export).unwrap();
         Self {
             kcp,
             dir: tempfile::tempdir().unwrap(),
@@ -36,9 +41,20 @@ impl Setup {
     /// A user whose exec plugin is this shell script, which runs in the folder.
     pub(crate) fn plugin(&self, script: &str) -> String {
         let folder = self.dir.path().display();
-        let path = self.file("plugin.sh", format!("cd '{folder}'\n{script}\n"));
+        let path = self.file(
+            "plugin.sh",
+            format!("cd '{folder}'\necho >> runs\n{script}\n"),
+        );
         let api = "apiVersion: client.authentication.k8s.io/v1, interactiveMode: Never";
         format!("exec: {{{api}, command: sh, args: ['{}']}}", path.display())
+    }
+
+    pub(crate) fn plugin_runs(&self) -> usize {
+        self.read_file("runs").lines().count()
+    }
+
+    pub(crate) fn read_file(&self, name: &str) -> String {
+        fs::read_to_string(self.dir.path().join(name)).unwrap()
     }
 
     pub(crate) async fn client(&self, kubeconfig: impl AsRef<[u8]>) -> Result<Client> {
@@ -47,8 +63,11 @@ impl Setup {
 
     /// Why a kubeconfig does not work, be it on loading or on the first request.
     pub(crate) async fn failure(&self, kubeconfig: impl AsRef<[u8]>) -> Error {
-        let attempt = async { read(&self.client(kubeconfig).await?).await };
-        attempt.await.unwrap_err()
+        self.attempt(kubeconfig).await.unwrap_err()
+    }
+
+    pub(crate) async fn attempt(&self, kubeconfig: impl AsRef<[u8]>) -> Result<()> {
+        read(&self.client(kubeconfig).await?).await
     }
 }
 
@@ -79,6 +98,19 @@ pub(crate) fn credential(status: &str) -> String {
 
 pub(crate) async fn read(client: &Client) -> Result<()> {
     let namespaces = client.workspace("root:team")?.list("namespaces.v1").await?;
-    assert_eq!(namespaces.len(), 1);
+    assert!(namespaces.iter().any(|found| found.name() == "default"));
+    Ok(())
+}
+
+/// Reads through the virtual workspace at `server`, as for a URL in a slice.
+pub(crate) async fn read_at(client: &Client, server: &str) -> Result<()> {
+    let source = Source::virtual_workspace(&format!("{server}/services/apiexport/root/empty"));
+    let root = client.with_source(source)?.workspace("root")?;
+    assert!(
+        !root
+            .list("apibindings.v1alpha1.apis.kcp.io")
+            .await?
+            .is_empty()
+    );
     Ok(())
 }
