@@ -4,7 +4,7 @@ use crate::{
     error::{Error, ErrorKind, Result},
     limits::Limits,
     name::{ClusterName, Endpoint, View},
-    transport::{Connections, Paths, RateLimit, Transport},
+    transport::{Connections, Paths, RateLimit, Transport, Warnings},
     watch::{Context, WatchOptions},
 };
 use std::{fmt, path::Path, sync::Arc, time::Duration};
@@ -79,7 +79,7 @@ impl Client {
 impl ClientBuilder {
     /// The kubeconfig context to use instead of the current one, such as kcp's `shard-base`.
     pub fn context(mut self, name: impl Into<String>) -> Self {
-        self.context = Some(name.into());
+        self.context = Some(name.into()).filter(|name| !name.is_empty());
         self
     }
 
@@ -135,7 +135,8 @@ impl ClientBuilder {
     }
 
     /// Uses this configuration's credentials and CA for every endpoint at or below its URL, such
-    /// as one shard. Other endpoints get those of the client itself.
+    /// as one shard, and its proxy and `tls_server_name` too. Other endpoints get the client's own
+    /// credentials and CA, and the proxy that the environment names for them.
     pub fn endpoint_config(mut self, config: kube::Config) -> Self {
         self.endpoint_configs.push(config);
         self
@@ -215,6 +216,7 @@ impl ClientBuilder {
             rate_limit,
             limits: self.limits,
             paths: Paths::default(),
+            warnings: Warnings::default(),
             timeout: self.timeout,
         });
         let discovery = Discovery::new(transport.clone(), self.discovery);

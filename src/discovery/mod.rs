@@ -6,6 +6,7 @@ mod entry;
 mod fetch;
 mod map;
 mod stats;
+mod suggest;
 
 pub(crate) use api::GroupApi;
 pub use api::ServedApi;

@@ -1,6 +1,10 @@
 //! One connection per server, and the rules for where credentials may go.
 
-use super::connection::{Connection, Sender};
+use super::{
+    connection::{Connection, Sender},
+    credentials::Credentials,
+    proxy,
+};
 use crate::{
     error::{Error, ErrorKind, Result},
     name::Endpoint,
@@ -8,7 +12,7 @@ use crate::{
 use http::Uri;
 use lru::LruCache;
 use parking_lot::Mutex;
-use std::{net::IpAddr, num::NonZeroUsize, sync::Arc};
+use std::{num::NonZeroUsize, sync::Arc};
 
 /// Servers beside the configured ones whose connection pools are kept.
 const OTHER_SERVERS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
@@ -25,22 +29,27 @@ struct Home {
     endpoint: Endpoint,
     connection: Arc<Connection>,
     /// What other servers are reached with. A `kube::Client` does not reveal it.
-    config: Option<kube::Config>,
+    config: Option<(kube::Config, Arc<Credentials>)>,
 }
 
 impl Connections {
-    pub(crate) fn from_config(endpoint: Endpoint, config: kube::Config) -> Result<Self> {
+    pub(crate) fn from_config(endpoint: Endpoint, mut config: kube::Config) -> Result<Self> {
+        let credentials = Credentials::take_from(&mut config);
         Ok(Self::new(Home {
-            connection: Connection::new(server_uri(&endpoint)?, config.clone()),
+            connection: Connection::new(
+                server_uri(&endpoint)?,
+                config.clone(),
+                credentials.clone(),
+            ),
             endpoint,
-            config: Some(config),
+            config: Some((config, credentials)),
         }))
     }
 
     pub(crate) fn from_client(client: kube::Client) -> Self {
         Self::new(Home {
             endpoint: Endpoint::opaque(),
-            connection: Connection::ready_made(client),
+            connection: Connection::ReadyMade(client).into(),
             config: None,
         })
     }
@@ -54,9 +63,10 @@ impl Connections {
         }
     }
 
-    pub(crate) fn add(&mut self, config: kube::Config) -> Result<()> {
+    pub(crate) fn add(&mut self, mut config: kube::Config) -> Result<()> {
         let (endpoint, _) = Endpoint::parse(&config.cluster_url.to_string())?;
-        let connection = Connection::new(server_uri(&endpoint)?, config);
+        let credentials = Credentials::take_from(&mut config);
+        let connection = Connection::new(server_uri(&endpoint)?, config, credentials);
         self.configured.push((endpoint, connection));
         self.configured
             .sort_by_key(|(endpoint, _)| std::cmp::Reverse(endpoint.url().len()));
@@ -81,8 +91,8 @@ impl Connections {
         ) {
             (Some((_, connection)), _) => connection.clone(),
             _ if self.home.endpoint.server() == endpoint.server() => self.home.connection.clone(),
-            (None, Some(config)) if !endpoint.server().is_empty() => {
-                self.other(endpoint, config)?
+            (None, Some((config, credentials))) if !endpoint.server().is_empty() => {
+                self.other(endpoint, config, credentials)?
             }
             (None, _) => {
                 return Err(Error::new(
@@ -97,20 +107,30 @@ impl Connections {
         connection.sender().await
     }
 
-    fn other(&self, endpoint: &Endpoint, config: &kube::Config) -> Result<Arc<Connection>> {
+    fn other(
+        &self,
+        endpoint: &Endpoint,
+        config: &kube::Config,
+        credentials: &Arc<Credentials>,
+    ) -> Result<Arc<Connection>> {
         let mut others = self.others.lock();
         if let Some(known) = others.get(endpoint.server()) {
             return Ok(known.clone());
         }
-        check_destination(&server_uri(endpoint)?, self.allowed_hosts.as_deref()).map_err(
-            |why| {
-                Error::new(
-                    ErrorKind::Config,
-                    format!("will not send credentials to {endpoint}: {why}"),
-                )
-            },
-        )?;
-        let connection = Connection::new(server_uri(endpoint)?, config.clone());
+        let server = server_uri(endpoint)?;
+        check_destination(&server, self.allowed_hosts.as_deref()).map_err(|why| {
+            Error::new(
+                ErrorKind::Config,
+                format!("will not send credentials to {endpoint}: {why}"),
+            )
+        })?;
+        let (home, mut config) = (server_uri(&self.home.endpoint)?, config.clone());
+        // One URL may spell out the port that the other leaves to its scheme.
+        if (server.host(), proxy::port(&server)) != (home.host(), proxy::port(&home)) {
+            config.tls_server_name = None;
+            config.proxy_url = proxy::proxy_from_environment(&server)?;
+        }
+        let connection = Connection::new(server, config, credentials.clone());
         others.put(endpoint.server().to_owned(), connection.clone());
         Ok(connection)
     }
@@ -119,8 +139,7 @@ impl Connections {
 /// Endpoint URLs come from objects on the server, so they are not trusted like a kubeconfig.
 fn check_destination(server: &Uri, allowed_hosts: Option<&[String]>) -> Result<(), &'static str> {
     let host = server.host().unwrap_or_default().trim_matches(['[', ']']);
-    let is_loopback = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
-    if server.scheme_str() != Some("https") && !is_loopback {
+    if server.scheme_str() != Some("https") && !proxy::is_loopback(server) {
         return Err("it is neither https nor on loopback");
     }
     let allows = |pattern: &String| match pattern.strip_prefix('*') {

@@ -7,6 +7,22 @@ use crate::{
 };
 use kube::config::KubeconfigError;
 
+const WRONG_AUTHORITY: &str =
+    "the kubeconfig's certificate-authority must hold the CA that signed this server's certificate";
+
+/// By the words of rustls and OpenSSL, whose error types are out of reach here.
+const CERTIFICATE_ADVICE: &[(&str, &str)] = &[
+    ("UnknownIssuer", WRONG_AUTHORITY),
+    ("BadSignature", WRONG_AUTHORITY),
+    ("CaUsedAsEndEntity", WRONG_AUTHORITY),
+    ("unable to get local issuer", WRONG_AUTHORITY),
+    ("self-signed certificate", WRONG_AUTHORITY),
+    (
+        "not valid for name",
+        "use a name that the certificate has, or set tls-server-name (for a URL in a slice, with ClientBuilder::endpoint_config)",
+    ),
+];
+
 /// Whether the failure came before any byte of the request left.
 pub(super) fn never_left(error: &kube::Error) -> bool {
     match error {
@@ -88,8 +104,19 @@ fn from_kube(error: kube::Error) -> Error {
 }
 
 fn from_connection(error: BoxError) -> Error {
-    let message = format!("the connection failed: {}", chain(&*error));
-    Error::new(ErrorKind::Unavailable, message).with_source(error)
+    let cause = chain(&*error);
+    let advice = CERTIFICATE_ADVICE
+        .iter()
+        .find(|(words, _)| cause.contains(words));
+    let error = Error::new(
+        ErrorKind::Unavailable,
+        format!("the connection failed: {cause}"),
+    )
+    .with_source(error);
+    match advice {
+        Some((_, advice)) => error.hint(advice),
+        None => error,
+    }
 }
 
 fn from_kubeconfig(error: &KubeconfigError) -> Error {

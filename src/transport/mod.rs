@@ -2,30 +2,39 @@
 
 mod connection;
 mod connections;
+mod credentials;
+mod diagnosis;
 mod kube_error;
 mod paths;
+#[cfg(feature = "rustls-tls")]
+mod pinned;
+mod proxy;
 mod rate;
 mod refusal;
 mod request;
 mod response;
 mod retry;
-mod token_file;
+mod warnings;
 
 pub(crate) use connections::Connections;
 pub(crate) use paths::Paths;
+pub(crate) use proxy::proxy_from_environment;
 pub(crate) use rate::RateLimit;
 pub(crate) use refusal::from_watch_event;
 pub(crate) use request::{JSON, Repeat, Request};
 pub(crate) use response::Response;
+pub(crate) use warnings::Warnings;
 
 use crate::{
     backoff,
     error::{BoxError, Error, ErrorKind, Result},
     limits::Limits,
     name::View,
+    redact,
     telemetry::{count, observe},
 };
 use bytes::Bytes;
+use connection::Sender;
 use http::Method;
 use retry::Retry;
 use std::{sync::Arc, time::Duration};
@@ -36,6 +45,7 @@ pub(crate) struct Transport {
     pub(crate) rate_limit: Option<RateLimit>,
     pub(crate) limits: Limits,
     pub(crate) paths: Paths,
+    pub(crate) warnings: Warnings,
     /// For one request with its retries, and for each pause within a list.
     pub(crate) timeout: Duration,
 }
@@ -54,8 +64,10 @@ impl Transport {
         request: &Request,
         max_bytes: usize,
     ) -> Result<http::Response<Bytes>> {
-        let reply = self.call_with_retries(request, max_bytes).await;
-        reply.map_err(|error| self.paths.locate(request.cluster.as_ref(), error))
+        match self.call_with_retries(request, max_bytes).await {
+            Ok(reply) => Ok(reply),
+            Err(error) => Err(self.explain(request, error).await),
+        }
     }
 
     async fn call_with_retries(
@@ -99,9 +111,17 @@ impl Transport {
     /// Sends `request` once and returns when a successful reply begins.
     pub(crate) async fn open(&self, request: &Request) -> Result<Response> {
         self.admit_request(request).await;
-        self.within_timeout(async { self.attempt(request).await.map_err(|failure| failure.error) })
-            .await
-            .map_err(|error| self.paths.locate(request.cluster.as_ref(), error))
+        let attempt = async { self.attempt(request).await.map_err(|failure| failure.error) };
+        match self.within_timeout(attempt).await {
+            Ok(response) => Ok(response),
+            Err(error) => Err(self.explain(request, error).await),
+        }
+    }
+
+    async fn explain(&self, request: &Request, error: Error) -> Error {
+        // Boxed, so that it adds nothing to the size of every request's future.
+        let error = Box::pin(self.explain_denial(request, error)).await;
+        self.paths.locate(request.cluster.as_ref(), error)
     }
 
     pub(crate) async fn within_timeout<T>(
@@ -135,9 +155,20 @@ impl Transport {
                 *request.uri_mut() = uri?;
                 transport.admit().await;
                 let sender = transport.connections.sender(&endpoint).await?;
-                // kube's own error would hold what an exec plugin printed.
+                let is_about_secrets = request.uri().path().contains("/secrets");
+                // kube's own error may quote credentials.
                 let response = sender.send(request).await.map_err(Error::from)?;
                 sender.renew_after(response.status());
+                transport.warnings.log(response.headers(), |warning| {
+                    let warning = if is_about_secrets {
+                        redact::secret_warning(warning)
+                    } else {
+                        warning
+                    };
+                    redact::Redactor::cautious()
+                        .credential(sender.secret())
+                        .warning(warning)
+                });
                 Ok::<_, BoxError>(response)
             }
         });
@@ -156,8 +187,8 @@ impl Transport {
         }
     }
 
-    /// Returns the start of the reply, and whether it refuses credentials that have been renewed.
-    async fn exchange(&self, request: &Request) -> Result<(Response, bool), Failure> {
+    /// Returns the start of the reply, and what it was sent with.
+    async fn exchange(&self, request: &Request) -> Result<(Response, Sender), Failure> {
         let unsent = |error| Failure {
             error,
             maybe_done: false,
@@ -170,19 +201,25 @@ impl Transport {
         count!("kcp_kube_requests_total", "method" => request.method.to_string(), "code" => code.as_ref().map_or("error", http::StatusCode::as_str).to_owned());
         observe!("kcp_kube_request_duration_seconds", started.elapsed(), "method" => request.method.to_string());
 
-        let response = sent.map_err(|error| Failure {
-            maybe_done: !kube_error::never_left(&error),
-            error: Error::from(error).context(&request.endpoint),
+        let response = sent.map_err(|error| {
+            let maybe_done = !kube_error::never_left(&error);
+            let mut error = Error::from(error).context(&request.endpoint);
+            if maybe_done {
+                error = diagnosis::explain_wildcard(request, error);
+            }
+            Failure { error, maybe_done }
         })?;
-        let renewed = sender.renew_after(response.status());
-        Ok((Response::new(response), renewed))
+        self.warnings.log(response.headers(), |warning| {
+            refusal::warning_text(request, sender.secret(), warning)
+        });
+        Ok((Response::new(response), sender))
     }
 
     async fn attempt(&self, request: &Request) -> Result<Response, Failure> {
-        let mut response = match self.exchange(request).await? {
-            (_, true) => self.exchange(request).await?.0,
-            (response, false) => response,
-        };
+        let (mut response, mut sender) = self.exchange(request).await?;
+        if sender.renew_after(response.head.status) {
+            (response, sender) = self.exchange(request).await?;
+        }
         if response.head.status.is_success() {
             return Ok(response);
         }
@@ -191,7 +228,8 @@ impl Transport {
             .collect(self.limits.object_bytes)
             .await
             .unwrap_or_default();
-        let error = refusal::from_reply(request, &response.head, &body);
+        let error = refusal::from_reply(request, sender.secret(), &response.head, &body);
+        let error = diagnosis::explain_wildcard(request, error);
         let turned_away = error.status_code() == Some(503) && error.retry_after().is_some();
         Err(Failure {
             maybe_done: response.head.status.is_server_error() && !turned_away,

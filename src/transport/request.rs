@@ -24,10 +24,10 @@ pub(crate) struct Request {
     pub(super) endpoint: Endpoint,
     /// `None` for a wildcard.
     pub(super) cluster: Option<ClusterName>,
+    /// `None` for discovery.
+    pub(super) resource: Option<Resource>,
     pub(crate) method: Method,
     pub(super) repeat: Repeat,
-    /// Whether a server's message could quote Secret data.
-    pub(super) about_secrets: bool,
     pub(super) on_shard_wildcard: bool,
     pub(super) is_throttled: bool,
     path: String,
@@ -57,9 +57,9 @@ impl Request {
         Self {
             endpoint: endpoint.clone(),
             cluster: None,
+            resource: None,
             method: Method::GET,
             repeat: Repeat::Safe,
-            about_secrets: false,
             on_shard_wildcard: false,
             is_throttled: true,
             path,
@@ -131,7 +131,7 @@ impl Request {
         {
             request.path = format!("{}:{identity}", request.path);
         }
-        request.about_secrets = resource.holds_secrets();
+        request.resource = Some(resource.clone());
         Ok(request)
     }
 
@@ -187,6 +187,25 @@ impl Request {
         self.body = Some((content_type, body.to_string().into()));
         self.repeat = repeat;
         self
+    }
+
+    /// Whether a server's message could quote Secret data.
+    pub(super) fn is_about_secrets(&self) -> bool {
+        self.resource.as_ref().is_some_and(Resource::holds_secrets)
+    }
+
+    /// The body that was sent; null if there is none.
+    pub(super) fn json(&self) -> serde_json::Value {
+        let body = self
+            .body
+            .as_ref()
+            .map(|(_, body)| serde_json::from_slice(body));
+        body.and_then(Result::ok).unwrap_or_default()
+    }
+
+    pub(super) fn field_manager(&self) -> Option<&str> {
+        let found = self.query.iter().find(|(key, _)| *key == "fieldManager");
+        found.map(|(_, manager)| manager.as_str())
     }
 
     pub(super) fn to_http(&self) -> Result<http::Request<kube::client::Body>> {

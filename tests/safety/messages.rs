@@ -8,7 +8,12 @@ use tracing::instrument::WithSubscriber;
 
 const VALUE: &str = "hunter2-hunter2";
 
-scenarios!(a_refused_secret, a_refused_value, an_error_of_kube, a_warning_is_logged_once);
+scenarios!(
+    a_refused_secret,
+    a_refused_value,
+    an_error_of_kube,
+    a_warning_is_logged_once
+);
 
 #[track_caller]
 pub(crate) fn assert_says(error: &Error, parts: &[&str]) {
@@ -50,12 +55,18 @@ async fn a_refused_value(world: World) {
     world.workspace(0).install(crd).await;
     let client = Client::from_config(world.config()).unwrap();
     let workspace = client.workspace(world.workspace(0).cluster()).unwrap();
-    for (field, rule) in [("color", "'^[a-z]{3,6}$'"), ("shape", r#""round", "square""#)] {
+    for (field, rule) in [
+        ("color", "'^[a-z]{3,6}$'"),
+        ("shape", r#""round", "square""#),
+    ] {
         let widget = json!({
             "apiVersion": format!("{}/v1", world.group()), "kind": "Widget",
             "metadata": {"namespace": world.namespace(), "name": "a"}, "spec": {field: VALUE},
         });
-        let error = workspace.create(world.widgets(), &widget).await.unwrap_err();
+        let error = workspace
+            .create(world.widgets(), &widget)
+            .await
+            .unwrap_err();
         assert_says(&error, &[&format!("spec.{field}"), rule]);
     }
 }
@@ -95,16 +106,26 @@ async fn a_warning_is_logged_once(world: World) {
 #[test]
 fn what_kube_quotes_is_left_out() {
     let api = |message: String, reason| {
-        kube::Error::Api(kube::core::Status::failure(&message, reason).with_code(400).boxed())
+        kube::Error::Api(
+            kube::core::Status::failure(&message, reason)
+                .with_code(400)
+                .boxed(),
+        )
     };
     let mistyped = serde_json::from_value::<u8>(VALUE.into()).unwrap_err();
     let unparsed = kube::config::Kubeconfig::from_yaml(&format!("users: [{TOKEN}")).unwrap_err();
     let denied = format!(r#"admission webhook "w.example.io" denied the request: {VALUE}"#);
     for (error, cause) in [
         (api(denied, "BadRequest"), "w.example.io"),
-        (api(format!("echo: {VALUE}"), "Failed to parse error data"), "400"),
+        (
+            api(format!("echo: {VALUE}"), "Failed to parse error data"),
+            "400",
+        ),
         (kube::Error::SerdeError(mistyped), "expected u8"),
-        (kube::Error::InferKubeconfig(unparsed), "not a valid kubeconfig"),
+        (
+            kube::Error::InferKubeconfig(unparsed),
+            "not a valid kubeconfig",
+        ),
     ] {
         assert_says(&error.into(), &[cause]);
     }
@@ -117,9 +138,21 @@ async fn plain_text_is_kept_but_for_what_it_echoes() {
     let client = client.unwrap();
     read(&client).await.unwrap();
     for (code, text, shown) in [
-        (403, "cluster is not initializing\n".to_owned(), "403: cluster is not initializing"),
-        (401, format!("{TOKEN} has expired"), "401: [redacted] has expired"),
-        (400, format!("a\u{1b}[2J\r\nb{}", " long".repeat(9000)), "a [2J  b long"),
+        (
+            403,
+            "cluster is not initializing\n".to_owned(),
+            "403: cluster is not initializing",
+        ),
+        (
+            401,
+            format!("{TOKEN} has expired"),
+            "401: [redacted] has expired",
+        ),
+        (
+            400,
+            format!("a\u{1b}[2J\r\nb{}", " long".repeat(9000)),
+            "a [2J  b long",
+        ),
         (400, "<html><body>".to_owned(), "400: Bad Request"),
     ] {
         setup.kcp.inject(Fault::text(code, &text).times(1));

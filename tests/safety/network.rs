@@ -11,6 +11,7 @@ use tokio_rustls::{
     TlsAcceptor,
     rustls::{
         RootCertStore, ServerConfig,
+        crypto::ring::default_provider,
         pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
         server::WebPkiClientVerifier,
     },
@@ -74,9 +75,13 @@ impl Authority {
     pub(crate) async fn serve(&self, identity: &Identity, upstream: &str) -> Front<Vec<u8>> {
         let mut roots = RootCertStore::empty();
         roots.add(self.0.der().clone()).unwrap();
-        let clients = WebPkiClientVerifier::builder(roots.into()).allow_unauthenticated();
+        let provider = Arc::new(default_provider());
+        let clients = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone())
+            .allow_unauthenticated();
         let key = PrivateKeyDer::from_pem_slice(identity.key.as_bytes()).unwrap();
-        let config = ServerConfig::builder()
+        let config = ServerConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .unwrap()
             .with_client_cert_verifier(clients.build().unwrap())
             .with_single_cert(vec![identity.der()], key);
         let acceptor = TlsAcceptor::from(Arc::new(config.unwrap()));

@@ -98,7 +98,11 @@ pub(crate) fn credential(status: &str) -> String {
 
 pub(crate) async fn read(client: &Client) -> Result<()> {
     let namespaces = client.workspace("root:team")?.list("namespaces.v1").await?;
-    assert!(namespaces.iter().any(|found| found.name() == "default"));
+    assert!(
+        namespaces
+            .iter()
+            .any(|found| found.object().name() == "default")
+    );
     Ok(())
 }
 

@@ -3,7 +3,8 @@
 //! kube's own reader fails on the line break that ends most files, and keeps sending a replaced
 //! token for up to a minute.
 
-use crate::error::{Error, ErrorKind, Result};
+use super::{bearer, unusable};
+use crate::error::Result;
 use http::HeaderValue;
 use parking_lot::Mutex;
 use std::{path::PathBuf, time::Duration};
@@ -14,22 +15,18 @@ const REREAD_AFTER: Duration = Duration::from_secs(60);
 
 pub(super) struct TokenFile {
     path: PathBuf,
+    inline: Option<HeaderValue>,
     latest: Mutex<Option<(HeaderValue, Instant)>>,
 }
 
 impl TokenFile {
-    /// Takes the token file out of `config`, if that is the credential which kube would use.
-    pub(super) fn take_from(config: &mut kube::Config) -> Option<Self> {
-        let user = &mut config.auth_info;
-        if user.auth_provider.is_some() || user.password.is_some() || user.token.is_some() {
-            return None;
-        }
-        let path = user.token_file.take()?.into();
-        user.exec = None;
-        Some(Self {
+    /// `inline`, unless empty, is the token for as long as the file cannot be read.
+    pub(super) fn new(path: PathBuf, inline: &str) -> Self {
+        Self {
             path,
+            inline: bearer(inline).ok().filter(|_| !inline.is_empty()),
             latest: Mutex::default(),
-        })
+        }
     }
 
     /// The value of the `Authorization` header.
@@ -39,7 +36,9 @@ impl TokenFile {
             Some((header, read_at)) if read_at.elapsed() < REREAD_AFTER => Ok(header),
             // The file may be missing or empty in the middle of a rotation.
             Some((header, _)) => Ok(self.read().unwrap_or(header)),
-            None => self.read(),
+            None => self
+                .read()
+                .or_else(|error| self.inline.clone().ok_or(error)),
         }
     }
 
@@ -50,18 +49,17 @@ impl TokenFile {
 
     fn read(&self) -> Result<HeaderValue> {
         let refuse = |why: &dyn std::fmt::Display| {
-            let path = self.path.display();
-            let message = format!("cannot get credentials: the token file {path}: {why}");
-            Error::new(ErrorKind::Config, message)
+            unusable(format_args!(
+                "the token file {}: {why}",
+                self.path.display()
+            ))
         };
         let text = std::fs::read_to_string(&self.path).map_err(|why| refuse(&why))?;
         let token = text.trim_start_matches('\u{feff}').trim();
         if token.is_empty() {
             return Err(refuse(&"it is empty"));
         }
-        let mut header = HeaderValue::try_from(format!("Bearer {token}"))
-            .map_err(|_| refuse(&"it holds more than one line of text"))?;
-        header.set_sensitive(true);
+        let header = bearer(token).map_err(|_| refuse(&"it holds more than one line of text"))?;
         *self.latest.lock() = Some((header.clone(), Instant::now()));
         Ok(header)
     }
