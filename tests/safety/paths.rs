@@ -106,7 +106,11 @@ async fn text_that_could_leave_its_segment_is_refused(world: World) {
     }
     let discovery = format!("/clusters/{cluster}/api/v1");
     for request in world.requests() {
-        assert_eq!((&*request.method, &request.path), ("GET", &discovery));
+        assert_eq!(request.method, "GET");
+        assert!(
+            [&*discovery, "/readyz"].contains(&&*request.path),
+            "{request:?}"
+        );
     }
 }
 
@@ -133,6 +137,11 @@ async fn other_text_stays_text(world: World) {
         client.workspace_of(&object),
         format!("/clusters/{}{collection}", ours.cluster()),
     );
+    // What the proof of absence reads after the 404.
+    let proof = format!(
+        "/clusters/{}/apis/core.kcp.io/v1alpha1/logicalclusters/cluster",
+        ours.cluster()
+    );
     for text in ODD {
         world.clear_requests();
         assert!(
@@ -145,7 +154,7 @@ async fn other_text_stays_text(world: World) {
         let sent = world
             .requests()
             .into_iter()
-            .rfind(|request| !request.is_watch())
+            .rfind(|request| !request.is_watch() && request.path != proof)
             .unwrap();
         let path = percent_encoding::percent_decode_str(&sent.path)
             .decode_utf8()
