@@ -71,6 +71,9 @@ impl Health {
         }
         let undecodable = status.undecodable().map(|(_, error)| error.to_string());
         self.problems.extend(undecodable);
+        self.problems
+            .extend(status.conflicts().map(ToString::to_string));
+        self.is_syncing |= status.is_checking_definitions();
     }
 
     fn add_state(&mut self, state: &State) {

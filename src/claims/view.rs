@@ -49,7 +49,11 @@ pub(super) async fn watch_bindings(
         if let Some(bindings) = served
             && let Some(synced) = tokio::task::unconstrained(bindings.synced()).now_or_never()
         {
-            return synced.map(|()| bindings);
+            // One shard's refusal is no reason not to serve the others.
+            return match synced {
+                Err(error) if !bindings.status().has_synced() => Err(error),
+                _ => Ok(bindings),
+            };
         }
         tokio::time::sleep(POLL).await;
     }

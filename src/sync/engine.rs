@@ -29,8 +29,13 @@ impl Wiring {
         let (context, informer) = (self.context.clone(), informer.clone());
         let mapper = move |item: &T| keys(&context, item);
         self.controller = self.controller.watches_stream(informer.subscribe(), mapper);
-        let first_list =
-            async move { informer.synced().await.map_err(|error| error.context(side)) };
+        let first_list = async move {
+            match informer.synced().await {
+                // One shard's refusal is no reason to stop serving the others.
+                Err(error) if !informer.status().has_synced() => Err(error.context(side)),
+                _ => Ok(()),
+            }
+        };
         self.first_lists.push(first_list.boxed());
         self
     }

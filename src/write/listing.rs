@@ -170,6 +170,7 @@ async fn list_once<T: Item>(router: &Router, origin: &Origin, filter: &Filter) -
     };
     match list::list_all(&router.transport, &query).await {
         Err(error) if error.kind() == ErrorKind::NotServed && error.status_code().is_none() => {
+            router.judge().expect_ready(&origin.endpoint).await?;
             let is_claimed = list::is_claimed(&router.transport, &query.view, &query.resource);
             is_claimed.await?.then(Vec::new).ok_or(error)
         }

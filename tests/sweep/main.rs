@@ -5,6 +5,7 @@
 mod support;
 
 mod failures;
+mod kcp;
 mod listing;
 mod program;
 mod usage;

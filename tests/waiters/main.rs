@@ -4,6 +4,7 @@
 mod support;
 
 mod apply;
+mod binding;
 mod common;
 mod kcp;
 mod objects;

@@ -3,13 +3,18 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod absence;
 mod discovery;
 mod exports;
 mod guards;
 mod kinds;
+mod lifecycle;
 mod metadata;
+mod outages;
+mod outcomes;
 mod retries;
 mod routing;
 mod scene;
 mod sources;
 mod spans;
+mod storage;
