@@ -4,8 +4,10 @@
 mod support;
 
 mod kit;
+mod provider;
 mod replay;
 
+mod claimed;
 mod endpoints;
 mod factory;
 mod faults;
@@ -14,7 +16,9 @@ mod limits;
 mod lists;
 mod model;
 mod moves;
+mod outages;
 mod real;
 mod sharing;
 mod store;
 mod waiting;
+mod wildcard;
