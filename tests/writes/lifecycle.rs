@@ -53,8 +53,10 @@ async fn from_initializer_to_terminator(world: World) {
         object("Workspace", "team", spec),
         format!("{TENANCY}/workspaces"),
     );
+    // kcp reaches the content as the workspace's creator, which a shard's admin is not recorded as.
+    let creator = Space::within(&world.front_config(), parent.cluster());
     let create =
-        async || (parent.raw("POST", &teams, JSON, &team).await.status == 201).then_some(());
+        async || (creator.raw("POST", &teams, JSON, &team).await.status == 201).then_some(());
     eventually("the type to be admitted", create).await;
     let team = format!("{teams}/team");
     let in_phase = async |phase| {
