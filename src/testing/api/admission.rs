@@ -37,12 +37,7 @@ pub(super) fn check_destination(world: &World, collection: &Collection, name: &s
 }
 
 /// Refuses those of kcp's own objects that its admission does not let in.
-pub(super) fn check_new(
-    world: &World,
-    collection: &Collection,
-    object: &Value,
-    dry_run: bool,
-) -> Result<()> {
+pub(super) fn check_new(world: &World, collection: &Collection, object: &Value) -> Result<()> {
     let (strict, spec) = (world.settings.strict, &object["spec"]);
     // Without a path, kcp does not look for the export.
     let dangling = |reference: &Value| {
@@ -53,7 +48,8 @@ pub(super) fn check_new(
         })
     };
     let why = match collection.resource().parts() {
-        CRDS if is_bound(world, collection, object) && !(strict && dry_run) => {
+        // kcp has this check, but does not switch it on.
+        CRDS if !strict && is_bound(world, collection, object) => {
             Some("it overlaps with a resource that an APIBinding binds".into())
         }
         BINDINGS if strict => dangling(export_reference(object)),
@@ -68,6 +64,15 @@ pub(super) fn check_new(
     })
 }
 
+/// The defaults of built-ins.
+pub(super) fn fill_in(collection: &Collection, old: Option<&Value>, object: &mut Value) {
+    match collection.resource().parts() {
+        SECRETS => secret(object),
+        NAMESPACES => namespace(old, object),
+        _ => {}
+    }
+}
+
 pub(super) fn admit(
     world: &World,
     collection: &Collection,
@@ -79,9 +84,8 @@ pub(super) fn admit(
         &["metadata", "annotations", CLUSTER_ANNOTATION],
         collection.cluster(),
     );
+    fill_in(collection, old, object);
     match collection.resource().parts() {
-        SECRETS => secret(object),
-        NAMESPACES => namespace(old, object),
         CRDS => establish(object),
         BINDINGS => label_binding(world, collection, object),
         _ => {}

@@ -37,6 +37,17 @@ impl Manager {
         Self { entry, fields }
     }
 
+    fn describe(&self) -> String {
+        let mut text = self.entry["manager"].to_string();
+        if let Some(subresource) = self.entry.get("subresource") {
+            text += &format!(" with subresource {subresource}");
+        }
+        if self.entry["operation"] == "Update" {
+            text += &format!(" using {}", self.entry["apiVersion"].text());
+        }
+        text
+    }
+
     fn is(&self, writer: &Writer, operation: &str) -> bool {
         self.entry["manager"] == writer.name
             && self.entry["operation"] == operation
@@ -165,7 +176,15 @@ pub(super) fn record_update(old: &Value, new: &mut Value, writer: &Writer) {
 }
 
 /// Merges `intent` into `live`, and removes what only this writer applied before and now leaves out.
-pub(super) fn apply(live: &Value, intent: &Value, writer: &Writer, force: bool) -> Result<Value> {
+///
+/// A `strict` conflict describes the other manager in full.
+pub(super) fn apply(
+    live: &Value,
+    intent: &Value,
+    writer: &Writer,
+    force: bool,
+    strict: bool,
+) -> Result<Value> {
     let mut managers = read_managers(live);
     if managers.is_empty() {
         let earlier = Writer {
@@ -197,6 +216,11 @@ pub(super) fn apply(live: &Value, intent: &Value, writer: &Writer, force: bool) 
     let (set, removed) = differences(live, &merged);
     let mut conflicts = Vec::new();
     for other in &mut managers {
+        let name = if strict {
+            other.describe()
+        } else {
+            other.entry["manager"].to_string()
+        };
         for path in other
             .fields
             .extract_if(.., |path| set.contains(path) || removed.contains(path))
@@ -208,7 +232,7 @@ pub(super) fn apply(live: &Value, intent: &Value, writer: &Writer, force: bool) 
             conflicts.push(Cause::new(
                 "FieldManagerConflict",
                 &field,
-                format!("conflict with {}", other.entry["manager"]),
+                format!("conflict with {name}"),
             ));
         }
     }

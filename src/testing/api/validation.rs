@@ -11,6 +11,9 @@ use crate::testing::state::builtin::{BINDINGS, CRDS, NAMESPACES, RBAC, SCHEMAS, 
 use crate::testing::state::exports::BOUND_CRDS;
 
 const MAX_ANNOTATION_BYTES: usize = 256 << 10;
+const SUBDOMAIN_RULE: &str = "a lowercase RFC 1123 subdomain must consist of lower case alphanumeric characters, \
+    '-' or '.', and must start and end with an alphanumeric character (e.g. 'example.com', regex used for validation \
+    is '[a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*')";
 
 pub(super) fn validate(
     collection: &Collection,
@@ -19,7 +22,7 @@ pub(super) fn validate(
     strict: bool,
 ) -> Result<()> {
     let mut causes = Vec::new();
-    name(collection, new.meta("name"), &mut causes);
+    name(collection, new.meta("name"), strict, &mut causes);
     metadata(&new["metadata"], &mut causes);
     if let Some(old) = old {
         transition(collection, old, new, &mut causes);
@@ -41,12 +44,13 @@ pub(super) fn validate(
     }
 }
 
-fn name(collection: &Collection, name: &str, causes: &mut Vec<Cause>) {
+fn name(collection: &Collection, name: &str, strict: bool, causes: &mut Vec<Cause>) {
     let (valid, rule) = match collection.resource().parts() {
         NAMESPACES => (is_dns_label(name), "must be a lowercase RFC 1123 label"),
         (RBAC | "certificates.k8s.io", _) | ("", "events") => {
             (is_path_segment(name), "may not contain '/' or '%'")
         }
+        _ if strict => (is_dns_subdomain(name), SUBDOMAIN_RULE),
         _ => (
             is_dns_subdomain(name),
             "must be a lowercase RFC 1123 subdomain",

@@ -189,9 +189,10 @@ impl<'a> Write<'a> {
             api_version: &self.collection.api_version(),
             status: self.options.status,
         };
-        let mut object = ownership::apply(&live, &intent, &writer, self.options.force)?;
+        let strict = self.world.settings.strict;
+        let mut object = ownership::apply(&live, &intent, &writer, self.options.force, strict)?;
         // A virtual workspace applies by itself, and sends the result on as a create or an update.
-        self.applying = !(self.world.settings.strict && self.collection.forwarded.is_some());
+        self.applying = !(strict && self.collection.forwarded.is_some());
         object.set(&["apiVersion"], self.collection.api_version());
         object.set(&["kind"], self.collection.definition.kind.as_str());
         self.decode(&mut object)
@@ -246,9 +247,12 @@ impl<'a> Write<'a> {
             self.counts_generations().then_some(1),
         );
         if self.options.manager.is_some() {
+            if self.world.settings.strict {
+                admission::fill_in(collection, None, &mut object);
+            }
             self.record_owner(&Value::Null, &mut object);
         }
-        admission::check_new(self.world, collection, &object, self.options.dry_run)?;
+        admission::check_new(self.world, collection, &object)?;
         admission::admit(self.world, collection, None, &mut object, false)?;
         validation::validate(collection, None, &object, self.world.settings.strict)?;
         if !object.meta("resourceVersion").is_empty() {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::conditions::{save_status, set_condition};
+use super::identity;
 use crate::testing::api::collection::Collection;
 use crate::testing::api::delete::{DeleteOptions, delete};
 use crate::testing::api::write::Write;
@@ -61,12 +62,19 @@ pub(crate) fn reconcile_all(world: &mut World) {
 fn reconcile(world: &mut World, shard: ShardId, export: &Stored) {
     let mut new = export.value.clone();
     if new["status"]["identityHash"].text().is_empty() {
-        new.set(
-            &["status", "identityHash"],
-            random_text(b"0123456789abcdef", 64),
-        );
+        let hash = if world.settings.strict {
+            identity::hash(world, shard, export)
+        } else {
+            Some(random_text(b"0123456789abcdef", 64))
+        };
+        new.set_or_omit(&["status", "identityHash"], hash);
     }
-    set_condition(&mut new, "IdentityValid", None);
+    let unknown = new["status"]["identityHash"].is_null();
+    set_condition(
+        &mut new,
+        "IdentityValid",
+        unknown.then_some("IdentityVerificationFailed"),
+    );
     let listed = world
         .shards
         .iter()

@@ -10,6 +10,7 @@ mod contents;
 mod crds;
 pub(crate) mod exports;
 mod garbage;
+mod identity;
 pub(crate) mod shards;
 pub(crate) mod workspaces;
 

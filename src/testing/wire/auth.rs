@@ -48,14 +48,36 @@ impl<'a> User<'a> {
     }
 }
 
+/// For a URL under `/services` that no virtual workspace takes.
+pub(super) fn unresolved(request: &Request) -> Error {
+    let why = "Path not resolved to a valid virtual workspace";
+    if request.strict {
+        forbidden_path(&request.path, why)
+    } else {
+        forbidden(request, why)
+    }
+}
+
+fn forbidden_path(path: &str, why: &str) -> Error {
+    Error::forbidden(
+        "",
+        "",
+        "",
+        &format!("User \"user\" cannot get path {path:?}: {why}"),
+    )
+}
+
 pub(super) fn forbidden(request: &Request, why: &str) -> Error {
     let Some(address) = request.address() else {
-        return Error::forbidden(
-            "",
-            "",
-            "",
-            &format!("User \"user\" cannot get path {:?}: {why}", request.path),
+        let prefix = format!(
+            "/clusters/{}",
+            request.cluster.as_deref().unwrap_or_default()
         );
+        let within = request
+            .path
+            .strip_prefix(&prefix)
+            .filter(|_| request.strict);
+        return forbidden_path(within.unwrap_or(&request.path), why);
     };
     let (verb, (group, plural)) = (request.verb.name(), address.resource.parts());
     let scope = match address.namespace.as_str() {

@@ -105,7 +105,10 @@ pub(super) fn of_virtual_workspace(
         Target::Groups => Some(groups(served)),
         Target::Group(name) => group(served, name),
         Target::GroupVersion(group, version) => {
-            let list = resources(served, group, version, read_only);
+            let mut list = resources(served, group, version, read_only);
+            if request.strict {
+                add_quirks(&mut list, served, group);
+            }
             Some(list).filter(|list| !list["resources"].items().is_empty())
         }
         _ => None,
@@ -114,4 +117,24 @@ pub(super) fn of_virtual_workspace(
         .as_ref()
         .map(Reply::ok)
         .ok_or_else(Error::page_not_found)
+}
+
+/// A virtual workspace lists `status` once for each version that has it, and without verbs if it is read-only.
+fn add_quirks(list: &mut Value, served: &[Arc<Definition>], group: &str) {
+    let mut entries = Vec::new();
+    for mut entry in list["resources"].items().iter().cloned() {
+        let plural = entry["name"].text().strip_suffix("/status");
+        let definition = served
+            .iter()
+            .find(|d| Some(d.resource.parts()) == Some(group).zip(plural));
+        let times = definition.map_or(1, |d| d.versions.iter().filter(|v| v.status).count());
+        if entry["verbs"] == json!(["get"]) {
+            entry["verbs"] = Value::Null;
+        }
+        entries.extend(std::iter::repeat_n(entry, times));
+    }
+    list["resources"] = entries.into();
+    if group.is_empty() {
+        list.unset(&["apiVersion"]);
+    }
 }

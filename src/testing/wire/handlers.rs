@@ -87,7 +87,10 @@ fn by_verb(
             Ok(Reply::ok(&view.show(&*view.collection.get(world, name)?)))
         }
         Verb::List => {
-            let page = list::list(world, &view.collection, &list_options()?)?;
+            let mut page = list::list(world, &view.collection, &list_options()?)?;
+            if request.strict && partial.is_some() && page.metadata["continue"] == "" {
+                page.metadata.unset(&["continue"]);
+            }
             let body = view.list(&page.metadata, page.items.iter().map(|item| &**item));
             Ok(Reply::Json {
                 code: 200,
@@ -119,7 +122,16 @@ fn write(
     name: &str,
     status: bool,
 ) -> Result<Reply> {
-    let mut write = Write::new(world, &view.collection).with(options::write(request, status)?);
+    let mut settings = options::write(request, status)?;
+    // A virtual workspace writes with a client of its own, which knows no built-in types.
+    let forwarded = request.strict && view.collection.forwarded.is_some();
+    if forwarded && request.parameter("fieldManager").is_empty() {
+        settings.manager = settings.manager.map(|_| "kcp".into());
+    }
+    if forwarded && request.verb != Verb::Patch && options::object(request)?["kind"].is_null() {
+        return Err(untyped(request, &view.collection));
+    }
+    let mut write = Write::new(world, &view.collection).with(settings);
     let body = || options::body(request);
     let written = match (request.verb, request.media_type()) {
         (Verb::Create, _) => write.create(options::object(request)?),
@@ -138,10 +150,27 @@ fn write(
     }?;
     let body = view.show(&written).to_string().into_bytes();
     Ok(Reply::Json {
-        code: if write.created { 201 } else { 200 },
+        code: if write.created && !(forwarded && request.verb == Verb::Patch) {
+            201
+        } else {
+            200
+        },
         body,
         warnings: write.warnings,
     })
+}
+
+fn untyped(request: &Request, collection: &Collection) -> Error {
+    let (kind, body) = (
+        &collection.definition.kind,
+        String::from_utf8_lossy(&request.body),
+    );
+    let more = if body.len() > 30 { " ..." } else { "" };
+    let why = format!("Object 'Kind' is missing in '{body}' ({body:.30}{more})");
+    Error::new(
+        400,
+        format!("the object provided is unrecognized (must be of type {kind}): {why}"),
+    )
 }
 
 fn delete_one(world: &mut World, request: &Request, view: &View, name: &str) -> Result<Reply> {

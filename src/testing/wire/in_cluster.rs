@@ -41,7 +41,7 @@ pub(super) fn serve(
         return describe(&served, request);
     };
     if cluster.is_none() {
-        routing::check_wildcard_verb(address, request.verb)?;
+        routing::check_wildcard_verb(address, request)?;
     }
     if request.verb == Verb::Other {
         return Err(Error::method_not_allowed());

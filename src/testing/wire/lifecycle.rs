@@ -1,6 +1,6 @@
 //! The virtual workspaces of initializers and terminators.
 
-use super::auth::{User, forbidden};
+use super::auth::{User, unresolved};
 use super::handlers::{self, Reply};
 use super::request::{Request, Verb};
 use super::{discovery, in_cluster, routing};
@@ -19,9 +19,9 @@ pub(super) fn serve(
     (hook, name): (Hook, &str),
     request: &Request,
 ) -> Result<Reply> {
-    let unresolved = || forbidden(request, "Path not resolved to a valid virtual workspace");
     let cluster = request.cluster.as_deref().filter(|c| is_cluster_name(c));
-    let cluster = Some(cluster.ok_or_else(unresolved)?).filter(|cluster| *cluster != "*");
+    let cluster =
+        Some(cluster.ok_or_else(|| unresolved(request))?).filter(|cluster| *cluster != "*");
     user.authorize(name.rsplit_once(':').map_or("", |(home, _)| home), request)?;
 
     let address = request.address();
@@ -40,9 +40,9 @@ pub(super) fn serve(
     }
     let reads = matches!(request.verb, Verb::Get | Verb::List | Verb::Watch);
     if cluster.is_none() {
-        routing::check_wildcard_verb(address, request.verb)?;
+        routing::check_wildcard_verb(address, request)?;
     } else if !reads && address.subresource != "status" {
-        return Err(Error::method_not_allowed());
+        return Err(routing::unsupported(address, request, ""));
     }
     let place = (shard, cluster.map(Into::into));
     let collection = Collection {

@@ -79,10 +79,12 @@ pub(super) struct Request {
     pub(super) cluster: Option<String>,
     pub(super) target: Target,
     pub(super) verb: Verb,
+    /// It came to a strict server, whose refusals have kcp's wording.
+    pub(super) strict: bool,
 }
 
 impl Request {
-    pub(super) fn new(head: http::request::Parts, body: Bytes) -> Self {
+    pub(super) fn new(head: http::request::Parts, body: Bytes, strict: bool) -> Self {
         // As on a real server, `%2F` separates segments like any other slash.
         let decoded = percent_decode_str(head.uri.path()).decode_utf8_lossy();
         let segments: Vec<_> = decoded.trim_matches('/').split('/').collect();
@@ -112,6 +114,7 @@ impl Request {
             body,
             service,
             cluster,
+            strict,
         };
         request.verb = request.find_verb();
         request

@@ -2,7 +2,7 @@
 
 use super::request::{Address, Request, Target, Verb};
 use crate::testing::api::collection::Collection;
-use crate::testing::error::{Error, Result};
+use crate::testing::error::{Error, Result, qualified};
 use crate::testing::names::{is_cluster_name, is_workspace_path};
 use crate::testing::state::builtin::{self, LOGICAL_CLUSTERS};
 use crate::testing::state::definition::GroupResource;
@@ -73,19 +73,22 @@ pub(super) fn late_apis(
     missed
 }
 
-pub(super) fn check_wildcard_verb(address: &Address, verb: Verb) -> Result<()> {
-    if verb.reads_collection() {
+pub(super) fn check_wildcard_verb(address: &Address, request: &Request) -> Result<()> {
+    if request.verb.reads_collection() {
         return Ok(());
     }
-    let (group, plural) = address.resource.parts();
-    Err(Error::new(
-        405,
-        format!(
-            "{} is not supported in the `*` logical cluster",
-            verb.name()
-        ),
-    )
-    .about(group, plural, ""))
+    Err(unsupported(address, request, " in the `*` logical cluster"))
+}
+
+pub(super) fn unsupported(address: &Address, request: &Request, place: &str) -> Error {
+    let (verb, (group, plural)) = (request.verb.name(), address.resource.parts());
+    let message = if request.strict {
+        let resource = qualified(plural, group);
+        format!("{verb} is not supported on resources of kind {resource:?}{place}")
+    } else {
+        format!("{verb} is not supported{place}")
+    };
+    Error::new(405, message).about(group, plural, "")
 }
 
 pub(super) fn collection(

@@ -86,7 +86,8 @@ impl Server {
             Err(error) => return Err(io::Error::other(error)),
         };
         let too_large = body.is_none();
-        let request = Request::new(head, body.unwrap_or_default());
+        let strict = self.world.lock().settings.strict;
+        let request = Request::new(head, body.unwrap_or_default(), strict);
         let number = self.log.lock().begin(&door.name, &request);
         let response = match too_large {
             true => refusal(&Error::new(

@@ -6,7 +6,7 @@ use http::header::ACCEPT;
 use serde_json::{Value, json};
 
 use super::accept::Encoding;
-use super::auth::{User, forbidden};
+use super::auth::{User, forbidden, unresolved};
 use super::handlers::{self, Reply};
 use super::request::{Address, Request, Verb};
 use super::{discovery, options, routing};
@@ -15,7 +15,7 @@ use crate::testing::api::collection::{Collection, Forwarded};
 use crate::testing::api::selector::Selector;
 use crate::testing::api::view::View;
 use crate::testing::api::watch::Watch;
-use crate::testing::error::{Error, Result};
+use crate::testing::error::{Cause, Error, Result};
 use crate::testing::json::Json;
 use crate::testing::names::{is_cluster_name, is_workspace_path};
 use crate::testing::settings::NoBinding;
@@ -43,12 +43,7 @@ pub(super) fn serve(
                 Some(cluster).filter(|cluster| *cluster != "*"),
             )
         }
-        _ => {
-            return Err(forbidden(
-                request,
-                "Path not resolved to a valid virtual workspace",
-            ));
-        }
+        _ => return Err(unresolved(request)),
     };
     user.authorize(export_cluster, request)?;
     // The segment is a lookup key, so a path finds nothing.
@@ -60,6 +55,13 @@ pub(super) fn serve(
     ) {
         (Some(export), _) => export.clone(),
         (None, User::Admin) => return Err(Error::page_not_found()),
+        (None, _) if request.strict => {
+            let why = format!("API export not found: apiexport.apis.kcp.io {name:?} not found");
+            return Err(Error::text(
+                500,
+                format!("Internal Server Error: {:?}: {why}", request.path),
+            ));
+        }
         (None, _) => return Err(Error::new(500, "API export not found")),
     };
     let served = served(world, &export);
@@ -86,12 +88,9 @@ pub(super) fn serve(
         .filter(|_| address.identity.is_none())
         .ok_or_else(Error::page_not_found)?;
     if cluster.is_none() {
-        routing::check_wildcard_verb(address, request.verb)?;
+        routing::check_wildcard_verb(address, request)?;
         if !address.namespace.is_empty() {
-            return Err(Error::new(
-                400,
-                "cross-cluster LIST and WATCH are required to be cross-namespace",
-            ));
+            return Err(not_across_namespaces(address, request));
         }
     }
     if is_read_only(&export, definition)
@@ -106,16 +105,9 @@ pub(super) fn serve(
             |_| error,
         ));
     }
-    if strict
-        && request.verb == Verb::Patch
-        && address.resource.plural == "events"
-        && definition.is_builtin()
-    {
-        return Err(Error::not_found(
-            &address.resource.group,
-            "events",
-            &address.name,
-        ));
+    let is_event = address.resource.plural == "events" && definition.is_builtin();
+    if strict && is_event && request.verb == Verb::Patch {
+        return Err(unserved(address, request));
     }
     let late = routing::late_apis(world, shard, cluster.unwrap_or("*"), request);
     let forwarded = Some(restriction(
@@ -151,12 +143,29 @@ pub(super) fn serve(
             };
             nothing(world, request, collection)
         }
-        _ if strict && !address.name.is_empty() => {
-            let (group, plural) = address.resource.parts();
-            Err(Error::not_found(group, plural, &address.name))
-        }
+        _ if strict => Err(unserved(address, request)),
         _ => Err(Error::no_such_resource()),
     }
+}
+
+fn not_across_namespaces(address: &Address, request: &Request) -> Error {
+    let why = "cross-cluster LIST and WATCH are required to be cross-namespace";
+    if request.strict {
+        let message = format!("{why}, not scoped to namespace {}", address.namespace);
+        Error::new(400, message).with_reason("")
+    } else {
+        Error::new(400, why)
+    }
+}
+
+/// What becomes of the shard's plain 404. For a patch it looks just like a missing object.
+fn unserved(address: &Address, request: &Request) -> Error {
+    let (group, plural) = address.resource.parts();
+    if request.verb == Verb::Patch {
+        return Error::not_found(group, plural, &address.name);
+    }
+    let cause = Cause::new("UnexpectedServerResponse", "", "404 page not found");
+    Error::no_such_resource().with_causes(&[cause])
 }
 
 fn asked<'a>(export: &'a Stored, resource: &GroupResource) -> Option<&'a Value> {

@@ -96,8 +96,6 @@ pub(super) async fn exports_bindings_and_slices(s: &Session<'_>) {
     )
     .only("metadata/name")
     .await;
-    s.post(format!("/clusters/<tenant>/{CRDS}"), widgets().to_json())
-        .await;
 
     s.install("rival", widgets()).await;
     let rival = format!("/clusters/<rival>/{APIS}/apibindings");
@@ -215,6 +213,7 @@ pub(super) async fn virtual_workspace(s: &Session<'_>) {
         let path = format!("{widgets}/b{subresource}?fieldManager=provider");
         let intent = |value| with(&widget("v1", "b"), json!({"spec": null, field: value}));
         s.apply(&path, intent(json!({"size": 1, "color": "red"})))
+            .only("spec status")
             .await;
         s.apply(&path, intent(json!({"size": 2}))).await;
         s.apply(path + "&force=true", intent(json!({"size": 2})))
@@ -222,6 +221,40 @@ pub(super) async fn virtual_workspace(s: &Session<'_>) {
             .await;
     }
     s.delete(&a).await;
+
+    // kcp lets a CRD in over a bound resource, and goes on serving the binding's.
+    let crd = Crd::new("<group>", "widgets", "Widget").to_json();
+    s.post(format!("/clusters/<tenant>/{CRDS}"), crd)
+        .names()
+        .await;
+    s.get(format!("/clusters/<tenant>/{WIDGETS}")).names().await;
+}
+
+pub(super) async fn identities(s: &Session<'_>) {
+    s.workspaces(&["provider", "tenant"]).await;
+    let spec = ExportSpec::new("widgets").resource(widgets());
+    let export = spec.to_json().pop().unwrap();
+    s.export(spec).await;
+    s.bind("tenant", "widgets", json!([])).await;
+    let objects = format!("/clusters/<tenant>/{WIDGETS}");
+    s.post(&objects, widget("v1", "a")).names().await;
+
+    let exports = format!("/clusters/<provider>/{APIS}/apiexports");
+    let secrets = "/clusters/<provider>/api/v1/namespaces/kcp-system/secrets";
+    let secret = s.get(format!("{secrets}/widgets")).names().await;
+    let secret = with(&named("saved"), json!({"data": secret["data"]}));
+    s.post(secrets, secret).setup().await;
+    let saved =
+        json!({"spec": {"identity": {"secretRef": {"namespace": "kcp-system", "name": "saved"}}}});
+    s.delete(format!("{secrets}/widgets")).await;
+    for (export, count) in [(export.clone(), 0), (with(&export, saved), 1)] {
+        s.delete(format!("{exports}/widgets")).await;
+        s.post(&exports, export).names().await;
+        s.get(&objects).names().count(count).await;
+    }
+    s.get(format!("{exports}/widgets"))
+        .only("status/identityHash")
+        .await;
 }
 
 pub(super) async fn claims(s: &Session<'_>) {
@@ -266,9 +299,14 @@ pub(super) async fn claims(s: &Session<'_>) {
     ))
     .only("metadata/annotations")
     .await;
-    s.post(format!("{tenant}/{MAPS}"), named("newer"))
-        .only("metadata/labels")
-        .await;
+    s.post(format!("{tenant}/{MAPS}"), named("newer")).await;
+    let typed = |kind: &str, object| with(&object, json!({"apiVersion": "v1", "kind": kind}));
+    s.post(
+        format!("{tenant}/{MAPS}"),
+        typed("ConfigMap", named("newer")),
+    )
+    .only("metadata/labels")
+    .await;
     s.merge(
         format!("/clusters/<tenant>/{MAPS}/newer"),
         json!({"metadata": {"labels": null}}),
@@ -288,11 +326,16 @@ pub(super) async fn claims(s: &Session<'_>) {
 
     let events = format!("{tenant}/api/v1/namespaces/default/events");
     let event = json!({"metadata": {"name": "e"}, "involvedObject": {"namespace": "default"}});
-    s.post(&events, event).names().await;
+    s.post(&events, typed("Event", event)).names().await;
     s.merge(format!("{events}/e"), json!({"count": 2}))
         .only("count")
         .await;
     s.get(format!("{events}/e")).names().await;
+
+    s.get(format!(
+        "{tenant}/apis/events.k8s.io/v1/namespaces/kube-system/events"
+    ))
+    .await;
 
     // Nobody has bound the claimed gadgets.
     let all = format!("{VIRTUAL}/*/apis/<group>/v1/gadgets");
@@ -302,6 +345,8 @@ pub(super) async fn claims(s: &Session<'_>) {
     let gadgets = "apis/<group>/v1/namespaces/default/gadgets";
     let gadget = json!({"apiVersion": "<group>/v1", "kind": "Gadget", "metadata": {"name": "a"}});
     s.get(format!("{tenant}/{gadgets}/a")).await;
+    s.merge(format!("{tenant}/{gadgets}/a"), json!({})).await;
+    s.delete(format!("{tenant}/{gadgets}/a")).await;
     s.post(format!("{tenant}/{gadgets}"), gadget.clone()).await;
     s.bind("tenant", "gadgets", json!([])).await;
     s.post(format!("/clusters/<tenant>/{gadgets}"), gadget)

@@ -39,6 +39,7 @@ const SCRIPTS: &[(&str, Script)] = scripts![
     wildcards::mixed_kinds_and_scopes,
     exports::exports_bindings_and_slices,
     exports::virtual_workspace,
+    exports::identities,
     exports::claims,
     workspaces::life_of_a_workspace,
     workspaces::initializers_and_terminators,

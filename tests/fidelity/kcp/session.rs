@@ -377,9 +377,6 @@ impl<'a> Ask<'a> {
                 // kcp answers 429 while it fills the cache of a new resource.
                 None => reply.status != 429,
             };
-            if !settled && std::env::var_os("DBG").is_some() && attempts % 100 == 0 {
-                eprintln!("WAIT {} {} {:.900}", self.path, reply.status, reply.body);
-            }
             (settled || attempts == 0).then_some(reply)
         })
         .await;

@@ -43,6 +43,7 @@ pub(super) async fn life_of_a_workspace(s: &Session<'_>) {
     s.get("/clusters/<team>/apis/tenancy.kcp.io/v1alpha1/workspacetypes")
         .await;
     s.get("/clusters/<parent>:team/api/v1/namespaces/default")
+        .only("metadata/name metadata/annotations/kcp.io~1cluster")
         .await;
     s.get("/readyz").await;
 
