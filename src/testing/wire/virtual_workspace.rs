@@ -105,7 +105,7 @@ pub(super) fn serve(
             |_| error,
         ));
     }
-    let is_event = address.resource.plural == "events" && definition.is_builtin();
+    let is_event = address.resource.parts() == ("events.k8s.io", "events");
     if strict && is_event && request.verb == Verb::Patch {
         return Err(unserved(address, request));
     }

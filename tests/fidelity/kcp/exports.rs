@@ -7,9 +7,10 @@ use super::session::{
     APIS, CRDS, MAPS, OLD_APIS, Session, WIDGETS, binding, finalizers, named, widget, widgets,
 };
 use crate::fidelity::probe::with;
-use crate::support::elements;
+use crate::support::{elements, text};
 
 const VIRTUAL: &str = "/services/apiexport/<provider>/widgets/clusters";
+const NEW_EVENTS: &str = "apis/events.k8s.io/v1/namespaces/default/events";
 const RESOURCE: &str = "name kind namespaced verbs";
 const SLICE: &str = "spec status/endpoints status/conditions";
 
@@ -247,20 +248,36 @@ pub(super) async fn identities(s: &Session<'_>) {
     let saved =
         json!({"spec": {"identity": {"secretRef": {"namespace": "kcp-system", "name": "saved"}}}});
     s.delete(format!("{secrets}/widgets")).await;
-    for (export, count) in [(export.clone(), 0), (with(&export, saved), 1)] {
+    let bound = format!("/clusters/<tenant>/{APIS}/apibindings/widgets");
+    for (alias, export) in [("new", export.clone()), ("restored", with(&export, saved))] {
         s.delete(format!("{exports}/widgets")).await;
         s.post(&exports, export).names().await;
-        s.get(&objects).names().count(count).await;
+        let export = s.get(format!("{exports}/widgets"));
+        let export = export
+            .until(|_, export| export["status"]["identityHash"].is_string())
+            .unrecorded()
+            .await;
+        let identity = &export["status"]["identityHash"];
+        // The first alias of a value wins, so a restored identity shows under its old name.
+        s.alias(&format!("{alias}-identity"), text(identity));
+        s.get(&bound)
+            .only("status/phase status/boundResources")
+            .until(|_, b| b["status"]["boundResources"][0]["schema"]["identityHash"] == *identity)
+            .await;
     }
-    s.get(format!("{exports}/widgets"))
-        .only("status/identityHash")
-        .await;
+    s.get(&objects).names().await;
 }
 
 pub(super) async fn claims(s: &Session<'_>) {
     s.workspaces(&["provider", "tenant"]).await;
     let gadgets = Crd::new("<group>", "gadgets", "Gadget");
-    s.export(ExportSpec::new("gadgets").resource(gadgets)).await;
+    let new_events = Claim::new("events.k8s.io", "events");
+    s.export(
+        ExportSpec::new("gadgets")
+            .resource(gadgets)
+            .claim(new_events.clone()),
+    )
+    .await;
     let claims = [
         Claim::new("", "configmaps"),
         Claim::new("", "events"),
@@ -332,10 +349,20 @@ pub(super) async fn claims(s: &Session<'_>) {
         .await;
     s.get(format!("{events}/e")).names().await;
 
-    s.get(format!(
-        "{tenant}/apis/events.k8s.io/v1/namespaces/kube-system/events"
-    ))
-    .await;
+    let events = format!("{tenant}/{NEW_EVENTS}");
+    let event = json!({
+        "apiVersion": "events.k8s.io/v1", "kind": "Event", "metadata": {"name": "new"},
+        "eventTime": "2026-01-01T00:00:00.000000Z", "reportingController": "a", "reportingInstance": "a",
+        "action": "Tested", "reason": "Test", "type": "Normal", "regarding": {"namespace": "default"},
+    });
+    s.post(&events, event)
+        .only("metadata/name metadata/labels")
+        .await;
+    s.get(format!("{events}/new")).names().await;
+    let series = json!({"series": {"count": 2, "lastObservedTime": "2026-01-01T00:00:01.000000Z"}});
+    s.merge(format!("{events}/new"), series)
+        .only("series")
+        .await;
 
     // Nobody has bound the claimed gadgets.
     let all = format!("{VIRTUAL}/*/apis/<group>/v1/gadgets");
@@ -348,11 +375,17 @@ pub(super) async fn claims(s: &Session<'_>) {
     s.merge(format!("{tenant}/{gadgets}/a"), json!({})).await;
     s.delete(format!("{tenant}/{gadgets}/a")).await;
     s.post(format!("{tenant}/{gadgets}"), gadget.clone()).await;
-    s.bind("tenant", "gadgets", json!([])).await;
+    s.bind("tenant", "gadgets", json!([new_events.to_json()]))
+        .await;
     s.post(format!("/clusters/<tenant>/{gadgets}"), gadget)
         .names()
         .await;
     s.get(&all).names().count(1).await;
+
+    s.get(format!(
+        "/services/apiexport/<provider>/gadgets/clusters/<tenant>/{NEW_EVENTS}"
+    ))
+    .await;
 
     let binding = format!("/clusters/<tenant>/{APIS}/apibindings/widgets");
     let rejected = claims.map(|claim| claim.rejected().to_json());

@@ -17,7 +17,7 @@ use futures_util::future::{LocalBoxFuture, join_all};
 use kcp_kube::testing::Kcp;
 
 use self::session::{Server, Session};
-use crate::support::text;
+use crate::support::{World, text};
 
 const FILE: &str = concat!(
     env!("CARGO_MANIFEST_DIR"),
@@ -94,31 +94,30 @@ async fn the_strict_server_answers_as_recorded() {
 
 #[tokio::test]
 async fn a_real_kcp_answers_as_recorded() {
-    let Some(server) = Server::real().await else {
+    let Some(world) = World::empty_on_kcp().await else {
         return;
     };
+    let kcp = world.real_kcp().unwrap();
+    let server = Server::real(kcp);
     let version = server.version().await;
     let revision = format!("{REVISION}{}", text(&version["gitCommit"]));
-    if std::env::var_os(RECORD).is_some_and(|value| !value.is_empty()) {
+    let recorded = std::fs::read_to_string(FILE).unwrap_or_default();
+    if kcp.shards().len() > 1 {
+        not_compared("answers.txt is for one shard");
+    } else if std::env::var_os(RECORD).is_some_and(|value| !value.is_empty()) {
+        let release = text(&version["gitVersion"]);
         let header = format!(
-            "# What kcp {} answered, with one shard. Never edit this by hand: see mod.rs.\n{revision}\n",
-            text(&version["gitVersion"])
+            "# What kcp {release} answered, with one shard. Never edit this by hand: see mod.rs.\n{revision}\n"
         );
         std::fs::write(FILE, header + &transcript(&server).await).unwrap();
-    } else if std::fs::read_to_string(FILE)
-        .unwrap()
-        .lines()
-        .any(|line| line == revision)
-    {
+    } else if recorded.lines().any(|line| line == revision) {
         assert_as_recorded(&transcript(&server).await);
     } else {
-        // Another revision may rightly answer otherwise, so this is no failure, even where skips are.
-        let why = "answers.txt was recorded from another revision";
-        writeln!(
-            std::io::stderr(),
-            "\n*** NOT COMPARED with kcp {}: {why}",
-            version["gitVersion"]
-        )
-        .unwrap();
+        not_compared("answers.txt was recorded from another revision");
     }
+}
+
+/// Another kcp may rightly answer otherwise, so this is no failure even where a skip is.
+fn not_compared(why: &str) {
+    writeln!(std::io::stderr(), "\n*** NOT COMPARED with this kcp: {why}").unwrap();
 }

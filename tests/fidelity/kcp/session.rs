@@ -8,8 +8,7 @@ use std::fmt::Write;
 
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
-use kcp_kube::testing::{Crd, ExportSpec, Kcp};
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kcp_kube::testing::{Crd, ExportSpec, Kcp, RealKcp};
 use serde_json::{Value, json};
 
 use super::normalize::{Aliases, answer};
@@ -39,24 +38,12 @@ impl Server {
         }
     }
 
-    pub(super) async fn real() -> Option<Self> {
-        let file = Kubeconfig::read_from(std::env::var_os("KCP_KUBE_TEST_KUBECONFIG")?).unwrap();
-        let context = async |name: &str| {
-            let options = KubeConfigOptions {
-                context: Some(name.to_owned()),
-                ..Default::default()
-            };
-            Space::new(
-                kube::Config::from_custom_kubeconfig(file.clone(), &options)
-                    .await
-                    .unwrap(),
-            )
-        };
-        Some(Self {
-            shard_admin: context("shard-base").await,
-            workspace_admin: context("base").await,
+    pub(super) fn real(kcp: &RealKcp) -> Self {
+        Self {
+            shard_admin: Space::new(kcp.config()),
+            workspace_admin: Space::new(kcp.workspace_admin_config()),
             attempts: usize::MAX,
-        })
+        }
     }
 
     pub(super) async fn version(&self) -> Value {
@@ -334,7 +321,7 @@ impl<'a> Ask<'a> {
         self.until(|code, _| code < 300).unrecorded()
     }
 
-    async fn send(&self) -> Reply {
+    async fn send(&self) -> kube::Result<Reply> {
         let Session {
             server, aliases, ..
         } = self.session;
@@ -356,7 +343,7 @@ impl<'a> Ask<'a> {
                 aliases.expand(&self.body_text()),
             )
         };
-        user.send(self.method, &path, &headers, body).await
+        user.try_send(self.method, &path, &headers, body).await
     }
 
     fn body_text(&self) -> String {
@@ -370,12 +357,13 @@ impl<'a> Ask<'a> {
     async fn run(self) -> Value {
         let (session, mut attempts) = (self.session, self.session.server.attempts);
         let reply = eventually(&format!("{} {}", self.method, self.path), async || {
-            let reply = self.send().await;
+            // kcp breaks off the requests that are under way in a workspace when its deletion starts.
+            let reply = self.send().await.ok()?;
             attempts -= 1;
             let settled = match &self.until {
                 Some(holds) => holds(reply.status, &reply.json()),
-                // kcp answers 429 while it fills the cache of a new resource.
-                None => reply.status != 429,
+                // kcp answers 429 while it fills the cache of a new resource, and 504 when it breaks off.
+                None => !matches!(reply.status, 429 | 504),
             };
             (settled || attempts == 0).then_some(reply)
         })

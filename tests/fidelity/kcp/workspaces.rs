@@ -7,7 +7,7 @@ use super::session::{
     APIS, MAPS, Session, WIDGETS, WORKSPACES, finalizers, named, widgets, workspace,
 };
 use crate::fidelity::probe::with;
-use crate::support::text;
+use crate::support::{elements, text, unique};
 
 const CLUSTERS: &str = "apis/core.kcp.io/v1alpha1/logicalclusters";
 
@@ -48,7 +48,7 @@ pub(super) async fn life_of_a_workspace(s: &Session<'_>) {
     s.get("/readyz").await;
 
     // A name that this shard does not host looks like an empty workspace to its admin.
-    s.alias("unhosted", &crate::support::unique("nosuch"));
+    s.alias("unhosted", &unique("nosuch"));
     s.get("/clusters/<top>:missing/api/v1/namespaces").await;
     s.get("/clusters/Not_A_Name/api/v1/namespaces").await;
     s.get(format!("/clusters/<unhosted>/{MAPS}")).await;
@@ -157,9 +157,9 @@ pub(super) async fn initializers_and_terminators(s: &Session<'_>) {
         }
         let status = "status/phase status/initializers status/terminators";
         let only_ours = |_, all: &Value| {
-            all["items"][0]["status"][list]
-                .as_array()
-                .is_some_and(|names| names.len() == 1)
+            let status = &all["items"][0]["status"];
+            elements(&status[list]).len() == 1
+                && text(&status["phase"]).eq_ignore_ascii_case(service)
         };
         s.get(&all).only(status).until(only_ours).await;
         s.get(&cluster).only(status).await;
