@@ -22,7 +22,7 @@ pub(super) fn dispatch(
         Some(shard) => (shard, request.cluster.as_deref()),
         None => proxy(world, request)?,
     };
-    let strict = world.settings.strict;
+    let strict = request.strict;
     // A starting shard has not read its RBAC rules yet.
     let too_early = world.shards[shard].starting && matches!(user, User::Provider(_));
     if let Some(service) = &request.service {

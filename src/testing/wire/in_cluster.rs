@@ -35,7 +35,7 @@ pub(super) fn serve(
         let mut served = state.catalog.served(name);
         served
             .retain(|d| !late.contains(&d.resource) && (d.identity.is_empty() || !state.starting));
-        if world.settings.strict {
+        if request.strict {
             served.extend(reviews::definitions());
         }
         return describe(&served, request);
@@ -49,7 +49,7 @@ pub(super) fn serve(
     if late.contains(&address.resource) {
         return Err(Error::page_not_found());
     }
-    if world.settings.strict && reviews::is_review_group(&address.resource.group) {
+    if request.strict && reviews::is_review_group(&address.resource.group) {
         return reviews::serve(request, address);
     }
     let partial = routes_as_partial(request.header(ACCEPT));

@@ -98,16 +98,11 @@ pub(super) fn serve(
     {
         return Err(Error::method_not_allowed());
     }
-    let strict = world.settings.strict;
     if let Err(error) = routing::check_active(world, shard, cluster.unwrap_or("*"), request) {
         return Err(cluster.map_or(
             Error::new(500, "Internal error occurred: context canceled"),
             |_| error,
         ));
-    }
-    let is_event = address.resource.parts() == ("events.k8s.io", "events");
-    if strict && is_event && request.verb == Verb::Patch {
-        return Err(unserved(address, request));
     }
     let late = routing::late_apis(world, shard, cluster.unwrap_or("*"), request);
     let forwarded = Some(restriction(
@@ -143,7 +138,7 @@ pub(super) fn serve(
             };
             nothing(world, request, collection)
         }
-        _ if strict => Err(unserved(address, request)),
+        _ if request.strict => Err(unserved(address, request)),
         _ => Err(Error::no_such_resource()),
     }
 }
@@ -267,7 +262,7 @@ fn nothing(world: &mut World, request: &Request, collection: Collection) -> Resu
         partial,
     };
     if request.verb == Verb::List {
-        let bare = world.settings.strict && partial.is_none();
+        let bare = request.strict && partial.is_none();
         let metadata = if bare { Value::Null } else { json!({}) };
         return Ok(Reply::Json {
             code: 200,
