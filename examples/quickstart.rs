@@ -10,7 +10,7 @@ use std::collections::HashMap;
 
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
-    let kcp = Kcp::start().await?;
+    let kcp = Kcp::start_strict().await?;
     let mut paths = HashMap::new();
     for (team, version) in [("red", "v1"), ("green", "v2"), ("blue", "v3beta1")] {
         let workspace = kcp.create_workspace(team)?;

@@ -1,7 +1,9 @@
-//! Sends the same raw requests to the embedded server and to a real kube-apiserver.
+//! Compares the embedded server with real ones: the strict server with a recording of kcp, in
+//! `kcp`, and the lenient one with a kube-apiserver.
 //!
-//! Each request states the status that it expects and the facts that a client relies on. Beyond
-//! that, both servers have to agree on every reply's media type, `reason` and `details`.
+//! For the kube-apiserver, each request states the status that it expects and the facts that a
+//! client relies on. Beyond that, both servers have to agree on every reply's media type, `reason`
+//! and `details`.
 
 mod support;
 

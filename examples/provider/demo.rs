@@ -18,7 +18,7 @@ pub(crate) struct Demo {
 
 impl Demo {
     pub(crate) async fn start() -> Result<Self, BoxError> {
-        let kcp = Kcp::start().await?;
+        let kcp = Kcp::start_strict().await?;
         let widgets = Crd::new("example.io", "widgets", "Widget").status();
         let export = kcp
             .create_workspace("provider")?

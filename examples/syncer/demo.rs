@@ -13,7 +13,7 @@ const WIDGETS: &str = "widgets.example.io";
 
 pub(crate) async fn run() -> Result<()> {
     let crd = Crd::new("example.io", "widgets", "Widget").status();
-    let (kcp, cluster) = (Kcp::start().await?, Kcp::start().await?);
+    let (kcp, cluster) = (Kcp::start_strict().await?, Kcp::start_strict().await?);
     let target = cluster.root();
     target.install(&crd)?;
     let provider = kcp.create_workspace("provider")?;

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::fmt::Display;
 
+use kcp_kube::testing::Kcp;
 use serde_json::{Value, json};
 
 use crate::support::{Bare, JSON, MERGE_PATCH, Reply, Space, World, elements, text, widget_crd};
@@ -166,8 +167,11 @@ pub(crate) fn version(object: &Value) -> &str {
 
 /// Makes the requests to both servers, and fails with every surprise and every difference.
 pub(crate) async fn compare(requests: impl AsyncFn(&Probe)) {
-    let world = World::embedded().await;
-    let embedded = Probe::new(world.workspace(0), &world).await;
+    // The lenient server is the one that is like a bare kube-apiserver. The world only lends its names.
+    let (world, kcp) = (World::empty_embedded().await, Kcp::start().await.unwrap());
+    let team = kcp.create_workspace("team").unwrap();
+    team.create_namespace(world.namespace()).unwrap();
+    let embedded = Probe::new(&Space::new(team.config()), &world).await;
     let mut problems = Vec::new();
     let mut real_replies = Vec::new();
     if let Some(bare) = Bare::shared().await {
