@@ -50,8 +50,20 @@ pub enum ErrorKind {
 
 /// A failure, with what was attempted, why it failed and, where known, what to do.
 ///
-/// It is cheap to clone, and never holds credentials or object bodies: what the server quotes of
-/// an object is cut from its message.
+/// It is cheap to clone, and never holds credentials or object bodies: the values that the server
+/// quotes of an object are cut from its message, while names, fields, patterns and reasons stay.
+///
+/// ```
+/// # #[tokio::main] async fn main() -> Result<(), kcp_kube::BoxError> {
+/// # let kcp = kcp_kube::testing::Kcp::start_strict().await?;
+/// # let workspace = kcp.client()?.workspace("root")?;
+/// let secret = serde_json::json!({"apiVersion": "v1", "kind": "Secret",
+///     "metadata": {"namespace": "missing", "name": "login"}});
+/// let error = workspace.create("secrets", &secret).await.unwrap_err();
+/// assert_eq!(error.reason(), Some("NotFound"));
+/// assert!(error.to_string().contains(r#"namespaces "missing" not found"#));
+/// # Ok(()) }
+/// ```
 #[derive(Clone, thiserror::Error)]
 #[error(transparent)]
 pub struct Error(Arc<Inner>);

@@ -118,6 +118,10 @@ impl Pool {
             config.auth_info.client_key_data = Some(BASE64_STANDARD.encode(&**key).into());
         }
         let built = tokio::task::spawn_blocking(move || {
+            // The file was read with the kubeconfig, and may have been a temporary one.
+            config
+                .root_cert_file
+                .take_if(|path| config.root_cert.is_some() && !path.is_file());
             #[cfg(feature = "rustls-tls")]
             if let Some(client) = super::pinned::client(&config)? {
                 return Ok(client);

@@ -97,7 +97,7 @@ fn from_kube(error: kube::Error) -> Error {
         kube::Error::ProxyProtocolUnsupported { .. }
         | kube::Error::ProxyProtocolDisabled { .. } => Error::new(
             ErrorKind::Config,
-            "the proxy's protocol is not supported; SOCKS5 needs kube's feature socks5",
+            "a proxy's URL must start with http://, https:// or socks5://",
         ),
         other => Error::new(ErrorKind::Config, other.to_string()).with_source(other),
     }

@@ -48,6 +48,8 @@ pub(crate) struct Reflector<T> {
     backoff: WatchBackoff,
     /// Present while the API is not served.
     removal: Option<ApiRemovalCheck>,
+    /// The name that was probably meant, looked for when the waiting begins.
+    suggestion: Option<String>,
 }
 
 impl<T: Item> Reflector<T> {
@@ -74,6 +76,7 @@ impl<T: Item> Reflector<T> {
             },
             backoff: WatchBackoff::new(&options),
             removal: None,
+            suggestion: None,
             context,
             lane,
             spec,
@@ -285,6 +288,12 @@ impl<T: Item> Reflector<T> {
         }
         if !self.report.has_listed && !self.report.state.is_waiting() {
             version::expect_kcp(&context, &view).await?;
+            if offered.is_none() {
+                self.suggestion = context
+                    .discovery
+                    .did_you_mean(&context.transport, &view, &resource)
+                    .await;
+            }
         }
         let holds_objects = self.intake.holds_objects();
         let new_check = || ApiRemovalCheck::new(&context.options);
@@ -306,7 +315,10 @@ impl<T: Item> Reflector<T> {
         let reason = match cause {
             _ if self.report.has_listed => version::stale_reason(&view, &resource, removal.doubt()),
             Some(error) if error.kind() == ErrorKind::NotFound => error.context(&view).to_string(),
-            _ => version::reason::<T>(&view, &resource),
+            _ => match &self.suggestion {
+                Some(suggestion) => format!("{resource} is not served in {view}; {suggestion}"),
+                None => version::reason::<T>(&view, &resource),
+            },
         };
         if was_absent != self.report.is_absent
             || !matches!(&self.report.state, State::Waiting(former) if *former == reason)

@@ -195,9 +195,28 @@ impl Router {
             return question.guess();
         }
         let decide = |known: &Known| -> (Result<Route>, Trust) { question.decide(known) };
-        self.discovery
+        match self
+            .discovery
             .ask(&origin.group_key, question, decide)
             .await
+        {
+            Err(error) if error.kind() == ErrorKind::NotServed => {
+                Err(Box::pin(self.suggest(origin, error)).await)
+            }
+            route => route,
+        }
+    }
+
+    async fn suggest(&self, origin: &Origin, error: Error) -> Error {
+        let (view, resource) = (origin.view(), &origin.resource);
+        match self
+            .discovery
+            .did_you_mean(&self.transport, &view, resource)
+            .await
+        {
+            Some(suggestion) => error.hint(suggestion),
+            None => error,
+        }
     }
 }
 

@@ -226,6 +226,7 @@ async fn whatever_else_kubectl_accepts() {
         )),
         setup.yaml(&format!("{token}, client-key: unused.key")),
         setup.yaml(&format!("{token}, {oidc}")),
+        setup.yaml(&oidc.replace("outdated", TOKEN)),
         setup.yaml(&format!("{token}, exec: {{command: ./no-plugin}}")),
         setup.yaml(&format!("token: '', {plugin}")),
         setup.yaml(&plugin.replace("Never", "'', env: null, provideClusterInfo: null")),

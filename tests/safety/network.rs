@@ -4,7 +4,7 @@ use parking_lot::Mutex;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use std::sync::Arc;
 use tokio::{
-    io::{AsyncBufReadExt, AsyncWriteExt, BufReader, copy_bidirectional},
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, copy_bidirectional},
     net::{TcpListener, TcpStream},
 };
 use tokio_rustls::{
@@ -126,6 +126,23 @@ pub(crate) async fn proxy() -> Front<String> {
         seen.lock().push(format!("http://{target}"));
         let mut upstream = TcpStream::connect(target).await?;
         stream.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
+        copy_bidirectional(&mut stream, &mut upstream).await
+    })
+    .await
+}
+
+/// The same in SOCKS5, for clients without a login.
+pub(crate) async fn socks_proxy() -> Front<String> {
+    listen("socks5", |mut stream, seen| async move {
+        stream.read_exact(&mut [0; 3]).await?;
+        stream.write_all(&[5, 0]).await?;
+        let mut request = [0; 8];
+        stream.read_exact(&mut request).await?;
+        assert_eq!(request, [5, 1, 0, 1, 127, 0, 0, 1]);
+        let target = format!("127.0.0.1:{}", stream.read_u16().await?);
+        seen.lock().push(format!("http://{target}"));
+        let mut upstream = TcpStream::connect(target).await?;
+        stream.write_all(&[5, 0, 0, 1, 0, 0, 0, 0, 0, 0]).await?;
         copy_bidirectional(&mut stream, &mut upstream).await
     })
     .await

@@ -1,6 +1,6 @@
 //! Certificates, server names and proxies.
 
-use crate::network::{Authority, proxy, relay, self_signed};
+use crate::network::{Authority, proxy, relay, self_signed, socks_proxy};
 use crate::setup::{Setup, TOKEN, credential, read, read_at, yaml};
 use crate::support::example;
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -82,16 +82,29 @@ async fn the_server_name_is_that_of_the_kubeconfigs_server_alone() {
 
 #[tokio::test]
 async fn the_proxy_is_that_of_the_kubeconfigs_server_alone() {
-    let (setup, proxy) = (Setup::new().await, proxy().await);
-    let cluster = format!("server: {}\n    proxy-url: {}", setup.kcp.url(), proxy.url);
+    let setup = Setup::new().await;
+    for proxy in [proxy().await, socks_proxy().await] {
+        let cluster = format!("server: {}\n    proxy-url: {}", setup.kcp.url(), proxy.url);
+        let client = setup.client(with_token(&cluster)).await.unwrap();
+        read(&client).await.unwrap();
+        read_at(&client, &relay(&setup.kcp.url()).await)
+            .await
+            .unwrap();
+        let mut targets = proxy.seen.lock().clone();
+        targets.dedup();
+        assert_eq!(targets, [setup.kcp.url()]);
+    }
+}
+
+#[tokio::test]
+async fn an_authoritys_file_may_be_gone_after_loading() {
+    let (setup, ca) = (Setup::new().await, Authority::new());
+    let url = ca.serve(&ca.issue("127.0.0.1"), &setup.kcp.url()).await.url;
+    let file = setup.file("ca.crt", ca.pem());
+    let cluster = format!("server: {url}\n    certificate-authority: ca.crt");
     let client = setup.client(with_token(&cluster)).await.unwrap();
+    std::fs::remove_file(file).unwrap();
     read(&client).await.unwrap();
-    read_at(&client, &relay(&setup.kcp.url()).await)
-        .await
-        .unwrap();
-    let mut targets = proxy.seen.lock().clone();
-    targets.dedup();
-    assert_eq!(targets, [setup.kcp.url()]);
 }
 
 /// In a process of its own, for the environment.
