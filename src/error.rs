@@ -90,6 +90,8 @@ pub(crate) struct Refusal {
     pub(crate) plural: String,
     /// The `reason` of each of `details.causes`.
     pub(crate) causes: Vec<String>,
+    /// Whether kcp's admission refused a write through an export that the workspace has not bound.
+    pub(crate) lacks_binding: bool,
 }
 
 impl Error {

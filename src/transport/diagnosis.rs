@@ -34,15 +34,14 @@ pub(super) fn explain_wildcard(request: &Request, error: Error) -> Error {
 impl Transport {
     /// Adds the cause to a 403 of an export's virtual workspace, which says "access denied" to all.
     pub(super) async fn explain_denial(&self, request: &Request, error: Error) -> Error {
-        let said = error.to_string();
         if error.status_code() != Some(403) || request.endpoint.export().is_none() {
             return error;
         }
         // Admission says so to a shard's admin, whom no authorizer stops.
-        if said.contains("no suitable binding") {
+        if error.refusal().is_some_and(|reply| reply.lacks_binding) {
             return error.hint(NO_BINDING);
         }
-        if !said.contains("access denied") {
+        if !error.to_string().contains("access denied") {
             return error;
         }
         let (Some(_), Some(resource)) = (&request.cluster, &request.resource) else {

@@ -127,6 +127,7 @@ fn from_status(code: u16, status: &Status, retry_after: Option<u64>, said: &str)
     let mut refusal = Refusal {
         code,
         reason: redact::server_message(&status.reason, ""),
+        lacks_binding: code == 403 && status.message.ends_with("no suitable binding found"),
         ..Refusal::default()
     };
     let mut retry_after = retry_after;

@@ -56,8 +56,8 @@ async fn a_refused_value(world: World) {
     let client = Client::from_config(world.config()).unwrap();
     let workspace = client.workspace(world.workspace(0).cluster()).unwrap();
     for (field, rule) in [
-        ("color", "'^[a-z]{3,6}$'"),
-        ("shape", r#""round", "square""#),
+        ("color", &["'^[a-z]{3,6}$'"][..]),
+        ("shape", &[r#""round""#, r#""square""#]),
     ] {
         let widget = json!({
             "apiVersion": format!("{}/v1", world.group()), "kind": "Widget",
@@ -67,7 +67,8 @@ async fn a_refused_value(world: World) {
             .create(world.widgets(), &widget)
             .await
             .unwrap_err();
-        assert_says(&error, &[&format!("spec.{field}"), rule]);
+        assert_says(&error, &[&format!("spec.{field}")]);
+        assert_says(&error, rule);
     }
 }
 

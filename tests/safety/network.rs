@@ -1,5 +1,6 @@
 //! What may stand between a client and the embedded server: TLS, and a proxy. All on loopback.
 
+use kube::client::ConfigExt;
 use parking_lot::Mutex;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use std::sync::Arc;
@@ -11,7 +12,6 @@ use tokio_rustls::{
     TlsAcceptor,
     rustls::{
         RootCertStore, ServerConfig,
-        crypto::ring::default_provider,
         pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
         server::WebPkiClientVerifier,
     },
@@ -75,7 +75,14 @@ impl Authority {
     pub(crate) async fn serve(&self, identity: &Identity, upstream: &str) -> Front<Vec<u8>> {
         let mut roots = RootCertStore::empty();
         roots.add(self.0.der().clone()).unwrap();
-        let provider = Arc::new(default_provider());
+        // The provider that kube has chosen.
+        let mut client = kube::Config::new("https://127.0.0.1".parse().unwrap());
+        client.root_cert = Some(Vec::new());
+        let provider = client
+            .rustls_client_config()
+            .unwrap()
+            .crypto_provider()
+            .clone();
         let clients = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone())
             .allow_unauthenticated();
         let key = PrivateKeyDer::from_pem_slice(identity.key.as_bytes()).unwrap();

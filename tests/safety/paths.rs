@@ -1,6 +1,6 @@
 //! No text can change a request's path, or lead to another workspace.
 
-use crate::support::{World, eventually, scenarios};
+use crate::support::{Request, World, eventually, scenarios};
 use kcp_kube::{Client, ErrorKind, Outcome, Patch, Resource, Result, Source};
 use kube::core::DynamicObject;
 use serde_json::{Value, json};
@@ -108,10 +108,22 @@ async fn text_that_could_leave_its_segment_is_refused(world: World) {
     for request in world.requests() {
         assert_eq!(request.method, "GET");
         assert!(
-            [&*discovery, "/readyz"].contains(&&*request.path),
+            request.path == discovery || is_proof(&request, cluster),
             "{request:?}"
         );
     }
+}
+
+/// Whether this is one of the fixed reads that tell if `cluster` exists.
+fn is_proof(request: &Request, cluster: &str) -> bool {
+    let landmarks = [
+        "apis/core.kcp.io/v1alpha1/logicalclusters/cluster",
+        "api/v1/namespaces/default",
+    ];
+    request.path == "/readyz"
+        || landmarks
+            .iter()
+            .any(|tail| request.path == format!("/clusters/{cluster}/{tail}"))
 }
 
 async fn other_text_stays_text(world: World) {
@@ -137,11 +149,6 @@ async fn other_text_stays_text(world: World) {
         client.workspace_of(&object),
         format!("/clusters/{}{collection}", ours.cluster()),
     );
-    // What the proof of absence reads after the 404.
-    let proof = format!(
-        "/clusters/{}/apis/core.kcp.io/v1alpha1/logicalclusters/cluster",
-        ours.cluster()
-    );
     for text in ODD {
         world.clear_requests();
         assert!(
@@ -154,7 +161,7 @@ async fn other_text_stays_text(world: World) {
         let sent = world
             .requests()
             .into_iter()
-            .rfind(|request| !request.is_watch() && request.path != proof)
+            .rfind(|request| !request.is_watch() && !is_proof(request, ours.cluster()))
             .unwrap();
         let path = percent_encoding::percent_decode_str(&sent.path)
             .decode_utf8()
