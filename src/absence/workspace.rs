@@ -67,7 +67,12 @@ impl Judge<'_> {
             Answer::Refuses(error) => Some(error),
         };
         if endpoint.is_virtual_workspace() {
-            let why = "has been deleted, or has left this virtual workspace";
+            let why = match endpoint.kind() {
+                EndpointKind::Export => {
+                    "has been deleted, has left this virtual workspace, or is bound to another export with the same identity"
+                }
+                _ => "has been deleted, or has left this virtual workspace",
+            };
             return Err(match refusal {
                 Some(error) => error.hint(format_args!("the workspace likely {why}")),
                 None => hidden(format!("{view} {why}")),
