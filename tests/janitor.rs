@@ -1,18 +1,27 @@
 //! A controller as a user would write it, on the public API alone: a janitor that deletes objects
 //! whose time has passed, and counts its deletions in a ConfigMap of each workspace.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+mod support;
+
+use std::{collections::HashMap, sync::Arc};
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kcp_kube::controller::{Action, Controller, Failure};
-use kcp_kube::testing::{self, Claim, Crd, ExportSpec, Fault, Kcp, Verb};
+use kcp_kube::testing::{Claim, Crd, ExportSpec, Fault, Verb};
 use kcp_kube::{BoxError, Client, Key, Object, Outcome, Source};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
+use support::{Space, World, eventually, kcp_scenarios, only};
 use tokio_util::task::AbortOnDropHandle;
 
+kcp_scenarios!(
+    deletes_and_counts_in_workspaces_at_different_versions,
+    spares_what_changed_since_it_was_seen,
+    serves_a_providers_consumers_on_two_shards,
+);
+
 const EXPIRES: &str = "janitor.example.io/expires";
-const WIDGETS: &str = "widgets.example.io";
+const WIDGETS: &str = "widgets.janitor.example.io";
 const PAST: &str = "2001-01-01T00:00:00Z";
 const FUTURE: &str = "2999-01-01T00:00:00Z";
 /// How many UIDs a tally remembers, so that a repeated write counts no deletion twice.
@@ -121,101 +130,101 @@ fn start(client: Client) -> AbortOnDropHandle<()> {
 }
 
 fn crd(version: &str) -> Crd {
-    Crd::new("example.io", "widgets", "Widget").versions([version])
+    Crd::new("janitor.example.io", "widgets", "Widget").versions([version])
 }
 
 fn widget(version: &str, name: &str, expires: &str) -> Value {
     json!({
-        "apiVersion": format!("example.io/{version}"), "kind": "Widget",
+        "apiVersion": format!("janitor.example.io/{version}"), "kind": "Widget",
         "metadata": {"name": name, "annotations": {EXPIRES: expires}},
     })
 }
 
-fn names(workspace: &testing::Workspace) -> Vec<Value> {
-    let widgets = workspace.list(WIDGETS).unwrap();
+/// The shard's admin, kept to these workspaces.
+fn admin<'a>(world: &World, spaces: impl IntoIterator<Item = &'a Space>) -> Client {
+    Client::from_config(world.config())
+        .unwrap()
+        .with_cluster_filter(only(spaces))
+}
+
+async fn team(world: &World, version: &str) -> Space {
+    let team = world.new_workspace().await;
+    team.install(crd(version).to_json()).await;
+    team
+}
+
+async fn names(space: &Space) -> Vec<Value> {
+    let widgets = space.objects(WIDGETS).await;
     widgets
         .iter()
         .map(|widget| widget["metadata"]["name"].clone())
         .collect()
 }
 
-fn tally(workspace: &testing::Workspace) -> Option<u64> {
-    let tally = workspace.get("configmaps", "default/janitor").ok()?;
+async fn tally(space: &Space) -> Option<u64> {
+    let tally = space.object("configmaps", "janitor").await?;
     tally["data"]["deleted"].as_str()?.parse().ok()
 }
 
-async fn until(what: &str, holds: impl Fn() -> bool) {
-    let poll = async {
-        while !holds() {
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
-    };
-    tokio::time::timeout(Duration::from_secs(30), poll)
-        .await
-        .expect(what);
+async fn counted(space: &Space, deleted: u64) {
+    eventually("all to be counted", async || {
+        tally(space).await.filter(|count| *count == deleted)
+    })
+    .await;
 }
 
-#[tokio::test]
-async fn deletes_and_counts_in_workspaces_at_different_versions() -> Result<(), BoxError> {
-    let kcp = Kcp::start().await?;
+async fn deletes_and_counts_in_workspaces_at_different_versions(world: World) {
+    let (one, two) = tokio::join!(team(&world, "v1"), team(&world, "v2"));
+    let teams = [(&one, "v1", 1), (&two, "v2", 8)];
     let soon = Timestamp::now() + SignedDuration::from_secs(1);
-    let mut teams = Vec::new();
-    for (version, expired) in [("v1", 1), ("v2", 8)] {
-        let team = kcp.create_workspace(version)?;
-        team.install(crd(version))?;
+    for (team, version, expired) in teams {
         for n in 0..expired {
-            team.create(widget(version, &format!("expired-{n}"), PAST))?;
+            team.add(widget(version, &format!("expired-{n}"), PAST))
+                .await;
         }
-        team.create(widget(version, "soon", &soon.to_string()))?;
-        team.create(widget(version, "later", FUTURE))?;
-        team.create(widget(version, "malformed", "tomorrow"))?;
-        teams.push((team, expired + 1));
+        team.add(widget(version, "soon", &soon.to_string())).await;
+        team.add(widget(version, "later", FUTURE)).await;
+        team.add(widget(version, "malformed", "tomorrow")).await;
     }
 
-    let _janitor = start(kcp.client()?);
-    for (team, deleted) in &teams {
-        until("all are counted", || tally(team) == Some(*deleted)).await;
+    let _janitor = start(admin(&world, [&one, &two]));
+    for (team, _, expired) in teams {
+        counted(team, expired + 1).await;
         assert!(Timestamp::now() >= soon);
-        assert_eq!(names(team), ["later", "malformed"]);
+        assert_eq!(names(team).await, ["later", "malformed"]);
     }
-    Ok(())
 }
 
-#[tokio::test]
-async fn spares_what_changed_since_it_was_seen() -> Result<(), BoxError> {
-    let kcp = Kcp::start().await?;
-    let team = kcp.create_workspace("team")?;
-    team.install(crd("v2"))?;
+async fn spares_what_changed_since_it_was_seen(world: World) {
+    let team = team(&world, "v2").await;
     for name in ["extended", "pardoned", "recreated", "untouched"] {
-        team.create(widget("v2", name, PAST))?;
+        team.add(widget("v2", name, PAST)).await;
     }
-    let client = kcp.client()?;
-    let widgets = client.informer(WIDGETS).start()?;
-    widgets.synced().await?;
-    let seen = widgets.store().list();
+    let client = admin(&world, [&team]);
+    let widgets = client.informer(WIDGETS).start().unwrap();
+    let all = async || Some(widgets.store().list()).filter(|seen| seen.len() == 4);
+    let seen = eventually("all four", all).await;
 
     let expiry = |value: Value| json!({"metadata": {"annotations": {EXPIRES: value}}});
-    team.patch(WIDGETS, "default/extended", expiry(FUTURE.into()))?;
-    team.patch(WIDGETS, "default/pardoned", expiry(Value::Null))?;
-    team.delete(WIDGETS, "default/recreated")?;
-    team.create(widget("v2", "recreated", FUTURE))?;
+    team.patch(WIDGETS, "extended", expiry(FUTURE.into())).await;
+    team.patch(WIDGETS, "pardoned", expiry(Value::Null)).await;
+    team.remove(WIDGETS, "recreated").await;
+    team.add(widget("v2", "recreated", FUTURE)).await;
 
     let janitor = Janitor::new(client);
     for widget in &seen {
         let action = janitor.reconcile(&widget.key(), Some(widget)).await;
         assert_eq!(action.unwrap(), Action::await_change());
     }
-    assert_eq!(names(&team), ["extended", "pardoned", "recreated"]);
-    assert_eq!(tally(&team), Some(1));
-    Ok(())
+    assert_eq!(names(&team).await, ["extended", "pardoned", "recreated"]);
+    assert_eq!(tally(&team).await, Some(1));
 }
 
 #[tokio::test]
-async fn counts_once_when_the_reply_to_the_count_is_lost() -> Result<(), BoxError> {
-    let kcp = Kcp::start().await?;
-    let team = kcp.create_workspace("team")?;
-    team.install(crd("v1"))?;
-    let janitor = Janitor::new(kcp.client()?);
+async fn counts_once_when_the_reply_to_the_count_is_lost() {
+    let world = World::empty_embedded().await;
+    let (kcp, team) = (world.kcp().unwrap(), team(&world, "v1").await);
+    let janitor = Janitor::new(kcp.client().unwrap());
     let _running = AbortOnDropHandle::new(tokio::spawn(janitor.clone().run(WIDGETS)));
 
     for (verb, deleted) in [(Verb::Create, 1), (Verb::Update, 2)] {
@@ -225,43 +234,40 @@ async fn counts_once_when_the_reply_to_the_count_is_lost() -> Result<(), BoxErro
                 .on_resource("configmaps")
                 .times(1),
         );
-        team.create(widget("v1", "a", PAST))?;
-        until("the count is settled", || {
-            lost.fired() == 1 && janitor.uncounted.lock().is_empty()
+        team.add(widget("v1", "a", PAST)).await;
+        eventually("the count to be settled", async || {
+            (lost.fired() == 1 && janitor.uncounted.lock().is_empty()).then_some(())
         })
         .await;
-        assert_eq!(tally(&team), Some(deleted));
+        assert_eq!(tally(&team).await, Some(deleted));
     }
-    Ok(())
 }
 
-#[tokio::test]
-async fn serves_a_providers_consumers_on_two_shards() -> Result<(), BoxError> {
-    let kcp = Kcp::start().await?;
-    let provider = kcp.create_workspace("provider")?;
+async fn serves_a_providers_consumers_on_two_shards(world: World) {
+    let (provider, stranger) = tokio::join!(world.new_workspace(), team(&world, "v1"));
     let spec = ExportSpec::new("widgets").resource(crd("v1"));
-    let export = provider.export(spec.claim(Claim::new("", "configmaps")))?;
-    let stranger = kcp.create_workspace("stranger")?;
-    stranger.install(crd("v1"))?;
-    stranger.create(widget("v1", "own", PAST))?;
+    let export = provider
+        .export(spec.claim(Claim::new("", "configmaps")))
+        .await;
+    stranger.add(widget("v1", "own", PAST)).await;
 
     // It starts before the slice has any URL.
-    let client = Client::from_config(provider.provider_config())?;
-    let _janitor = start(client.with_source(Source::endpoint_slice("widgets"))?);
+    let client = Client::from_config(world.provider_config(&provider).await).unwrap();
+    let _janitor = start(
+        client
+            .with_source(Source::endpoint_slice("widgets"))
+            .unwrap(),
+    );
 
-    let shard = kcp.add_shard("second").await?;
-    for consumer in [
-        kcp.create_workspace("near")?,
-        shard.create_workspace("far")?,
-    ] {
-        consumer.bind(&export)?;
+    for shard in 0..2 {
+        let consumer = world.new_workspace_on(shard).await;
+        consumer.bind(&export).await;
         for (name, expires) in [("later", FUTURE), ("a", PAST), ("b", PAST)] {
-            consumer.create(widget("v1", name, expires))?;
+            consumer.add(widget("v1", name, expires)).await;
         }
-        until("both are counted", || tally(&consumer) == Some(2)).await;
-        assert_eq!(names(&consumer), ["later"]);
+        counted(&consumer, 2).await;
+        assert_eq!(names(&consumer).await, ["later"]);
     }
-    assert_eq!(names(&stranger), ["own"]);
-    assert_eq!(tally(&stranger), None);
-    Ok(())
+    assert_eq!(names(&stranger).await, ["own"]);
+    assert_eq!(tally(&stranger).await, None);
 }

@@ -137,16 +137,6 @@ async fn labels_identities_events_and_the_binding_itself() {
 }
 
 #[tokio::test]
-async fn removes_the_label_when_the_export_is_gone() {
-    let (kcp, team, export) = stage().await;
-    team.bind(&export).unwrap();
-    let _running = repair(&start(&kcp).await);
-    expect(&team, "configmaps", "default/a", Some(MAPS)).await;
-    kcp.root().delete("apiexports.apis.kcp.io", "e").unwrap();
-    expect(&team, "configmaps", "default/a", None).await;
-}
-
-#[tokio::test]
 async fn backs_off_when_admission_overrules_it() {
     let (kcp, team, export) = stage().await;
     kcp.set_claim_label_form(ClaimLabelForm::V1alpha1);

@@ -86,7 +86,7 @@ pub(crate) struct Provider {
 
 impl Provider {
     pub(crate) async fn start() -> Self {
-        let kcp = Kcp::start().await.unwrap();
+        let kcp = Kcp::start_strict().await.unwrap();
         let home = kcp.create_workspace("provider").unwrap();
         let export = home
             .export(ExportSpec::new("widgets").resource(crd()))

@@ -4,6 +4,7 @@
 mod support;
 
 mod engagement;
+mod exports;
 mod fixture;
 mod manager;
 mod operations;

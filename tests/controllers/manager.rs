@@ -5,45 +5,14 @@ use kcp_kube::{
     controller::{Controller, Health, Manager},
     testing::{Fault, Kcp},
 };
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 use tokio::time::sleep;
 
 const MOMENT: Duration = Duration::from_millis(10);
 
 #[tokio::test]
-async fn a_controller_added_late_begins_with_what_is_known() {
-    let (provider, log, manager) = (
-        Arc::new(Provider::start().await),
-        Log::default(),
-        Manager::new(),
-    );
-    provider.consumer(&provider.kcp.root_shard(), "team");
-    for name in ["first", "late"] {
-        let (shared, seen) = (provider.clone(), log.clone());
-        manager.add(name, move || {
-            let log = seen.clone();
-            std::future::ready(Ok(shared
-                .controller()
-                .run(move |request| log.done(format!("{name} {}", request.key().name())))))
-        });
-        log.sees(&format!("{name} team"), 1).await;
-        until("one shared watch", || {
-            provider.kcp.open_watches_of(WIDGETS) == 1
-        })
-        .await;
-    }
-    assert!(manager.stop("first").await && !manager.stop("first").await);
-    assert_eq!(Vec::from_iter(manager.states().into_keys()), ["late"]);
-    drop(manager);
-    until("the watch to end", || {
-        provider.kcp.open_watches_of(WIDGETS) == 0
-    })
-    .await;
-}
-
-#[tokio::test]
 async fn a_failed_start_is_reported_and_recovers_once_its_api_is_served() {
-    let (kcp, log) = (Kcp::start().await.unwrap(), Log::default());
+    let (kcp, log) = (Kcp::start_strict().await.unwrap(), Log::default());
     let (client, seen, errors) = (kcp.client().unwrap(), log.clone(), log.clone());
     let manager = Manager::new()
         .backoff(MOMENT, MOMENT)

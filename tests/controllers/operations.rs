@@ -1,12 +1,7 @@
 use crate::{fixture::*, support::example};
 use kcp_kube::controller::{Action, Controller, Failure, Health};
 use metrics_exporter_prometheus::PrometheusBuilder;
-use std::process::Stdio;
-use tokio::{
-    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
-    net::TcpStream,
-    process::Command,
-};
+use tokio::process::Command;
 
 #[tokio::test]
 async fn metrics_count_results_and_name_no_workspace() {
@@ -46,45 +41,6 @@ async fn an_unreachable_server_is_broken_but_alive() {
     assert!(handle.health().is_alive() && !handle.health().is_ready());
     provider.kcp.root_shard().revive();
     until("waiting", || matches!(handle.health(), Health::Waiting(_))).await;
-}
-
-#[tokio::test]
-async fn the_provider_example_serves_a_consumer_and_its_probes() {
-    let (provider, dir) = (Provider::start().await, tempfile::tempdir().unwrap());
-    let (home, kubeconfig) = (provider.export.workspace(), dir.path().join("config"));
-    home.export(kcp_kube::testing::ExportSpec::new("widgets").resource(crd().status()))
-        .unwrap();
-    home.write_provider_kubeconfig(&kubeconfig).unwrap();
-    let mut child = Command::new(example("provider"))
-        .args(["--endpoint-slice", "widgets", "--kubeconfig"])
-        .arg(kubeconfig)
-        .stdout(Stdio::piped())
-        .kill_on_drop(true)
-        .spawn()
-        .unwrap();
-    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
-    let first = soon(lines.next_line()).await.unwrap().unwrap();
-    let address = first.rsplit("http://").next().unwrap();
-    let get = async |path: &str| {
-        let (mut stream, mut reply) = (TcpStream::connect(address).await.unwrap(), String::new());
-        stream
-            .write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())
-            .await
-            .unwrap();
-        stream.read_to_string(&mut reply).await.unwrap();
-        reply
-    };
-    let shows = async |path: &str, parts: &[&str]| {
-        let has_all = |reply: String| parts.iter().all(|part| reply.contains(part)).then_some(());
-        crate::support::eventually(path, async || has_all(get(path).await)).await;
-    };
-    shows("/readyz", &["200 OK", "waiting"]).await;
-    let team = provider.consumer(&provider.kcp.root_shard(), "team");
-    until("a status", || {
-        team.get(WIDGETS, "default/team").unwrap()["status"]["phase"] == "Ready"
-    })
-    .await;
-    shows("/metrics", &["kcp_kube_reconciles_total"]).await;
 }
 
 #[tokio::test]

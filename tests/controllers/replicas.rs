@@ -1,8 +1,8 @@
 use crate::{fixture::*, support::Tap};
 use kcp_kube::{
     Key,
-    controller::{Action, Controller, Health},
-    lease::{Election, Split, Timing},
+    controller::{Action, Controller},
+    lease::{Split, Timing},
 };
 use parking_lot::Mutex;
 use std::{
@@ -95,33 +95,4 @@ async fn three_replicas_with_one_killed_never_reconcile_a_key_at_once() {
         .inject(|_| Some(crate::support::Fault::Hang));
     until("the others to take over", || !workers().contains(&victim)).await;
     assert_eq!(faults.lines(), [""; 0]);
-}
-
-#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn a_standby_is_ready_queues_nothing_and_catches_up_when_it_leads() {
-    let (provider, log) = (Provider::start().await, Log::default());
-    let team = provider.consumer(&provider.kcp.root_shard(), "team");
-    let home = provider.kcp.client().unwrap().workspace("root").unwrap();
-    let elect = || {
-        Election::new(&home, "default", "leader")
-            .timing(timing())
-            .start()
-            .unwrap()
-    };
-    let leader = elect();
-    drop(soon(leader.lead()).await.unwrap());
-
-    let (controller, seen) = (
-        provider.controller().ownership(elect().ownership()),
-        log.clone(),
-    );
-    let handle = controller.handle();
-    tokio::spawn(controller.run(move |request| seen.done(request.key().name())));
-    until("running", || matches!(handle.health(), Health::Running)).await;
-    handle.enqueue(key(team.cluster(), "queued"));
-    assert_eq!((handle.pending(), log.lines().len()), (1, 0));
-
-    leader.step_down().await.unwrap();
-    log.sees("team", 1).await;
-    log.sees("queued", 1).await;
 }

@@ -15,7 +15,7 @@ use tokio::{
 const MINUTE: Duration = Duration::from_secs(60);
 
 async fn start() -> (Kcp, Client) {
-    let kcp = Kcp::start().await.unwrap();
+    let kcp = Kcp::start_strict().await.unwrap();
     let client = Client::from_kube_client(kcp.kube_client()).unwrap();
     (kcp, client)
 }

@@ -1,7 +1,7 @@
 //! Owners in another workspace, and the stored format.
 
 use crate::{
-    fixture::{Kind, PIN, Running, Site, Stage, Thing, dangling, on_both},
+    fixture::{Kind, PIN, Running, Site, Stage, Thing, dangling, on_all},
     support::{Fault, Request},
 };
 use kcp_kube::{
@@ -11,7 +11,7 @@ use kcp_kube::{
 };
 use serde_json::{Value, json};
 
-on_both!(
+on_all!(
     all_three_policies,
     refused_references_keep_the_dependent,
     another_collector_releases_the_owner,
@@ -150,7 +150,7 @@ async fn the_owners_workspace_seems_empty(stage: Stage) {
 
 #[tokio::test]
 async fn the_allow_list_takes_cluster_names() {
-    let kcp = Kcp::start().await.unwrap();
+    let kcp = Kcp::start_strict().await.unwrap();
     for bad in ["root:team", "*", ""] {
         let collector = Collector::new(&kcp.client().unwrap()).allow(bad, "root");
         let error = collector.run().await.unwrap_err();

@@ -1,13 +1,13 @@
 //! The plan, and its printed forms.
 
 use crate::{
-    fixture::{Kind, Stage, Thing, dangling, on_both},
+    fixture::{Kind, Stage, Thing, dangling, on_all},
     support::Fault,
 };
 use kcp_kube::gc::{Effect, Plan};
 use serde_json::json;
 
-on_both!(
+on_all!(
     shows_the_whole_cascade,
     names_what_it_cannot_see,
     escapes_names

@@ -1,6 +1,6 @@
 //! Objects with owners, and a collector to run on them.
 
-use crate::support::{JSON, Space, World, eventually, unique, widget_crd};
+use crate::support::{JSON, Space, World, eventually, only, unique, widget_crd};
 use kcp_kube::{
     Client,
     gc::{Collector, Hold, HoldKind, Holds},
@@ -16,9 +16,9 @@ pub(crate) const PIN: &str = "example.io/pin";
 /// A collector acts on all of a shard, so the scenarios take turns on the shared one.
 pub(crate) static SHARED_SHARD: Mutex<()> = Mutex::const_new(());
 
-/// For each `async fn name(stage: Stage)`, makes the tests `name::embedded` and `name::real`.
-/// They never run on a real kcp, whose own collector would do the work.
-macro_rules! on_both {
+/// For each `async fn name(stage: Stage)`, makes the tests `name::embedded`, `name::real` and
+/// `name::kcp`. On none of these does another collector do the work.
+macro_rules! on_all {
     ($($name:ident),* $(,)?) => {$(
         mod $name {
             use $crate::{fixture::{SHARED_SHARD, Stage}, support::World};
@@ -35,10 +35,17 @@ macro_rules! on_both {
                     super::$name(Stage::new(world).await).await;
                 }
             }
+
+            #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+            async fn kcp() {
+                if let Some(world) = World::on_kcp_without_collector().await {
+                    super::$name(Stage::new(world).await).await;
+                }
+            }
         }
     )*};
 }
-pub(crate) use on_both;
+pub(crate) use on_all;
 
 /// Two workspaces that serve widgets, one at `v1` and the other at `v2`.
 pub(crate) struct Stage {
@@ -49,6 +56,9 @@ pub(crate) struct Stage {
 
 impl Stage {
     pub(crate) async fn new(world: World) -> Self {
+        if let Some(kcp) = world.kcp() {
+            kcp.set_garbage_collection(false);
+        }
         let site = |index, version| {
             let space = world.workspace(index);
             Site::new(space, world.group(), version, world.namespace())
@@ -58,7 +68,8 @@ impl Stage {
     }
 
     pub(crate) fn collector(&self) -> Collector {
-        collector(&Client::from_config(self.world.config()).unwrap())
+        let client = Client::from_config(self.world.config()).unwrap();
+        collector(&client.with_cluster_filter(only([&self.one.space, &self.two.space])))
     }
 
     pub(crate) fn start(&self) -> Running {

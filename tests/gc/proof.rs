@@ -1,8 +1,8 @@
 //! What proves nothing: neither that an owner is gone, nor that no dependent is unseen.
 
 use crate::{
-    fixture::{Running, Stage, collector, dangling, on_both},
-    support::{Fault, Request, eventually, widget_crd},
+    fixture::{Running, Stage, collector, dangling, on_all},
+    support::{Fault, Request, World, eventually, widget_crd},
 };
 use kcp_kube::{
     Client, Source,
@@ -12,7 +12,7 @@ use kcp_kube::{
 use serde_json::json;
 use std::time::Duration;
 
-on_both!(
+on_all!(
     failed_reads,
     unknown_kind,
     stale_cache,
@@ -203,18 +203,33 @@ async fn held(gc: &Running, name: &str, words: &str) {
     .await;
 }
 
-#[tokio::test]
-async fn a_virtual_workspace_shows_only_a_part() {
-    let kcp = Kcp::start().await.unwrap();
+mod a_virtual_workspace_shows_only_a_part {
+    use crate::support::{World, scenario};
+
+    scenario!(
+        a_virtual_workspace_shows_only_a_part,
+        embedded,
+        Some(World::embedded().await)
+    );
+    scenario!(
+        a_virtual_workspace_shows_only_a_part,
+        kcp,
+        World::on_kcp_without_collector().await
+    );
+}
+
+async fn a_virtual_workspace_shows_only_a_part(world: World) {
+    if let Some(kcp) = world.kcp() {
+        kcp.set_garbage_collection(false);
+    }
+    let (provider, team) = (world.workspace(0), world.workspace(1));
     let claim = || Claim::new("", "configmaps");
     let spec = ExportSpec::new("widgets").resource(Crd::new("example.io", "widgets", "Widget"));
-    let provider = kcp.create_workspace("provider").unwrap();
-    let export = provider.export(spec.claim(claim())).unwrap();
-    let team = kcp.create_workspace("team").unwrap();
+    let export = provider.export(spec.claim(claim())).await;
     let narrow = claim().selector(json!({"matchLabels": {"shared": "yes"}}));
-    team.bind_with(&export, [narrow]).unwrap();
+    team.bind_with(&export, [narrow]).await;
     let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "hidden"}});
-    let uid = team.create(map).unwrap()["metadata"]["uid"].take();
+    let uid = team.add(map).await["metadata"]["uid"].take();
     let hidden = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "hidden", "uid": uid});
     let gone = json!({"apiVersion": "example.io/v1", "kind": "Widget", "name": "x", "uid": "x"});
     for metadata in [
@@ -223,19 +238,21 @@ async fn a_virtual_workspace_shows_only_a_part() {
         json!({"name": "waiting", "finalizers": ["orphan"]}),
     ] {
         let widget = json!({"apiVersion": "example.io/v1", "kind": "Widget", "metadata": metadata});
-        team.create(widget).unwrap();
+        team.add(widget).await;
     }
-    team.delete("widgets.example.io", "default/waiting")
-        .unwrap();
+    team.remove("widgets.example.io", "waiting").await;
 
-    let client = Client::from_config(provider.provider_config()).unwrap();
+    let client = Client::from_config(world.provider_config(provider).await).unwrap();
     let client = client.with_source(Source::endpoint_slice("widgets"));
     let gc = Running::new(collector(&client.unwrap()));
     held(&gc, "kept", "does not show it").await;
     held(&gc, "waiting", "only a part").await;
-    let count = || team.list("widgets.example.io").unwrap().len();
-    eventually("the garbage to go", async || (count() == 2).then_some(())).await;
-    team.get("widgets.example.io", "default/kept").unwrap();
+    let count = async || team.objects("widgets.example.io").await.len();
+    eventually("the garbage to go", async || {
+        (count().await == 2).then_some(())
+    })
+    .await;
+    assert!(team.object("widgets.example.io", "kept").await.is_some());
 }
 
 #[tokio::test]

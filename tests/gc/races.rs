@@ -1,13 +1,13 @@
 //! What happens between an event and its arrival, and between a decision and its write.
 
 use crate::{
-    fixture::{Stage, dangling, on_both},
+    fixture::{Stage, dangling, on_all},
     support::{Fault, eventually},
 };
 use kcp_kube::gc::HoldKind;
 use serde_json::json;
 
-on_both!(
+on_all!(
     dependents_whose_events_never_come,
     object_changes_before_its_delete,
     owners_share_a_census,

@@ -1,7 +1,7 @@
 //! Random graphs: beside Kubernetes' own collector, beside the dry run, and with abrupt stops.
 
 use crate::{
-    fixture::{Running, Site, Stage, collector, on_both},
+    fixture::{Running, Site, Stage, collector, on_all},
     graphs::{Batch, Graph, WAVES},
     support::{Bare, Fault, World, eventually},
 };
@@ -86,7 +86,7 @@ async fn the_plan_foretells_the_run() {
     }
 }
 
-on_both!(abrupt_stops_change_nothing);
+on_all!(abrupt_stops_change_nothing);
 
 /// Each collector is dropped at a random write, which may or may not have taken effect.
 async fn abrupt_stops_change_nothing(stage: Stage) {

@@ -1,13 +1,13 @@
 //! Kubernetes' rules, and where the collector departs from them.
 
 use crate::{
-    fixture::{Kind, PIN, Stage, Thing, dangling, on_both},
+    fixture::{Kind, PIN, Stage, Thing, dangling, on_all},
     support::widget_crd,
 };
 use kcp_kube::gc::HoldKind;
 use serde_json::json;
 
-on_both!(
+on_all!(
     background,
     foreground,
     orphan,

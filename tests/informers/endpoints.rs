@@ -2,7 +2,7 @@
 
 use kcp_kube::testing::{Export, ExportSpec, Fault, Kcp, NoBinding, Shard, Verb, Workspace};
 use kcp_kube::{Client, ErrorKind, Informer, Outcome, Resource, Source};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::factory::resources;
 use crate::kit::*;
@@ -16,7 +16,7 @@ pub(crate) struct Service {
 
 impl Service {
     pub(crate) async fn start() -> Self {
-        let kcp = Kcp::start().await.unwrap();
+        let kcp = Kcp::start_strict().await.unwrap();
         let provider = kcp.create_workspace("provider").unwrap();
         let export = provider
             .export(ExportSpec::new("widgets").resource(widgets()))
@@ -55,7 +55,7 @@ impl Service {
     }
 }
 
-async fn waits_with(informer: &Informer, words: &str) {
+pub(crate) async fn waits_with(informer: &Informer, words: &str) {
     until(words, || {
         let status = informer.status();
         status.state().is_waiting()
@@ -107,30 +107,6 @@ async fn a_cold_start_waits_for_the_first_binding_and_again_after_the_last() {
             );
         }
     }
-}
-
-#[tokio::test]
-async fn a_missing_slice_is_waited_for_and_a_forbidden_one_fails() {
-    let service = Service::start().await;
-    let informer = service
-        .provider(Source::endpoint_slice("late"))
-        .informer(WIDGETS)
-        .start()
-        .unwrap();
-    waits_with(&informer, "does not exist yet").await;
-    let late = service
-        .export
-        .workspace()
-        .export(ExportSpec::new("late").resource(widgets()))
-        .unwrap();
-    let consumer = service.kcp.create_workspace("consumer").unwrap();
-    consumer.bind(&late).unwrap();
-    add(&consumer, "a");
-    converged(&informer, truth([&consumer], WIDGETS)).await;
-
-    let foreign = service.provider(Source::endpoint_slice_in("root:consumer", "late"));
-    let refused = foreign.informer(WIDGETS).start().unwrap().synced().await;
-    assert_eq!(refused.unwrap_err().kind(), ErrorKind::Forbidden);
 }
 
 #[tokio::test]
@@ -229,46 +205,6 @@ async fn each_shard_gets_its_own_credentials() {
         .unwrap();
     with.synced().await.unwrap();
     assert_eq!(held(&with), truth([&near, &far], WIDGETS));
-}
-
-#[tokio::test]
-async fn a_tenants_own_crd_of_the_same_name_is_left_alone() {
-    let service = Service::start().await;
-    let tenant = service.kcp.create_workspace("tenant").unwrap();
-    tenant.install(widgets()).unwrap();
-    add(&tenant, "own");
-    let admin = service.admin(Source::wildcard());
-    let pinned = admin.informer(service.pinned()).start().unwrap();
-    let mut replay = Replay::new(pinned.subscribe());
-    assert!(pinned.settled().await.state().is_waiting());
-
-    let consumer = service.consumer(&service.kcp.root_shard(), "bound");
-    let full = admin
-        .informer(service.pinned())
-        .full::<Value>()
-        .start()
-        .unwrap();
-    let provided = service
-        .provider(Source::endpoint_slice("widgets"))
-        .informer(WIDGETS)
-        .start()
-        .unwrap();
-    converged(&pinned, truth([&consumer], WIDGETS)).await;
-    touch(&tenant, "own");
-    touch(&consumer, "bound");
-    converged(&pinned, truth([&consumer], WIDGETS)).await;
-    converged(&full, held(&pinned)).await;
-    converged(&provided, held(&pinned)).await;
-    converged(
-        &admin.informer(WIDGETS).start().unwrap(),
-        truth([&consumer, &tenant], WIDGETS),
-    )
-    .await;
-    // The first list may come before the news of the binding.
-    assert_eq!(
-        sorted(replay.drain()),
-        ["added bound", "modified bound", "synced"]
-    );
 }
 
 #[tokio::test]

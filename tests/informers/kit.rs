@@ -118,7 +118,7 @@ pub(crate) struct Rig {
 
 impl Rig {
     pub(crate) async fn without_widgets() -> Self {
-        let kcp = Kcp::start().await.unwrap();
+        let kcp = Kcp::start_strict().await.unwrap();
         let [one, two] = ["one", "two"].map(|name| kcp.create_workspace(name).unwrap());
         Self { kcp, one, two }
     }

@@ -9,6 +9,7 @@ mod replay;
 
 mod claimed;
 mod endpoints;
+mod exports;
 mod factory;
 mod faults;
 mod filters;

@@ -13,6 +13,9 @@ scenarios!(
     cut_silent_and_expired_watches_converge
 );
 
+/// kcp puts this map into every namespace of every workspace, in its own time.
+const OURS: &str = "metadata.name!=kube-root-ca.crt";
+
 fn connect(config: kube::Config, options: WatchOptions, source: Source) -> Client {
     let client = Client::builder()
         .watch_options(options)
@@ -26,7 +29,10 @@ async fn listed(space: &Space, path: &str, informer: &Informer) -> Snapshot {
         "" => kcp_kube::ClusterName::implicit().as_str().to_owned(),
         cluster => cluster.to_owned(),
     };
-    let list = space.get(path).await.unwrap();
+    let list = space
+        .get(&format!("{path}?fieldSelector={OURS}"))
+        .await
+        .unwrap();
     snapshot_of_json(
         informer.resource().plural(),
         &cluster,
@@ -96,6 +102,7 @@ async fn cut_silent_and_expired_watches_converge(world: World) {
     let informer = client
         .informer("configmaps")
         .namespace(world.namespace())
+        .fields(OURS)
         .start()
         .unwrap();
     maps.converge(&informer).await;

@@ -1,6 +1,5 @@
 //! Lookups, indexes and full objects.
 
-use k8s_openapi::api::core::v1::ConfigMap;
 use kcp_kube::{ClusterName, ErrorKind, Key, Source};
 use serde::Deserialize;
 use serde_json::json;
@@ -80,40 +79,6 @@ async fn a_panicking_index_loses_one_object_and_a_dropped_one_is_not_called() {
     add(&rig.one, "later");
     rig.converge(&informer).await;
     assert_eq!(calls.try_iter().count(), 2);
-}
-
-#[tokio::test(start_paused = true)]
-async fn built_ins_come_in_full_across_workspaces() {
-    let rig = Rig::start().await;
-    for (workspace, colour) in [(&rig.one, "red"), (&rig.two, "blue")] {
-        let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "data": {"colour": colour}});
-        workspace.create(map).unwrap();
-    }
-    let client = rig.client();
-    let typed = client
-        .informer("configmaps")
-        .typed::<ConfigMap>()
-        .start()
-        .unwrap();
-    let dynamic = client.informer("configmaps").dynamic().start().unwrap();
-    converged(&typed, truth([&rig.one, &rig.two], "configmaps")).await;
-    converged(&dynamic, held(&typed)).await;
-    let two = rig.two.cluster().parse().unwrap();
-    assert_eq!(
-        typed.store().in_cluster(&two)[0].data.as_ref().unwrap()["colour"],
-        "blue"
-    );
-    assert_eq!(
-        dynamic.store().in_cluster(&two)[0].data["data"]["colour"],
-        "blue"
-    );
-
-    let custom = client.informer(WIDGETS).dynamic().start().unwrap();
-    let state = custom.settled().await.state().to_string();
-    assert!(
-        state.starts_with("waiting") && state.contains("identity"),
-        "{state}"
-    );
 }
 
 #[tokio::test(start_paused = true)]

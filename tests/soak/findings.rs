@@ -6,7 +6,7 @@ use serde_json::json;
 
 #[tokio::test(start_paused = true)]
 async fn a_refusal_that_an_outage_leaves_unexplained_can_be_retried() {
-    let kcp = Kcp::start().await.unwrap();
+    let kcp = Kcp::start_strict().await.unwrap();
     let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}});
     kcp.root().create(map.clone()).unwrap();
     let client = Client::from_kube_client(kcp.kube_client()).unwrap();

@@ -1,6 +1,8 @@
 //! Constant writes under constant faults: no update is lost or doubled, none reaches a wrong
 //! object, the informer misses no final state, and memory, tasks and sockets stay flat.
 //!
+//! A kcp, embedded or real, is also killed and restarted once in each round.
+//!
 //! `KCP_KUBE_SOAK_FAULTS` is the least number of faults on each backend; `KCP_KUBE_SOAK_SEED` picks them.
 
 #[path = "../informers/replay.rs"]
@@ -51,6 +53,14 @@ async fn real() {
     }
 }
 
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn kcp() {
+    let _alone = ALONE.lock().await;
+    if let Some(world) = World::on_private_kcp().await {
+        soak(world).await;
+    }
+}
+
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().expect(name))
 }
@@ -77,8 +87,10 @@ async fn soak(world: World) {
     let mut usages = Vec::new();
     let rounds = (faults / 500).clamp(*ROUNDS.start(), *ROUNDS.end());
     for round in 1..=rounds {
+        mischief.plan_restart(&world);
         let goes_on = || {
             mischief.total() < faults * round / rounds
+                || mischief.owes_a_restart()
                 || (round == rounds && mischief.lacks_a_kind())
         };
         mischief.strike_requests(&world, random.fork());
@@ -129,6 +141,9 @@ async fn soak(world: World) {
 /// The servers' logs and history live in this process too, and would pass for a leak.
 async fn shed_history(world: &World) {
     world.clear_requests();
+    if world.real_kcp().is_some() {
+        return;
+    }
     let Some(kcp) = world.kcp() else {
         world.shard().forget_history();
         return world.shard().compact().await;

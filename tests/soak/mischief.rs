@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -36,6 +36,8 @@ pub(crate) struct Mischief {
     struck: Mutex<BTreeMap<Kind, u64>>,
     /// Whether a watch was let through since the last was broken. Else breaking counts for nothing.
     has_watch: AtomicBool,
+    owes_a_restart: AtomicBool,
+    restarts: AtomicU64,
 }
 
 impl Mischief {
@@ -45,6 +47,37 @@ impl Mischief {
 
     pub(crate) fn lacks_a_kind(&self) -> bool {
         self.struck.lock().len() < KINDS
+    }
+
+    /// The kube-apiservers have no start-up phase like kcp's, and `--test informers` restarts them.
+    pub(crate) fn plan_restart(&self, world: &World) {
+        self.owes_a_restart
+            .store(world.kcp().is_some() || world.real_kcp().is_some(), SeqCst);
+    }
+
+    pub(crate) fn owes_a_restart(&self) -> bool {
+        self.owes_a_restart.load(SeqCst)
+    }
+
+    /// The sleeps give the writers time in each phase; they wait for nothing.
+    async fn restart(&self, widgets: &Widgets<'_>) {
+        let phase = Duration::from_secs(1);
+        if let Some(kcp) = widgets.world.real_kcp() {
+            kcp.root_shard().kill().unwrap();
+            sleep(phase).await;
+            kcp.root_shard().restart().await.unwrap();
+        } else {
+            let shard = widgets.world.embedded_shard(0).await;
+            shard.kill();
+            sleep(phase).await;
+            shard.restart();
+            sleep(phase).await;
+            shard.finish_startup();
+        }
+        widgets.await_service().await;
+        sleep(phase).await;
+        self.restarts.fetch_add(1, SeqCst);
+        self.owes_a_restart.store(false, SeqCst);
     }
 
     fn count(&self, kind: Kind) {
@@ -106,6 +139,10 @@ impl Mischief {
     ) {
         while goes_on() {
             sleep(Duration::from_millis(random.u64(..100))).await;
+            // This task does it, since its own requests have to succeed.
+            if self.owes_a_restart() && random.u32(..8) == 0 {
+                self.restart(widgets).await;
+            }
             let workspace = random.usize(..2);
             if random.u32(..6) == 0 {
                 let is_v1 = widgets.version(workspace).await == "v1";
@@ -137,6 +174,7 @@ impl Mischief {
 impl fmt::Display for Mischief {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let struck = self.struck.lock().clone();
-        write!(f, "{} {struck:?}", self.total())
+        let restarts = self.restarts.load(SeqCst);
+        write!(f, "{} {struck:?}, and {restarts} restarts", self.total())
     }
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::replay::{Snapshot, snapshot_of_json};
-use crate::support::{World, elements, widget_crd};
+use crate::support::{JSON, World, elements, eventually, widget_crd};
 
 /// Both workspaces hold widgets of the same names.
 pub(crate) const PER_WORKSPACE: usize = 16;
@@ -28,6 +28,25 @@ impl<'a> Widgets<'a> {
     pub(crate) async fn serve(&self, workspace: usize, version: &str) {
         let crd = widget_crd(self.world.group(), "v1", &[version]);
         self.world.workspace(workspace).install(crd).await;
+    }
+
+    /// Waits until a restarted server has taken up both CRDs.
+    pub(crate) async fn await_service(&self) {
+        let group = format!("/apis/{}", self.world.group());
+        for workspace in 0..2 {
+            let space = self.world.workspace(workspace);
+            let answers = async |path: &str| {
+                let reply = space
+                    .try_send("GET", path, &[("accept", JSON)], String::new())
+                    .await;
+                reply.ok().filter(|reply| reply.status == 200)
+            };
+            eventually("the widgets after a restart", async || {
+                answers(&group).await?;
+                answers(&self.path(workspace).await).await
+            })
+            .await;
+        }
     }
 
     pub(crate) async fn version(&self, workspace: usize) -> String {

@@ -14,6 +14,13 @@ const KUBECONFIG: &str = "KCP_KUBE_TEST_KUBECONFIG";
 const SHARDS: &str = "KCP_KUBE_TEST_SHARDS";
 const REQUIRE: &str = "KCP_KUBE_TEST_REQUIRE_KCP";
 
+/// kcp can only be told which controllers to run, not which to leave out.
+const ALL_BUT_THE_COLLECTOR: &str = "workspace-scheduler,apibinding,apiexport,apibinder,\
+    apiexportendpointslice,defaultapibindinglifecycle,partition,quota,dynamicrestmapper,cache,\
+    apisreplicateclusterrole,apisreplicateclusterrolebinding,apisreplicatelogicalcluster,\
+    corereplicateclusterrole,corereplicateclusterrolebinding,tenancyreplicatelogicalcluster,\
+    tenancyreplicateclusterrole,tenancyreplicationclusterrolebinding";
+
 /// One test's use of a real kcp. The workspaces that it made are deleted when this is dropped.
 pub struct Tenancy {
     pub kcp: Arc<RealKcp>,
@@ -34,6 +41,17 @@ impl Tenancy {
                 (None, Some(other)) => panic!("{SHARDS} must be 1 or 2, not {other:?}"),
             };
             kcp.map(Arc::new)
+        });
+        Some(Self::new(or_skip(shared.await.as_ref())?.clone(), None))
+    }
+
+    /// A kcp whose garbage collector is off, and that runs as long as this test binary.
+    pub async fn without_collector() -> Option<Self> {
+        static SHARED: OnceCell<io::Result<Arc<RealKcp>>> = OnceCell::const_new();
+        let shared = SHARED.get_or_init(async || {
+            let only = format!("--unsupported-run-individual-controllers={ALL_BUT_THE_COLLECTOR}");
+            let flags = ["--run-controllers=false", &only];
+            RealKcp::start_with_flags(flags).await.map(Arc::new)
         });
         Some(Self::new(or_skip(shared.await.as_ref())?.clone(), None))
     }
@@ -66,18 +84,9 @@ impl Tenancy {
         workspace
     }
 
-    /// Two workspaces of the root shard. On a kcp that ends with this binary all tests share them.
+    /// Two workspaces of the root shard, for this test alone.
     pub async fn two_clusters(&self) -> [String; 2] {
-        static SHARED: OnceCell<(RealWorkspace, RealWorkspace)> = OnceCell::const_new();
-        let (one, two) = if variable(KUBECONFIG).is_some() {
-            tokio::join!(self.create_workspace(0), self.create_workspace(0))
-        } else {
-            let create = || create_workspace(&self.kcp, 0);
-            SHARED
-                .get_or_init(async || tokio::join!(create(), create()))
-                .await
-                .clone()
-        };
+        let (one, two) = tokio::join!(self.create_workspace(0), self.create_workspace(0));
         // Wildcard lists go by cluster name: make that the order of the workspaces.
         let mut clusters = [one, two].map(|workspace| workspace.cluster().to_owned());
         clusters.sort();

@@ -185,6 +185,12 @@ impl Space {
     }
 }
 
+/// Keeps a client of a shared shard to these workspaces.
+pub fn only<'a>(spaces: impl IntoIterator<Item = &'a Space>) -> kcp_kube::ClusterFilter {
+    let clusters = Vec::from_iter(spaces.into_iter().map(|space| space.cluster.clone()));
+    kcp_kube::ClusterFilter::new(move |cluster| clusters.iter().any(|it| it == cluster.as_str()))
+}
+
 fn success(method: &str, path: &str, reply: &Reply) -> Value {
     let Reply { status, body, .. } = reply;
     assert!(*status < 300, "{method} {path}: {status} {body}");

@@ -60,9 +60,7 @@ impl World {
     /// A world on the real kcp that all tests of this binary share. `None`: the test has been
     /// reported as skipped.
     pub async fn on_kcp() -> Option<Self> {
-        let tenancy = Tenancy::shared().await?;
-        let clusters = tenancy.two_clusters().await;
-        Some(Self::on_tenancy(tenancy, &clusters).await)
+        Some(Self::with_two_clusters(Tenancy::shared().await?).await)
     }
 
     /// The same without workspaces.
@@ -74,6 +72,21 @@ impl World {
     /// kill and restart: see [`real_kcp`](Self::real_kcp).
     pub async fn private_kcp(shards: usize) -> Option<Self> {
         Some(Self::on_tenancy(Tenancy::private(shards).await?, &[]).await)
+    }
+
+    /// A world on a real kcp that collects no garbage, so that ours has to.
+    pub async fn on_kcp_without_collector() -> Option<Self> {
+        Some(Self::with_two_clusters(Tenancy::without_collector().await?).await)
+    }
+
+    /// A world with two workspaces on a real kcp of its own, which it may kill and restart.
+    pub async fn on_private_kcp() -> Option<Self> {
+        Some(Self::with_two_clusters(Tenancy::private(1).await?).await)
+    }
+
+    async fn with_two_clusters(tenancy: Tenancy) -> Self {
+        let clusters = tenancy.two_clusters().await;
+        Self::on_tenancy(tenancy, &clusters).await
     }
 
     async fn on_tenancy(tenancy: Tenancy, clusters: &[String]) -> Self {

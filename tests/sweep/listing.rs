@@ -1,6 +1,6 @@
 use crate::program::{Ran, Watching, Widgets, command, sweep};
-use crate::support::{Bare, World, scenarios, unique, widget_crd};
-use kcp_kube::testing::{Crd, ExportSpec, Kcp};
+use crate::support::{Bare, Space, World, kcp_scenarios, scenarios, unique, widget_crd};
+use kcp_kube::testing::{Crd, ExportSpec};
 use serde_json::json;
 
 scenarios!(list, watch);
@@ -141,16 +141,14 @@ async fn all_resources_of_a_shard() {
     );
 }
 
-#[tokio::test]
-async fn an_endpoint_slice() {
-    let (kcp, dir) = (Kcp::start().await.unwrap(), tempfile::tempdir().unwrap());
-    let (provider, kubeconfig) = (
-        kcp.create_workspace("provider").unwrap(),
-        dir.path().join("config"),
-    );
-    provider.write_provider_kubeconfig(&kubeconfig).unwrap();
+kcp_scenarios!(an_endpoint_slice);
+
+async fn an_endpoint_slice(world: World) {
+    let provider = world.new_workspace().await;
+    let account = Space::new(world.provider_config(&provider).await);
+    let kubeconfig = account.kubeconfig();
     let crd = Crd::new("example.io", "widgets", "Widget").versions(["v2"]);
-    let export = provider.export(ExportSpec::new("w").resource(crd)).unwrap();
+    let export = provider.export(ExportSpec::new("w").resource(crd)).await;
     let run = async |line: &str| sweep(&kubeconfig, &format!("{line} --endpoint-slice w")).await;
     let mut watches = ["widgets.example.io", "* -n default"]
         .map(|what| Watching::start(&kubeconfig, &format!("list {what} --endpoint-slice w")));
@@ -161,11 +159,10 @@ async fn an_endpoint_slice() {
         .await
         .fails_with("has no URLs yet");
 
-    let east = kcp.add_shard("east").await.unwrap();
-    for (shard, name) in [(&kcp.root_shard(), "a"), (&east, "b")] {
-        let consumer = shard.create_workspace(name).unwrap();
-        consumer.bind(&export).unwrap();
-        consumer.create(json!({"apiVersion": "example.io/v2", "kind": "Widget", "metadata": {"name": name}})).unwrap();
+    for (shard, name) in ["a", "b"].into_iter().enumerate() {
+        let consumer = world.new_workspace_on(shard).await;
+        consumer.bind(&export).await;
+        consumer.add(json!({"apiVersion": "example.io/v2", "kind": "Widget", "metadata": {"name": name}})).await;
     }
     for watching in &mut watches {
         let mut lines = [
@@ -180,6 +177,12 @@ async fn an_endpoint_slice() {
         .await
         .shows(0, &["a v2 updated", "b v2 updated"]);
 
+    if world.real_kcp().is_some() {
+        // The shared kcp may not be killed.
+        let ran = run("delete widgets.example.io --all").await;
+        return ran.shows(0, &["a v2 deleted", "b v2 deleted"]);
+    }
+    let east = world.embedded_shard(1).await;
     east.kill();
     let ran = run("delete widgets.example.io --all").await;
     ran.shows(1, &["a v2 deleted"]);

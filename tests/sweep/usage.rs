@@ -3,7 +3,10 @@ use kcp_kube::testing::Kcp;
 
 #[tokio::test]
 async fn wrong_usage_exits_with_2_and_sends_nothing() {
-    let (kcp, dir) = (Kcp::start().await.unwrap(), tempfile::tempdir().unwrap());
+    let (kcp, dir) = (
+        Kcp::start_strict().await.unwrap(),
+        tempfile::tempdir().unwrap(),
+    );
     let kubeconfig = dir.path().join("config");
     kcp.write_kubeconfig(&kubeconfig).unwrap();
     for line in [

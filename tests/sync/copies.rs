@@ -263,11 +263,15 @@ async fn scopes_and_long_names_do_not_collide(world: World) {
         .await;
     }
     let ids = [rig.id().to_owned(), format!("{:x<58}", rig.id())];
+    // A kcp shard's wildcard shows only one of the two scopes, so each workspace is watched alone.
+    let start_all = || {
+        let syncer = |id, index| from_workspace(&rig, id, index, rig.widgets());
+        ids.each_ref()
+            .map(|id| [0, 1].map(|index| start(syncer(id, index))))
+    };
     for definition in [namespaced, cluster_scoped] {
         rig.target.install(&definition).await;
-        let running = ids
-            .each_ref()
-            .map(|id| start(rig.syncer_with(id, rig.widgets())));
+        let running = start_all();
         for id in &ids {
             for (at, (index, namespace, name)) in sources.into_iter().enumerate() {
                 let parts = format!(
@@ -289,17 +293,20 @@ async fn scopes_and_long_names_do_not_collide(world: World) {
     }
 
     // Without its CRD the target has no copies, and must not hold the sources.
-    let _running = ids
-        .each_ref()
-        .map(|id| start(rig.syncer_with(id, rig.widgets())));
+    let _running = start_all();
     rig.above(0).delete(&rig.source("a")).await;
     gone(rig.above(0), &rig.source("a")).await;
 }
 
 fn from_first_workspace(rig: &Rig, resource: SyncedResource) -> Syncer {
+    from_workspace(rig, rig.id(), 0, resource)
+}
+
+fn from_workspace(rig: &Rig, id: &str, index: usize, resource: SyncedResource) -> Syncer {
     let client = |config| Client::from_config(config).unwrap();
-    let source = client(rig.world.config()).with_source(Source::workspace(rig.above(0).cluster()));
-    Syncer::new(rig.id(), &source.unwrap(), &client(rig.tap.config())).resource(resource)
+    let source =
+        client(rig.world.config()).with_source(Source::workspace(rig.above(index).cluster()));
+    Syncer::new(id, &source.unwrap(), &client(rig.tap.config())).resource(resource)
 }
 
 async fn emptied_maps_stay_maps(world: World) {

@@ -1,62 +1,72 @@
-//! Consumers behind an endpoint slice or on several shards, on the embedded server.
+//! Consumers behind an endpoint slice or on several shards. The target is an embedded server.
 
 use crate::{
     rig::{hashed, start},
-    support::eventually,
+    support::{Export, Space, World, eventually, kcp_scenarios},
 };
 use kcp_kube::{
     Client, Source,
     sync::{Related, SyncedResource, Syncer},
-    testing::{Claim, Crd, Export, ExportSpec, Kcp, Shard, Workspace},
+    testing::{Claim, Crd, ExportSpec, Kcp},
 };
 use serde_json::{Value, json};
 use std::time::Duration;
+
+kcp_scenarios!(
+    everything_travels_through_the_slice_and_unbinding_cleans_up,
+    copies_of_a_departed_cluster_go_after_the_grace_period,
+    a_missing_slice_and_a_hidden_secret_prove_nothing,
+);
 
 const WIDGETS: &str = "widgets.example.io";
 
 /// One consumer on each of two shards, each with a widget `a`.
 struct Provider {
-    kcp: Kcp,
-    second: Shard,
+    world: World,
+    config: kube::Config,
     export: Export,
-    tenants: [Workspace; 2],
+    tenants: [Space; 2],
     target: Kcp,
 }
 
 impl Provider {
-    async fn start() -> Self {
-        let (kcp, target) = (Kcp::start().await.unwrap(), Kcp::start().await.unwrap());
+    async fn start(world: World) -> Self {
+        let target = Kcp::start_strict().await.unwrap();
         let crd = Crd::new("example.io", "widgets", "Widget").status();
         target.root().install(&crd).unwrap();
-        let spec = ExportSpec::new("widgets")
-            .resource(crd)
-            .claim(Claim::new("", "secrets"));
-        let export = kcp
-            .create_workspace("provider")
-            .unwrap()
-            .export(spec)
-            .unwrap();
-        let second = kcp.add_shard("second").await.unwrap();
-        let tenants = [
-            kcp.create_workspace("one").unwrap(),
-            second.create_workspace("two").unwrap(),
-        ];
+        let (home, one, two) = tokio::join!(
+            world.new_workspace(),
+            world.new_workspace(),
+            world.new_workspace_on(1)
+        );
+        let spec = ExportSpec::new("widgets").resource(crd);
+        let export = home.export(spec.claim(Claim::new("", "secrets"))).await;
+        let tenants = [one, two];
         for tenant in &tenants {
-            tenant.bind(&export).unwrap();
+            tenant.bind(&export).await;
             let widget = json!({"apiVersion": "example.io/v1", "kind": "Widget", "metadata": {"name": "a"}, "spec": {"secret": "down"}});
-            tenant.create(widget).unwrap();
+            tenant.add(widget).await;
         }
         Self {
-            kcp,
-            second,
+            config: world.provider_config(&home).await,
+            world,
             export,
             tenants,
             target,
         }
     }
 
+    /// Makes copies, and then deletes the first consumer while no syncer runs.
+    async fn lose_a_consumer(&self) {
+        let running = start(self.syncer());
+        self.copies(2).await;
+        drop(running);
+        self.tenants[0].patch(WIDGETS, "a", no_finalizers()).await;
+        self.world.delete_workspace(&self.tenants[0]).await;
+    }
+
     fn syncer(&self) -> Syncer {
-        let source = Client::from_config(self.export.workspace().provider_config()).unwrap();
+        let source = Client::from_config(self.config.clone()).unwrap();
         let widgets = SyncedResource::new(WIDGETS)
             .related(Related::down("secrets", "/spec/secret"))
             .related(Related::up("secrets", "/status/secret"));
@@ -98,6 +108,10 @@ impl Provider {
     }
 }
 
+fn no_finalizers() -> Value {
+    json!({"metadata": {"finalizers": null}})
+}
+
 fn secret(namespace: &str, name: &str) -> Value {
     json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"namespace": namespace, "name": name}, "data": {"a": "YQ=="}})
 }
@@ -107,13 +121,12 @@ async fn give_it_time() {
     tokio::time::sleep(Duration::from_secs(2)).await;
 }
 
-#[tokio::test]
-async fn everything_travels_through_the_slice_and_unbinding_cleans_up() {
-    let provider = Provider::start().await;
+async fn everything_travels_through_the_slice_and_unbinding_cleans_up(world: World) {
+    let provider = Provider::start(world).await;
     let (_running, target) = (start(provider.syncer()), provider.target.root());
     provider.copies(2).await;
     for (index, tenant) in provider.tenants.iter().enumerate() {
-        tenant.create(secret("default", "down")).unwrap();
+        tenant.add(secret("default", "down")).await;
         let copy = eventually("a secret below", async || {
             provider.below("secrets", index, "down")
         })
@@ -136,42 +149,31 @@ async fn everything_travels_through_the_slice_and_unbinding_cleans_up() {
             )
             .unwrap();
         eventually("a secret above", async || {
-            tenant.get("secrets", "default/up").ok()
+            tenant.object("secrets", "up").await
         })
         .await;
-        let status = || tenant.get(WIDGETS, "default/a").unwrap()["status"].take();
         eventually("the status", async || {
-            (status()["secret"] == "up").then_some(())
+            let widget = tenant.object(WIDGETS, "a").await.unwrap();
+            (widget["status"]["secret"] == "up").then_some(())
         })
         .await;
     }
 
     let tenant = &provider.tenants[1];
-    tenant.unbind(&provider.export).unwrap();
-    eventually("the binding to go", async || {
-        (provider.export.urls().len() == 1).then_some(())
-    })
-    .await;
+    tenant.unbind(&provider.export).await;
     eventually("its secret to go", async || {
         provider.below("secrets", 1, "down").is_none().then_some(())
     })
     .await;
     assert_eq!(provider.below(WIDGETS, 1, "a"), None);
-    assert!(
-        tenant.get("secrets", "default/up").is_err()
-            && tenant.get("secrets", "default/down").is_ok()
-    );
+    assert_eq!(tenant.object("secrets", "up").await, None);
+    assert!(tenant.object("secrets", "down").await.is_some());
     assert!(provider.below(WIDGETS, 0, "a").is_some());
 }
 
-#[tokio::test]
-async fn copies_of_a_departed_cluster_go_only_when_every_list_is_fresh() {
-    let provider = Provider::start().await;
-    let running = start(provider.syncer());
-    provider.copies(2).await;
-    drop(running);
-    provider.kcp.delete_workspace(&provider.tenants[0]).unwrap();
-
+async fn copies_of_a_departed_cluster_go_after_the_grace_period(world: World) {
+    let provider = Provider::start(world).await;
+    provider.lose_a_consumer().await;
     for syncer in [
         provider.syncer().keep_departed(),
         provider.syncer().grace_period(Duration::from_secs(600)),
@@ -180,26 +182,36 @@ async fn copies_of_a_departed_cluster_go_only_when_every_list_is_fresh() {
         give_it_time().await;
         assert!(provider.below(WIDGETS, 0, "a").is_some());
     }
-    provider.second.kill();
+    let _running = start(provider.syncer());
+    provider.copies(1).await;
+    assert!(provider.below(WIDGETS, 1, "a").is_some());
+}
+
+#[tokio::test]
+async fn copies_of_a_departed_cluster_go_only_when_every_list_is_fresh() {
+    let provider = Provider::start(World::empty_embedded().await).await;
+    let second = provider.world.embedded_shard(1).await;
+    provider.lose_a_consumer().await;
+    second.kill();
     let _running = start(provider.syncer());
     give_it_time().await;
     assert_eq!(provider.target.root().list(WIDGETS).unwrap().len(), 2);
-    provider.second.revive();
+    second.revive();
     provider.copies(1).await;
     assert!(provider.below(WIDGETS, 1, "a").is_some());
 
     // With its last consumer, the slice loses its last URL.
-    provider.kcp.delete_workspace(&provider.tenants[1]).unwrap();
+    let kcp = provider.world.kcp().unwrap();
+    let last = kcp.workspace(provider.tenants[1].cluster()).unwrap();
+    last.patch(WIDGETS, "a", no_finalizers()).unwrap();
+    kcp.delete_workspace(&last).unwrap();
     provider.copies(0).await;
 }
 
-#[tokio::test]
-async fn a_missing_slice_and_a_hidden_secret_prove_nothing() {
-    let provider = Provider::start().await;
+async fn a_missing_slice_and_a_hidden_secret_prove_nothing(world: World) {
+    let provider = Provider::start(world).await;
     let _running = start(provider.syncer());
-    provider.tenants[0]
-        .create(secret("default", "down"))
-        .unwrap();
+    provider.tenants[0].add(secret("default", "down")).await;
     eventually("a secret below", async || {
         provider.below("secrets", 0, "down")
     })
@@ -214,33 +226,35 @@ async fn a_missing_slice_and_a_hidden_secret_prove_nothing() {
         json!({"spec": {"permissionClaims": [Claim::new("", "secrets").rejected().to_json()]}});
     provider.tenants[0]
         .patch(bindings, "widgets", rejected)
-        .unwrap();
+        .await;
     provider.tenants[0]
         .patch(
             "secrets",
             "default/down",
             json!({"metadata": {"labels": {"a": "b"}}}),
         )
-        .unwrap();
+        .await;
     let home = provider.export.workspace();
     let skip =
         json!({"metadata": {"annotations": {"apiexports.apis.kcp.io/skip-endpointslice": "true"}}});
     give_it_time().await;
-    home.patch("apiexports.apis.kcp.io", "widgets", skip)
-        .unwrap();
-    home.delete(slices, "widgets").unwrap();
-    assert!(home.get(slices, "widgets").is_err());
+    home.patch("apiexports.apis.kcp.io", "widgets", skip).await;
+    home.remove(slices, "widgets").await;
     give_it_time().await;
+    assert_eq!(home.object(slices, "widgets").await, None);
     assert_eq!(provider.target.root().list(WIDGETS).unwrap().len(), 2);
     assert!(provider.below("secrets", 0, "down").is_some());
 }
 
 #[tokio::test]
 async fn a_live_shard_does_not_speak_for_a_dead_one() {
-    let provider = Provider::start().await;
+    let provider = Provider::start(World::empty_embedded().await).await;
+    let second = provider.world.embedded_shard(1).await;
     let syncer = || {
         let source = provider
-            .kcp
+            .world
+            .kcp()
+            .unwrap()
             .client()
             .unwrap()
             .with_source(Source::shards())
@@ -249,19 +263,15 @@ async fn a_live_shard_does_not_speak_for_a_dead_one() {
     };
     let running = start(syncer());
     for (index, tenant) in provider.tenants.iter().enumerate() {
-        tenant.create(secret("default", "s")).unwrap();
+        tenant.add(secret("default", "s")).await;
         eventually("a copy", async || provider.below("secrets", index, "s")).await;
     }
     drop(running);
-    provider.second.kill();
+    second.kill();
     provider.tenants[0]
-        .patch(
-            "secrets",
-            "default/s",
-            json!({"metadata": {"finalizers": null}}),
-        )
-        .unwrap();
-    provider.tenants[0].delete("secrets", "default/s").unwrap();
+        .patch("secrets", "default/s", no_finalizers())
+        .await;
+    provider.tenants[0].remove("secrets", "s").await;
 
     let _running = start(syncer());
     eventually("the orphan to go", async || {

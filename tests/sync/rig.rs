@@ -115,7 +115,7 @@ impl Rig {
     /// With nothing installed. Beside real workspaces the target is a bare kube-apiserver.
     pub(crate) async fn empty(world: World) -> Self {
         let (target, server) = if world.kcp().is_some() {
-            let kcp = Kcp::start().await.unwrap();
+            let kcp = Kcp::start_strict().await.unwrap();
             (Space::new(kcp.root().config()), Some(kcp))
         } else {
             (Bare::shared().await.unwrap().space().clone(), None)

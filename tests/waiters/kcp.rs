@@ -1,8 +1,8 @@
 //! The ready-made waiters for kcp's own objects, and those objects against kcp's own CRDs.
 
 use crate::{
-    common::{BRIEF, own},
-    support::{Bare, DEADLINE, JSON, elements, eventually, text},
+    common::{BRIEF, own, watches},
+    support::{Bare, DEADLINE, JSON, Tap, World, elements, eventually, kcp_scenarios, text},
 };
 use kcp_kube::{
     Client, ErrorKind, Source,
@@ -17,12 +17,13 @@ fn spec() -> ExportSpec {
     spec.claim(Claim::new("", "configmaps"))
 }
 
-#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn a_binding_brings_the_api_and_the_urls() {
-    let kcp = Kcp::start().await.unwrap();
-    let export = kcp.root().export(spec()).unwrap();
-    let consumer = kcp.create_workspace("consumer").unwrap();
-    let provider = own(kcp.root().config());
+kcp_scenarios!(a_binding_brings_the_api_and_the_urls);
+
+async fn a_binding_brings_the_api_and_the_urls(world: World) {
+    let (home, consumer) = tokio::join!(world.new_workspace(), world.new_workspace_on(1));
+    let export = home.export(spec()).await;
+    let taps = [Tap::new(home.config()), Tap::new(consumer.config())];
+    let provider = own(home.config());
     let brief = provider.wait(BRIEF);
     let (slice, legacy) = tokio::join!(
         brief.endpoint_slice("widgets"),
@@ -33,10 +34,7 @@ async fn a_binding_brings_the_api_and_the_urls() {
     assert!(slice.to_string().contains("it has no URLs"), "{slice}");
     assert!(legacy.to_string().contains("APIExportEndpointSlice"));
 
-    let (wait, there) = (
-        provider.wait(DEADLINE),
-        own(consumer.config()).wait(DEADLINE),
-    );
+    let [wait, there] = taps.each_ref().map(|tap| own(tap.config()).wait(DEADLINE));
     let (urls, binding, ready, api, ()) = tokio::join!(
         wait.endpoint_slice("widgets"),
         there.binding("widgets"),
@@ -45,18 +43,22 @@ async fn a_binding_brings_the_api_and_the_urls() {
             .condition("Ready"),
         there.api("widgets.example.io"),
         async {
-            eventually("watches", async || (kcp.open_watches() >= 3).then_some(())).await;
-            consumer.bind(&export).unwrap();
+            tokio::join!(watches(&taps[0], 1), watches(&taps[1], 2));
+            consumer.bind(&export).await;
         }
     );
-    assert_eq!(urls.unwrap(), export.urls());
+    assert_eq!(urls.unwrap(), [export.url(&consumer)]);
     assert_eq!(
         binding.unwrap().object().uid(),
         ready.unwrap().object().uid()
     );
     assert_eq!(api.unwrap().kind(), "Widget");
-    kcp.set_legacy_export_urls(true);
-    assert_eq!(wait.export_urls("widgets").await.unwrap(), export.urls());
+    if let Some(kcp) = world.kcp() {
+        kcp.set_legacy_export_urls(true);
+        // The legacy field lists every shard.
+        let all = [export.url(&home), export.url(&consumer)];
+        assert_eq!(wait.export_urls("widgets").await.unwrap(), all);
+    }
 }
 
 /// kcp's CRDs are no part of this project, so their absence is no failure, even under CI.
@@ -135,7 +137,7 @@ async fn embedded_objects_are_valid_under_kcps_crds() {
     assert_eq!(wait.export_urls("widgets").await.unwrap(), export.urls());
 
     // The tap speaks plain HTTP, as the slice's URL does.
-    let tap = crate::support::Tap::new(bare.config());
+    let tap = Tap::new(bare.config());
     let client = Client::from_config(tap.config()).unwrap();
     let client = client
         .with_source(Source::endpoint_slice("widgets"))

@@ -121,7 +121,7 @@ async fn a_late_api_is_waited_for(world: World) {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_late_workspace_an_undecodable_object_and_a_dropped_wait() {
-    let kcp = kcp_kube::testing::Kcp::start().await.unwrap();
+    let kcp = kcp_kube::testing::Kcp::start_strict().await.unwrap();
     let late = kcp.client().unwrap().workspace("root:late").unwrap();
     let object = || {
         late.wait(DEADLINE)

@@ -140,7 +140,7 @@ async fn version(client: &Client, cluster: &str) -> kcp_kube::Result<String> {
 
 #[tokio::test(start_paused = true)]
 async fn an_old_entry_is_refreshed_in_the_background() {
-    let kcp = Kcp::start().await.unwrap();
+    let kcp = Kcp::start_strict().await.unwrap();
     kcp.root().install(widgets("v1")).unwrap();
     let client = in_process(&kcp, Client::builder().discovery_ttl(HOUR, HOUR));
     assert_eq!(version(&client, "root").await.unwrap(), "v1");
@@ -168,7 +168,7 @@ async fn an_old_entry_is_refreshed_in_the_background() {
 
 #[tokio::test(start_paused = true)]
 async fn not_served_is_believed_only_briefly() {
-    let kcp = Kcp::start().await.unwrap();
+    let kcp = Kcp::start_strict().await.unwrap();
     let client = in_process(&kcp, Client::builder());
     for _ in 0..10 {
         assert_eq!(
@@ -184,7 +184,7 @@ async fn not_served_is_believed_only_briefly() {
 
 #[tokio::test]
 async fn the_least_recently_used_workspace_is_evicted() {
-    let kcp = Kcp::start().await.unwrap();
+    let kcp = Kcp::start_strict().await.unwrap();
     for (name, version) in [("a", "v1"), ("b", "v2"), ("c", "v3")] {
         kcp.create_workspace(name)
             .unwrap()
@@ -212,7 +212,7 @@ async fn the_least_recently_used_workspace_is_evicted() {
 
 #[tokio::test(start_paused = true)]
 async fn fetches_in_flight_are_capped() {
-    let kcp = Kcp::start().await.unwrap();
+    let kcp = Kcp::start_strict().await.unwrap();
     let clusters = ["a", "b", "c", "d", "e"]
         .map(|name| kcp.create_workspace(name).unwrap().cluster().to_owned());
     kcp.inject(kcp_kube::testing::Fault::hang());

@@ -1,9 +1,16 @@
 //! Writes through an APIExport's virtual workspace, and to `plural:identity`.
 
 use crate::scene::{failure, observe, outcome};
-use kcp_kube::testing::{Claim, Crd, Export, ExportSpec, Fault, Kcp, Verb, Workspace};
+use crate::support::{Export, Space, World, eventually, kcp_scenarios};
+use kcp_kube::testing::{Claim, Crd, ExportSpec, Fault, Verb};
 use kcp_kube::{Client, ErrorKind, Lookup, Outcome, Patch, Resource, Source};
 use serde_json::{Value, json};
+
+kcp_scenarios!(
+    writes_go_back_through_the_virtual_workspace,
+    a_claimed_object_that_is_hidden_is_not_gone,
+    a_pinned_identity_is_in_the_path,
+);
 
 const WIDGETS: &str = "widgets.example.io";
 
@@ -16,39 +23,31 @@ fn widget() -> Value {
 }
 
 /// An export of widgets that claims ConfigMaps, and a consumer that shares those labelled `share`.
-async fn bound() -> (Kcp, Export, Workspace) {
-    let kcp = Kcp::start().await.unwrap();
+async fn bound(world: &World) -> (Export, Space) {
+    let (home, consumer) = tokio::join!(world.new_workspace(), world.new_workspace());
     let claim = Claim::new("", "configmaps");
-    let spec = ExportSpec::new("widgets")
-        .resource(crd())
-        .claim(claim.clone());
-    let export = kcp
-        .create_workspace("provider")
-        .unwrap()
-        .export(spec)
-        .unwrap();
-    let consumer = kcp.create_workspace("consumer").unwrap();
+    let spec = ExportSpec::new("widgets").resource(crd());
+    let export = home.export(spec.claim(claim.clone())).await;
     let shared = claim.selector(json!({"matchLabels": {"share": "yes"}}));
-    consumer.bind_with(&export, [shared]).unwrap();
-    (kcp, export, consumer)
+    consumer.bind_with(&export, [shared]).await;
+    (export, consumer)
 }
 
-fn provider(export: &Export) -> Client {
-    let client = Client::from_config(export.workspace().provider_config()).unwrap();
+async fn provider(world: &World, export: &Export) -> Client {
+    let client = Client::from_config(world.provider_config(export.workspace()).await).unwrap();
     client
         .with_source(Source::endpoint_slice(export.name()))
         .unwrap()
 }
 
-#[tokio::test]
-async fn writes_go_back_through_the_virtual_workspace() {
-    let (kcp, export, consumer) = bound().await;
-    let other = kcp.create_workspace("other").unwrap();
-    other.bind(&export).unwrap();
-    let client = provider(&export);
+async fn writes_go_back_through_the_virtual_workspace(world: World) {
+    let (export, consumer) = bound(&world).await;
+    let other = world.new_workspace().await;
+    other.bind(&export).await;
+    let client = provider(&world, &export).await;
     let mut fetches = Vec::new();
     for workspace in [&consumer, &other] {
-        let seen = observe(&client, WIDGETS, &workspace.create(widget()).unwrap()).await;
+        let seen = observe(&client, WIDGETS, &workspace.add(widget()).await).await;
         let update = client.update(&seen, |json, _| {
             json["spec"]["size"] = 2.into();
             Ok(())
@@ -63,23 +62,23 @@ async fn writes_go_back_through_the_virtual_workspace() {
                 .status()
         };
         assert_eq!(outcome(ready()).await, Outcome::Updated);
-        let stored = workspace.get(WIDGETS, "a").unwrap();
+        let stored = workspace.object(WIDGETS, "a").await.unwrap();
         assert_eq!(
             (&stored["spec"]["size"], &stored["status"]["ready"]),
             (&json!(2), &json!(true))
         );
 
         assert_eq!(outcome(client.delete(&seen)).await, Outcome::Deleted);
-        let delete = kcp
-            .requests()
-            .into_iter()
-            .rfind(|r| r.method == "DELETE")
-            .unwrap();
-        let (provider, cluster) = (export.workspace().cluster(), workspace.cluster());
-        let expected = format!(
-            "/services/apiexport/{provider}/widgets/clusters/{cluster}/apis/example.io/v1/namespaces/default/widgets/a"
-        );
-        assert_eq!(delete.path, expected);
+        assert_eq!(seen.endpoint().url(), export.url(workspace));
+        // Only the embedded server shows what reached a virtual workspace.
+        if let Some(kcp) = world.kcp() {
+            let delete = kcp.requests().into_iter().rfind(|r| r.method == "DELETE");
+            let (provider, cluster) = (export.workspace().cluster(), workspace.cluster());
+            let expected = format!(
+                "/services/apiexport/{provider}/widgets/clusters/{cluster}/apis/example.io/v1/namespaces/default/widgets/a"
+            );
+            assert_eq!(delete.unwrap().path, expected);
+        }
 
         // The export provides widgets, so it shows all that exist.
         assert_eq!(outcome(client.delete(&seen)).await, Outcome::Gone);
@@ -87,27 +86,26 @@ async fn writes_go_back_through_the_virtual_workspace() {
             outcome(client.patch(&seen, Patch::apply(widget()))).await,
             Outcome::Gone
         );
-        let namesake = workspace.create(widget()).unwrap();
+        let namesake = workspace.add(widget()).await;
         assert_eq!(outcome(ready()).await, Outcome::Replaced);
         assert_eq!(outcome(client.delete(&seen)).await, Outcome::Replaced);
-        assert_eq!(workspace.get(WIDGETS, "a").unwrap(), namesake);
+        assert_eq!(workspace.object(WIDGETS, "a").await.unwrap(), namesake);
         fetches.push(client.discovery_stats().fetches);
     }
     assert_eq!(fetches[0], fetches[1], "all consumers share one entry");
 }
 
-#[tokio::test]
-async fn a_claimed_object_that_is_hidden_is_not_gone() {
-    let (_kcp, export, consumer) = bound().await;
+async fn a_claimed_object_that_is_hidden_is_not_gone(world: World) {
+    let (export, consumer) = bound(&world).await;
     let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a", "labels": {"share": "yes"}}});
-    let client = provider(&export);
-    let seen = observe(&client, "configmaps", &consumer.create(map).unwrap()).await;
+    let client = provider(&world, &export).await;
+    let seen = observe(&client, "configmaps", &consumer.add(map).await).await;
     let label = || client.edit_metadata(&seen).label("seen", "yes");
     assert_eq!(outcome(label()).await, Outcome::Updated);
 
     let hidden = consumer
         .patch("configmaps", "a", json!({"metadata": {"labels": null}}))
-        .unwrap();
+        .await;
     let lookup = client.get(&seen).await.unwrap();
     assert!(matches!(lookup, Lookup::NotVisible) && !lookup.is_gone());
     assert_eq!(outcome(label()).await, Outcome::NotVisible);
@@ -116,36 +114,33 @@ async fn a_claimed_object_that_is_hidden_is_not_gone() {
         Outcome::NotVisible
     );
     assert_eq!(outcome(client.delete(&seen)).await, Outcome::NotVisible);
-    assert_eq!(consumer.get("configmaps", "a").unwrap(), hidden);
+    assert_eq!(consumer.object("configmaps", "a").await.unwrap(), hidden);
 
     // A claim that is withdrawn says nothing about the object.
     consumer
         .bind_with(&export, [Claim::new("", "configmaps").rejected()])
-        .unwrap();
-    assert_eq!(
-        failure(client.delete(&seen)).await.kind(),
-        ErrorKind::Forbidden
-    );
+        .await;
+    let refusal = eventually("kcp to take up the rejection", async || {
+        let deleted = client.delete(&seen).await;
+        deleted
+            .map(|it| assert_eq!(it.outcome(), Outcome::NotVisible))
+            .err()
+    });
+    assert_eq!(refusal.await.kind(), ErrorKind::Forbidden);
 }
 
-#[tokio::test]
-async fn a_pinned_identity_is_in_the_path() {
-    let (kcp, export, consumer) = bound().await;
-    let tenant = kcp.create_workspace("tenant").unwrap();
-    tenant.install(crd()).unwrap();
-    let own = tenant.create(widget()).unwrap();
+async fn a_pinned_identity_is_in_the_path(world: World) {
+    let (export, consumer) = bound(&world).await;
+    let tenant = world.new_workspace().await;
+    tenant.install(crd().to_json()).await;
+    let own = tenant.add(widget()).await;
     let pinned = WIDGETS
         .parse::<Resource>()
         .unwrap()
         .with_identity(export.identity())
         .unwrap();
-    let client = kcp.client().unwrap();
-    let seen = observe(
-        &client,
-        &pinned.to_string(),
-        &consumer.create(widget()).unwrap(),
-    )
-    .await;
+    let client = Client::from_config(world.config()).unwrap();
+    let seen = observe(&client, &pinned.to_string(), &consumer.add(widget()).await).await;
 
     let labelled = client.edit_metadata(&seen).label("a", "b").await.unwrap();
     assert_eq!(
@@ -153,7 +148,7 @@ async fn a_pinned_identity_is_in_the_path() {
         Outcome::Deleted
     );
     assert_eq!(outcome(client.delete(&seen)).await, Outcome::Gone);
-    let writes = kcp
+    let writes = world
         .requests()
         .into_iter()
         .filter(|request| request.method != "GET");
@@ -167,14 +162,15 @@ async fn a_pinned_identity_is_in_the_path() {
     let fetched: kube::core::DynamicObject = serde_json::from_value(own.clone()).unwrap();
     let error = failure(client.delete(&client.adopt(&pinned, &fetched).unwrap())).await;
     assert_eq!(error.kind(), ErrorKind::NotServed, "{error}");
-    assert_eq!(tenant.get(WIDGETS, "a").unwrap(), own);
+    assert_eq!(tenant.object(WIDGETS, "a").await.unwrap(), own);
 }
 
 #[tokio::test]
 async fn a_patch_at_a_version_that_the_consumer_lacks_is_not_taken_for_gone() {
-    let (kcp, export, consumer) = bound().await;
-    let client = provider(&export);
-    let seen = observe(&client, WIDGETS, &consumer.create(widget()).unwrap()).await;
+    let world = World::empty_embedded().await;
+    let (kcp, (export, consumer)) = (world.kcp().unwrap(), bound(&world).await);
+    let client = provider(&world, &export).await;
+    let seen = observe(&client, WIDGETS, &consumer.add(widget()).await).await;
     let missing = json!({
         "kind": "Status", "code": 404, "reason": "NotFound",
         "details": {"name": "a", "group": "example.io", "kind": "widgets"},
@@ -195,9 +191,10 @@ async fn a_patch_at_a_version_that_the_consumer_lacks_is_not_taken_for_gone() {
 
 #[tokio::test]
 async fn a_patch_is_sent_again_when_the_virtual_workspace_loses_its_own_race() {
-    let (kcp, export, consumer) = bound().await;
-    let client = provider(&export);
-    let seen = observe(&client, WIDGETS, &consumer.create(widget()).unwrap()).await;
+    let world = World::empty_embedded().await;
+    let (kcp, (export, consumer)) = (world.kcp().unwrap(), bound(&world).await);
+    let client = provider(&world, &export).await;
+    let seen = observe(&client, WIDGETS, &consumer.add(widget()).await).await;
     let conflict = json!({"kind": "Status", "code": 409, "reason": "Conflict"}).to_string();
     let lost = kcp.inject(Fault::raw(409, conflict).on_verb(Verb::Patch).times(2));
     let resize = Patch::merge("v1", json!({"spec": {"size": 2}}));

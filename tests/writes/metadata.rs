@@ -110,11 +110,14 @@ async fn a_concurrent_writer_is_not_overwritten(world: World) {
 }
 
 /// The embedded server has no `scale`.
-#[tokio::test(flavor = "multi_thread")]
-async fn scale_on_a_real_server() {
-    let Some(world) = World::real().await else {
-        return;
-    };
+mod scale {
+    use crate::support::{World, scenario};
+
+    scenario!(scale, real, World::real().await);
+    scenario!(scale, kcp, World::on_kcp().await);
+}
+
+async fn scale(world: World) {
     let scene = Scene::new(world);
     let mut crd = widget_crd(scene.group(), "v1", &["v1"]);
     let scale = json!({"specReplicasPath": ".spec.size", "statusReplicasPath": ".status.size"});

@@ -46,7 +46,15 @@ impl RealKcp {
     ///
     /// The error's kind is [`NotFound`](io::ErrorKind::NotFound) if this machine has no kcp.
     pub async fn start() -> io::Result<Self> {
-        Self::new(launch::one_shard().await?).await
+        Self::start_with_flags([""; 0]).await
+    }
+
+    /// Like [`start`](Self::start), with more flags for `kcp start`, such as `--feature-gates=…`.
+    pub async fn start_with_flags(
+        flags: impl IntoIterator<Item = impl Into<String>>,
+    ) -> io::Result<Self> {
+        let flags = flags.into_iter().map(Into::into).collect();
+        Self::new(launch::one_shard(flags).await?).await
     }
 
     /// Starts the shards `root` and `shard-1`, with a cache server and behind a front proxy.

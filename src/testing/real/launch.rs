@@ -23,10 +23,10 @@ pub(super) struct Launched {
     pub(super) others: Vec<Server>,
 }
 
-pub(super) async fn one_shard() -> io::Result<Launched> {
+pub(super) async fn one_shard(flags: Vec<String>) -> io::Result<Launched> {
     let (kcp, port) = (find_kcp()?, free_port()?);
     let site = Site::new()?;
-    let root = site.shard(&kcp, "root", port, Vec::new()).await?;
+    let root = site.shard(&kcp, "root", port, flags).await?;
     root.ready().await?;
     Ok(Launched {
         kubeconfig: site.admin_kubeconfig(port, port)?,
