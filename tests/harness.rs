@@ -94,7 +94,14 @@ async fn wildcards_tell_the_stored_version(world: World) {
     world.workspace(0).install(moved).await;
     assert_eq!(world.workspace(0).get(&widgets(&world, "v1")).await, None);
 
-    for (asked, b) in [("v1", "forged"), ("v2", "v1"), ("v9", "v1")] {
+    // A forged value survives where nothing is converted. kcp converts once, into a cache at the
+    // version that was asked for first.
+    let later = if world.real_kcp().is_some() {
+        "forged"
+    } else {
+        "v1"
+    };
+    for (asked, b) in [("v1", "forged"), ("v2", later), ("v9", later)] {
         let list = list(&world, &everywhere(&world, asked)).await;
         assert_eq!(list["kind"], "PartialObjectMetadataList");
         let mut seen = Vec::new();
@@ -255,9 +262,10 @@ async fn objects_name_their_cluster(world: World) {
     let event = events.next().await.unwrap();
     assert_eq!(annotation(&event["object"], CLUSTER), cluster);
 
-    // The annotation is not stored, so writing it back changes nothing.
-    let rewritten = space.raw("PUT", &a, JSON, &created).await.ok();
-    assert_eq!(version_of(&rewritten), version_of(&created));
+    // On kcp the first write after a create always counts as a change. Later ones do not.
+    let settled = space.raw("PUT", &a, JSON, &created).await.ok();
+    let rewritten = space.raw("PUT", &a, JSON, &settled).await.ok();
+    assert_eq!(version_of(&rewritten), version_of(&settled));
     for key in ["x", "y"] {
         let add =
             json!([{"op": "add", "path": format!("/metadata/annotations/{key}"), "value": "1"}]);

@@ -7,7 +7,7 @@ use crate::{
 };
 use kcp_kube::{
     Client,
-    claims::{Claims, ProblemKind, label_key},
+    claims::{Claims, Problem, ProblemKind, label_key},
     testing::Crd,
 };
 use serde_json::{Value, json};
@@ -247,13 +247,21 @@ async fn retries_and_reports_a_failed_patch(world: World) {
             .into_iter()
             .find(|problem| problem.kind() == ProblemKind::Failed)
     };
-    let problem = eventually("the failure", async || failed()).await;
+    // On kcp a patch in the other workspace may lose a race with kcp's own labeller.
+    let refusal = async || {
+        let is_refusal = |it: &Problem| {
+            it.error()
+                .is_some_and(|error| error.status_code() == Some(403))
+        };
+        claims.problems().into_iter().find(is_refusal)
+    };
+    let problem = eventually("the failure", refusal).await;
     let binding = problem.binding().unwrap();
     assert_eq!(
         (binding.cluster().as_str(), binding.name()),
         (broken.as_str(), stage.export.as_str())
     );
-    assert_eq!(problem.error().unwrap().status_code(), Some(403));
+    assert_eq!(problem.kind(), ProblemKind::Failed);
     stage.expect(&["0/a"]).await;
 
     stage.world.tap().heal();

@@ -15,13 +15,14 @@ pub(crate) const PIN: &str = "example.io/pin";
 
 /// A collector acts on all of a shard, so the scenarios take turns on the shared one.
 pub(crate) static SHARED_SHARD: Mutex<()> = Mutex::const_new(());
+pub(crate) static SHARED_KCP: Mutex<()> = Mutex::const_new(());
 
 /// For each `async fn name(stage: Stage)`, makes the tests `name::embedded`, `name::real` and
 /// `name::kcp`. On none of these does another collector do the work.
 macro_rules! on_all {
     ($($name:ident),* $(,)?) => {$(
         mod $name {
-            use $crate::{fixture::{SHARED_SHARD, Stage}, support::World};
+            use $crate::{fixture::{SHARED_KCP, SHARED_SHARD, Stage}, support::World};
 
             #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
             async fn embedded() {
@@ -38,6 +39,7 @@ macro_rules! on_all {
 
             #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
             async fn kcp() {
+                let _turn = SHARED_KCP.lock().await;
                 if let Some(world) = World::on_kcp_without_collector().await {
                     super::$name(Stage::new(world).await).await;
                 }

@@ -209,7 +209,7 @@ mod a_virtual_workspace_shows_only_a_part {
     scenario!(
         a_virtual_workspace_shows_only_a_part,
         embedded,
-        Some(World::embedded().await)
+        Some(World::empty_embedded().await)
     );
     scenario!(
         a_virtual_workspace_shows_only_a_part,
@@ -222,7 +222,7 @@ async fn a_virtual_workspace_shows_only_a_part(world: World) {
     if let Some(kcp) = world.kcp() {
         kcp.set_garbage_collection(false);
     }
-    let (provider, team) = (world.workspace(0), world.workspace(1));
+    let (provider, team) = &tokio::join!(world.new_workspace(), world.new_workspace());
     let claim = || Claim::new("", "configmaps");
     let spec = ExportSpec::new("widgets").resource(Crd::new("example.io", "widgets", "Widget"));
     let export = provider.export(spec.claim(claim())).await;

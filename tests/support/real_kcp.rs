@@ -1,6 +1,6 @@
 //! Which real kcp a test gets, and the workspaces that it leaves there.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::{env, io};
 
 use kcp_kube::testing::{RealKcp, RealWorkspace};
@@ -21,85 +21,138 @@ const ALL_BUT_THE_COLLECTOR: &str = "workspace-scheduler,apibinding,apiexport,ap
     corereplicateclusterrole,corereplicateclusterrolebinding,tenancyreplicatelogicalcluster,\
     tenancyreplicateclusterrole,tenancyreplicationclusterrolebinding";
 
-/// One test's use of a real kcp. The workspaces that it made are deleted when this is dropped.
+/// One test's use of a real kcp.
 pub struct Tenancy {
     pub kcp: Arc<RealKcp>,
-    workspaces: Mutex<Vec<RealWorkspace>>,
-    /// Held by a private kcp.
-    turn: Option<SemaphorePermit<'static>>,
+    host: Arc<Host>,
+    own: Workspaces,
+    pair: OnceCell<Arc<Workspaces>>,
+    _turn: Option<SemaphorePermit<'static>>,
+}
+
+struct Host {
+    kcp: Arc<RealKcp>,
+    is_attached: bool,
+    /// Making a workspace costs kcp seconds, so scenarios share two.
+    pair: tokio::sync::Mutex<Weak<Workspaces>>,
+    /// Keeps the pair between tests. On an attached kcp the last test has to delete it instead.
+    keeper: OnceCell<Arc<Workspaces>>,
+}
+
+type Shared = OnceCell<io::Result<Arc<Host>>>;
+
+impl Host {
+    fn new(kcp: RealKcp, is_attached: bool) -> Arc<Self> {
+        Arc::new(Self {
+            kcp: Arc::new(kcp),
+            is_attached,
+            pair: Default::default(),
+            keeper: OnceCell::new(),
+        })
+    }
+
+    fn workspaces(&self) -> Workspaces {
+        Workspaces {
+            list: Mutex::default(),
+            to_clean: self.is_attached.then(|| self.kcp.clone()),
+        }
+    }
+
+    async fn pair(&self) -> Arc<Workspaces> {
+        // Tokio's lock, since the others are meant to wait here.
+        let mut current = self.pair.lock().await;
+        if let Some(pair) = current.upgrade() {
+            return pair;
+        }
+        let pair = Arc::new(self.workspaces());
+        tokio::join!(pair.create(&self.kcp, 0), pair.create(&self.kcp, 0));
+        *current = Arc::downgrade(&pair);
+        if !self.is_attached {
+            let _ = self.keeper.set(pair.clone());
+        }
+        pair
+    }
 }
 
 impl Tenancy {
     /// The kcp that the environment names, or else one that runs as long as this test binary.
     pub async fn shared() -> Option<Self> {
-        static SHARED: OnceCell<io::Result<Arc<RealKcp>>> = OnceCell::const_new();
+        static SHARED: Shared = OnceCell::const_new();
         let shared = SHARED.get_or_init(async || {
-            let kcp = match (variable(KUBECONFIG), variable(SHARDS).as_deref()) {
-                (Some(path), _) => RealKcp::attach(path).await,
-                (None, None | Some("1")) => RealKcp::start().await,
-                (None, Some("2")) => RealKcp::start_sharded().await,
-                (None, Some(other)) => panic!("{SHARDS} must be 1 or 2, not {other:?}"),
-            };
-            kcp.map(Arc::new)
+            if let Some(path) = variable(KUBECONFIG) {
+                return Ok(Host::new(RealKcp::attach(path).await?, true));
+            }
+            let shards = variable(SHARDS).map_or(1, |count| count.parse().expect(SHARDS));
+            start(shards).await
         });
-        Some(Self::new(or_skip(shared.await.as_ref())?.clone(), None))
+        Self::new(shared.await, None)
     }
 
     /// A kcp whose garbage collector is off, and that runs as long as this test binary.
     pub async fn without_collector() -> Option<Self> {
-        static SHARED: OnceCell<io::Result<Arc<RealKcp>>> = OnceCell::const_new();
+        static SHARED: Shared = OnceCell::const_new();
         let shared = SHARED.get_or_init(async || {
             let only = format!("--unsupported-run-individual-controllers={ALL_BUT_THE_COLLECTOR}");
-            let flags = ["--run-controllers=false", &only];
-            RealKcp::start_with_flags(flags).await.map(Arc::new)
+            let kcp = RealKcp::start_with_flags(["--run-controllers=false", &only]).await?;
+            Ok(Host::new(kcp, false))
         });
-        Some(Self::new(or_skip(shared.await.as_ref())?.clone(), None))
+        Self::new(shared.await, None)
     }
 
     /// A kcp for one test alone. Only one runs at a time, since each takes a core and a gigabyte.
     pub async fn private(shards: usize) -> Option<Self> {
         static TURN: Semaphore = Semaphore::const_new(1);
         let turn = TURN.acquire().await.expect("an open semaphore");
-        let kcp = match shards {
-            1 => RealKcp::start().await,
-            2 => RealKcp::start_sharded().await,
-            _ => panic!("a real kcp has one shard or two"),
-        };
-        let kcp = kcp.map(Arc::new);
-        Some(Self::new(or_skip(kcp.as_ref())?.clone(), Some(turn)))
+        Self::new(&start(shards).await, Some(turn))
     }
 
-    fn new(kcp: Arc<RealKcp>, turn: Option<SemaphorePermit<'static>>) -> Self {
-        let workspaces = Mutex::default();
-        Self {
-            kcp,
-            workspaces,
-            turn,
-        }
+    fn new(host: &io::Result<Arc<Host>>, turn: Option<SemaphorePermit<'static>>) -> Option<Self> {
+        let host = or_skip(host.as_ref())?.clone();
+        Some(Self {
+            kcp: host.kcp.clone(),
+            own: host.workspaces(),
+            pair: OnceCell::new(),
+            host,
+            _turn: turn,
+        })
     }
 
     pub async fn create_workspace(&self, shard: usize) -> RealWorkspace {
-        let workspace = create_workspace(&self.kcp, shard).await;
-        self.workspaces.lock().push(workspace.clone());
-        workspace
+        self.own.create(&self.kcp, shard).await
     }
 
-    /// Two workspaces of the root shard, for this test alone.
-    pub async fn two_clusters(&self) -> [String; 2] {
-        let (one, two) = tokio::join!(self.create_workspace(0), self.create_workspace(0));
+    /// Two workspaces of the root shard, which other tests use too.
+    pub async fn two_clusters(&self) -> Vec<String> {
+        let pair = self.pair.get_or_init(|| self.host.pair()).await;
+        let mut clusters =
+            Vec::from_iter(pair.list.lock().iter().map(|it| it.cluster().to_owned()));
         // Wildcard lists go by cluster name: make that the order of the workspaces.
-        let mut clusters = [one, two].map(|workspace| workspace.cluster().to_owned());
         clusters.sort();
         clusters
     }
 }
 
-impl Drop for Tenancy {
+/// Workspaces that are deleted on drop, if their kcp outlives the tests.
+struct Workspaces {
+    list: Mutex<Vec<RealWorkspace>>,
+    to_clean: Option<Arc<RealKcp>>,
+}
+
+impl Workspaces {
+    async fn create(&self, kcp: &RealKcp, shard: usize) -> RealWorkspace {
+        let name = unique("kcp-kube-");
+        let workspace = kcp.shards()[shard].create_workspace(&name).await;
+        let workspace = workspace.expect("a workspace");
+        self.list.lock().push(workspace.clone());
+        workspace
+    }
+}
+
+impl Drop for Workspaces {
     fn drop(&mut self) {
-        if self.turn.is_some() {
+        let (Some(kcp), workspaces) = (&self.to_clean, self.list.get_mut()) else {
             return;
-        }
-        let (kcp, workspaces) = (&self.kcp, self.workspaces.get_mut());
+        };
         // The process may end right after this test, so wait, on a thread that may block.
         std::thread::scope(|scope| {
             scope.spawn(|| {
@@ -113,10 +166,13 @@ impl Drop for Tenancy {
     }
 }
 
-async fn create_workspace(kcp: &RealKcp, shard: usize) -> RealWorkspace {
-    let name = unique("kcp-kube-");
-    let workspace = kcp.shards()[shard].create_workspace(&name).await;
-    workspace.expect("a workspace")
+async fn start(shards: usize) -> io::Result<Arc<Host>> {
+    let kcp = match shards {
+        1 => RealKcp::start().await?,
+        2 => RealKcp::start_sharded().await?,
+        _ => panic!("a real kcp has one shard or two, not {shards}"),
+    };
+    Ok(Host::new(kcp, false))
 }
 
 fn variable(name: &str) -> Option<String> {

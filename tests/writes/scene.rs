@@ -67,7 +67,9 @@ impl Scene {
     /// Creates a widget, and returns it as a wildcard informer shows it.
     pub(crate) async fn add(&self, workspace: usize, version: &str, name: &str) -> Object {
         let (space, widget) = (self.workspace(workspace), self.widget(version, name));
-        let stored = space.create(&self.collection(version), widget).await;
+        space.create(&self.collection(version), widget).await;
+        // On kcp the first write after a create counts as a change, even if it is none.
+        let stored = space.merge(&self.path(version, name), json!({})).await;
         self.observe(&self.widgets(), &stored).await
     }
 
