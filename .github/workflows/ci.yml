@@ -29,24 +29,29 @@ jobs:
 
   # This job has not been run yet, so it is started by hand and may need mending.
   real-kcp:
-    name: Real kcp (not yet run)
+    name: Real kcp, ${{ matrix.shards }} shard(s) (not yet run)
     if: github.event_name == 'workflow_dispatch'
     runs-on: ubuntu-latest
-    timeout-minutes: 60
+    timeout-minutes: 90
+    strategy:
+      fail-fast: false
+      matrix:
+        shards: [1, 2]
     env:
       KCP: ${{ inputs.kcp }}
+      KCP_KUBE_TEST_SHARDS: ${{ matrix.shards }}
+      KCP_KUBE_TEST_REQUIRE_KCP: "1"
     steps:
       - uses: actions/checkout@v4
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
       - uses: mamba-org/setup-micromamba@v2
-      - name: Start kcp
+      - name: Download kcp
         working-directory: ${{ runner.temp }}
+        shell: bash
         run: |
-          curl -fsSL "https://github.com/kcp-dev/kcp/releases/download/v$KCP/kcp_${KCP}_linux_amd64.tar.gz" | tar -xz
-          bin/kcp start --bind-address=127.0.0.1 >kcp.log 2>&1 &
-          curl -fsk --retry 120 --retry-delay 1 --retry-all-errors https://127.0.0.1:6443/readyz
+          for program in kcp kcp-front-proxy cache-server; do
+            curl -fsSL "https://github.com/kcp-dev/kcp/releases/download/v$KCP/${program}_${KCP}_linux_amd64.tar.gz" | tar -xz
+          done
       - run: cargo test --no-fail-fast
         env:
-          KCP_KUBE_TEST_KUBECONFIG: ${{ runner.temp }}/.kcp/admin.kubeconfig
-      - if: failure()
-        run: tail -n 200 "$RUNNER_TEMP/kcp.log"
+          KCP_BIN: ${{ runner.temp }}/bin/kcp
