@@ -28,7 +28,9 @@ pub(super) async fn explain(router: &Router, origin: &Origin, error: Error) -> E
         absence: None,
     };
     let may_mislead = match error.kind() {
-        Forbidden | NotServed | VersionNotServed => true,
+        // The transport has found the cause of that one.
+        Forbidden => !error.refusal().is_some_and(|reply| reply.lacks_binding),
+        NotServed | VersionNotServed => true,
         NotFound => !absence::names(&error, "namespaces"),
         _ => false,
     };
