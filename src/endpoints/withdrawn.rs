@@ -56,30 +56,33 @@ impl WithdrawnUrls {
 }
 
 async fn departure(context: Context, endpoint: Endpoint) -> Departure {
-    let (mut last_binding, mut has_answered) = (Instant::now(), false);
+    if is_retired(&context, &endpoint).await {
+        tracing::warn!(%endpoint, "a withdrawn URL has no server, and is dropped");
+        return Departure::NoAnswer;
+    }
+    let (withdrawn, mut last_binding) = (Instant::now(), None);
     loop {
-        let asked = Instant::now();
-        let mut pause = RECHECK;
+        let (asked, mut pause) = (Instant::now(), RECHECK);
         match context.judge().presence(Subject::Endpoint(&endpoint)).await {
             Presence::Gone(_) => return Departure::NoBinding,
             Presence::There(()) => {
-                if !has_answered {
+                if last_binding.replace(Instant::now()).is_none() {
                     tracing::warn!(%endpoint, "a withdrawn URL still shows a binding, and is followed on");
                 }
-                last_binding = Instant::now();
-                pause = pause.max(asked.elapsed() * REST_FACTOR);
+                pause = pause.max(asked.elapsed() * REST_FACTOR).min(PATIENCE / 10);
             }
-            Presence::Unknown(error) => {
-                // No server was there at the withdrawal: the shard has been taken away.
-                let is_retired = !has_answered
-                    && matches!(Readiness::of(&context.transport, &endpoint).await, Readiness::Down(why) if why.kind() != ErrorKind::Timeout);
-                if is_retired || last_binding.elapsed() > PATIENCE {
-                    tracing::warn!(%endpoint, %error, "a withdrawn URL does not answer, and is dropped");
-                    return Departure::NoAnswer;
-                }
+            Presence::Unknown(error) if last_binding.unwrap_or(withdrawn).elapsed() > PATIENCE => {
+                tracing::warn!(%endpoint, %error, "a withdrawn URL keeps failing, and is dropped");
+                return Departure::NoAnswer;
             }
+            Presence::Unknown(_) => {}
         }
-        has_answered = true;
         sleep(pause).await;
     }
+}
+
+/// Whether nothing takes a connection there. A slow or failing server is not retired.
+async fn is_retired(context: &Context, endpoint: &Endpoint) -> bool {
+    let readiness = Readiness::of(&context.transport, endpoint).await;
+    matches!(readiness, Readiness::Down(why) if why.kind() != ErrorKind::Timeout)
 }

@@ -3,6 +3,7 @@
 
 use super::{catalog::Page, selection::Selection};
 use crate::{
+    absence::Subject,
     backoff::Backoff,
     discovery,
     error::{Error, ErrorKind},
@@ -43,7 +44,8 @@ pub(super) struct Survey<'a> {
     page: Page,
     groups: BTreeMap<String, Group>,
     /// What earlier polls found, and whether the latest one lacked it. Discovery can miss a CRD
-    /// while its versions change, so it takes two polls in a row to drop a resource.
+    /// while its versions change, or kcp starts, so it takes two polls in a row and a proof
+    /// to drop a resource.
     found_before: BTreeMap<Resource, bool>,
     hinted: BTreeSet<&'static str>,
     hints: SelectAll<BoxStream<'static, ()>>,
@@ -74,7 +76,7 @@ impl<'a> Survey<'a> {
         let mut delays = Backoff::new(FIRST_POLL.min(interval), interval);
         loop {
             let failure = self.poll().await.err();
-            if failure.is_none() && self.drop_missing() {
+            if failure.is_none() && self.drop_missing().await {
                 delays.reset();
             }
             let is_troubled =
@@ -160,13 +162,26 @@ impl<'a> Survey<'a> {
     }
 
     /// Returns whether a resource is missing for the first time.
-    fn drop_missing(&mut self) -> bool {
-        let found = Vec::from_iter(self.wanted().map(|wanted| (wanted.clone(), false)));
+    async fn drop_missing(&mut self) -> bool {
+        let found = BTreeSet::from_iter(self.wanted().cloned());
+        let mut is_news = false;
+        for (resource, was_missing) in self.found_before.clone() {
+            if found.contains(&resource) {
+                continue;
+            }
+            is_news |= !was_missing;
+            // One that is there but no longer wanted, for its verbs, is dropped too.
+            let api = Subject::Api(self.view, &resource);
+            if was_missing && self.context.judge().presence(api).await.known().is_ok() {
+                self.found_before.remove(&resource);
+            } else {
+                self.found_before.insert(resource, true);
+            }
+        }
         self.found_before
-            .retain(|_, was_missing| !std::mem::replace(was_missing, true));
-        self.found_before.extend(found);
+            .extend(found.into_iter().map(|resource| (resource, false)));
         self.publish();
-        self.found_before.values().any(|is_missing| *is_missing)
+        is_news
     }
 
     fn publish(&self) {

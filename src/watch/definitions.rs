@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     binding::Binding,
-    error::Result,
+    error::{Error, ErrorKind, Result},
     list::Filter,
     name::{ClusterName, Resource, View},
     object::Full,
@@ -18,6 +18,7 @@ use crate::{
 use serde::{Deserialize, de::DeserializeOwned};
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
+    convert::Infallible,
     sync::Arc,
     time::Duration,
 };
@@ -29,6 +30,8 @@ const CRDS: &str = "customresourcedefinitions.v1.apiextensions.k8s.io";
 const BOUND_CRDS: &str = "system:bound-crds";
 /// Changes are gathered for this long, since each look goes over all definitions.
 const PACE: Duration = Duration::from_millis(100);
+/// How long a server that refuses or lacks the definitions is left alone.
+const REFUSED_PAUSE: Duration = Duration::from_secs(300);
 
 #[derive(Deserialize)]
 struct Crd {
@@ -79,8 +82,11 @@ fn shared(context: &Context, lane: &Lane) -> Arc<Conflicts> {
         let (sender, found) = watch::channel(None);
         let (context, view) = (context.clone(), lane.view.clone());
         let watcher = tokio::spawn(async move {
-            if publish(&context, &view, &sender).await.is_err() {
+            loop {
+                let Err(error) = publish(&context, &view, &sender).await;
+                tracing::debug!(%error, "definitions are not checked for conflicts");
                 sender.send_replace(Some(ByResource::new()));
+                tokio::time::sleep(REFUSED_PAUSE).await;
             }
         });
         let _watcher = AbortOnDropHandle::new(watcher);
@@ -90,21 +96,22 @@ fn shared(context: &Context, lane: &Lane) -> Arc<Conflicts> {
     })
 }
 
+/// Runs until the definitions prove unreadable.
 async fn publish(
     context: &Context,
     view: &View,
     found: &watch::Sender<Option<ByResource>>,
-) -> Result<()> {
+) -> Result<Infallible> {
     let mut crds = Mirror::<Crd>::start(context, view, CRDS.parse()?);
     // Most shards have no conflict, and then nobody needs to know who has bound what.
     let mut bindings: Option<Mirror<Binding>> = None;
     loop {
-        let contested = contested(crds.list().await);
+        let contested = contested(crds.list().await?);
         let mut bound = Vec::new();
         if contested.iter().any(is_bound) {
             let resource = Binding::resource()?;
             let start = || Mirror::start(context, view, resource);
-            bound = bindings.get_or_insert_with(start).list().await;
+            bound = bindings.get_or_insert_with(start).list().await?;
         } else {
             bindings = None;
         }
@@ -217,12 +224,17 @@ impl<K: DeserializeOwned + Send + Sync + 'static> Mirror<K> {
         }
     }
 
-    /// The last known objects once the first attempt is over; none if they cannot be read.
-    async fn list(&mut self) -> Vec<Full<K>> {
+    /// The last known objects once the first attempt is over. Fails if none will come.
+    async fn list(&mut self) -> Result<Vec<Full<K>>> {
         let was_tried =
             |report: &Report| report.has_listed || !matches!(report.state, State::Syncing);
         let _ = self.reports.wait_for(was_tried).await;
-        self.store.list()
+        let report = self.reports.borrow().clone();
+        match report.state {
+            State::Failing(error) if !report.has_listed && !error.is_retryable() => Err(error),
+            State::Waiting(why) if !report.has_listed => Err(Error::new(ErrorKind::NotServed, why)),
+            _ => Ok(self.store.list()),
+        }
     }
 
     async fn changed(&mut self) {

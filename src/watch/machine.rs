@@ -162,7 +162,10 @@ impl Machine {
             (_, NotServed) => (self.list(Cause::Retry), Delay::Poll, Show::Unchanged),
             (_, Unbound) => (self.to(Poll), Delay::Poll, Show::Synced),
 
-            (Poll, Failed { error, .. }) if error.kind() == ErrorKind::NotServed => {
+            // Still no resourceVersion. A 404 may also mean that the claim has been dropped.
+            (Poll, Failed { error, .. })
+                if is_not_served(error) && error.status_code().is_none() =>
+            {
                 (self, Delay::Poll, Show::Unchanged)
             }
             (_, Failed { error, .. }) if is_not_served(error) => {
@@ -318,7 +321,7 @@ fn is_not_served(error: &Error) -> bool {
 #[cfg(test)]
 mod tests {
     use super::{Cause::*, Phase::*, Streaming::*, *};
-    use crate::transport::from_watch_event;
+    use crate::{list::no_resource_version, transport::from_watch_event};
 
     fn status(code: u16) -> Error {
         let status = kube::core::Status {
@@ -381,7 +384,8 @@ mod tests {
             (ForRelists, first, failed(404), CheckApi, Now, "Unchanged"),
             (ForRelists, CheckApi, Outcome::NotServed, List(Retry), Delay::Poll, "Unchanged"),
             (ForRelists, CheckApi, Outcome::Unbound, Poll, Delay::Poll, "Synced"),
-            (ForRelists, Poll, failed(404), Poll, Delay::Poll, "Unchanged"),
+            (ForRelists, Poll, no_resource_version().into(), Poll, Delay::Poll, "Unchanged"),
+            (ForRelists, Poll, failed(404), CheckApi, Now, "Unchanged"),
             (ForRelists, Poll, failed(503), List(Retry), Backoff, "Failing"),
             (ForRelists, Poll, Outcome::Listed, first, Now, "Synced"),
         ];

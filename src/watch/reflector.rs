@@ -307,10 +307,14 @@ impl<T: Item> Reflector<T> {
         }
         let api = Subject::Api(&view, &resource);
         let was_absent = self.report.is_absent;
-        if !was_absent && removal.is_gone(&context, api, holds_objects).await {
-            self.intake.begin_list().commit("");
-            self.report.has_listed = false;
-            self.report.is_absent = true;
+        // On a shard the proof reads all CRDs, and a new one would end the 404s anyway.
+        let is_settled = was_absent && view.is_shard_wildcard();
+        if !is_settled && let Some(is_gone) = removal.is_gone(&context, api, holds_objects).await {
+            self.report.is_absent = is_gone;
+            if is_gone {
+                self.intake.begin_list().commit("");
+                self.report.has_listed = false;
+            }
         }
         let reason = match cause {
             _ if self.report.has_listed => version::stale_reason(&view, &resource, removal.doubt()),

@@ -24,6 +24,7 @@ pub(super) struct ApiRemovalCheck {
     next_proof: Instant,
     next_claim_check: Instant,
     latest: Option<Presence>,
+    is_unbound_claim: bool,
 }
 
 impl ApiRemovalCheck {
@@ -35,6 +36,7 @@ impl ApiRemovalCheck {
             next_proof: now,
             next_claim_check: now,
             latest: None,
+            is_unbound_claim: false,
         }
     }
 
@@ -50,22 +52,26 @@ impl ApiRemovalCheck {
         }
     }
 
-    /// Asks if that is due. Where objects are at stake, the answer has to be *gone* twice.
+    /// `None` if it is too soon to ask again. Where objects are at stake, the answer has to be *gone* twice.
     pub(super) async fn is_gone(
         &mut self,
         context: &Context,
         api: Subject<'_>,
         holds_objects: bool,
-    ) -> bool {
+    ) -> Option<bool> {
         if Instant::now() < self.next_proof {
-            return false;
+            return None;
         }
         let presence = context.judge().presence(api).await;
         let is_gone = presence.is_gone();
         let was_gone = self.latest.replace(presence).is_some_and(|it| it.is_gone());
-        let delay = self.backoff.next_delay();
-        self.next_proof = backoff::after(if is_gone { SECOND_OPINION } else { delay });
-        is_gone && (was_gone || !holds_objects)
+        let is_unconfirmed = is_gone && holds_objects && !was_gone;
+        self.next_proof = backoff::after(if is_unconfirmed {
+            SECOND_OPINION
+        } else {
+            self.backoff.next_delay()
+        });
+        Some(is_gone && !is_unconfirmed)
     }
 
     /// Whether `resource` is served to no one because it is claimed and nobody has bound it.
@@ -77,12 +83,14 @@ impl ApiRemovalCheck {
     ) -> bool {
         let started = Instant::now();
         if started < self.next_claim_check {
-            return false;
+            return self.is_unbound_claim;
         }
         let is_claimed = list::is_claimed(&context.transport, view, resource).await;
         if is_claimed.is_ok() {
             self.next_claim_check = backoff::after(started.elapsed() * REST_FACTOR);
         }
-        is_claimed.unwrap_or(false) && context.judge().expect_ready(&view.endpoint).await.is_ok()
+        self.is_unbound_claim = is_claimed.unwrap_or(false)
+            && context.judge().expect_ready(&view.endpoint).await.is_ok();
+        self.is_unbound_claim
     }
 }

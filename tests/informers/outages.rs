@@ -394,3 +394,25 @@ async fn a_shard_that_is_proven_to_lack_the_api_is_no_gap() {
         .unwrap();
     assert!(informer.status().is_complete());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_factory_keeps_what_the_discovery_of_a_starting_kcp_lacks() {
+    let service = strict_service().await;
+    let shard = service.kcp.root_shard();
+    let consumer = service.consumer(&shard, "a");
+    let client = Client::from_kube_client(service.kcp.kube_client()).unwrap();
+    let client = client
+        .with_source(Source::workspace(consumer.cluster()))
+        .unwrap();
+    let factory = client.factory().include(WIDGETS).start().unwrap();
+    factory.settled().await;
+    let mut replay = Replay::new(factory.subscribe());
+    assert_eq!(replay.drain(), ["added a", "synced"]);
+
+    shard.restart();
+    sleep(seconds(600)).await;
+    assert_eq!(replay.drain(), NOTHING);
+    shard.finish_startup();
+    consumer.unbind(&service.export).unwrap();
+    within(seconds(600), "its end", || factory.informers().is_empty()).await;
+}
