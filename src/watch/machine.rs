@@ -320,7 +320,12 @@ fn is_not_served(error: &Error) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::{Cause::*, Phase::*, Streaming::*, *};
+    use super::{
+        Cause::{Relist, Retry, WatchFailed},
+        Phase::*,
+        Streaming::*,
+        *,
+    };
     use crate::{list::no_resource_version, transport::from_watch_event};
 
     fn status(code: u16) -> Error {
