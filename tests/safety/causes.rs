@@ -208,7 +208,7 @@ async fn a_path_beside_the_name(world: World) {
     let by_path = client.workspace(space.path()).unwrap();
     let namespace = by_path.get("namespaces", None, "default").metadata().await;
     let namespace = namespace.unwrap().found().unwrap();
-    let patch = Patch::merge("v1", &json!({"metadata": {"labels": {"bad key": ""}}}));
+    let patch = Patch::merge("v1", json!({"metadata": {"labels": {"bad key": ""}}}));
     let error = client.patch(&namespace, patch).await.unwrap_err();
     assert_says(
         &error,
