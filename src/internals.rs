@@ -3,11 +3,11 @@
 //! This is no part of the API: it changes without notice.
 
 use crate::{
-    decode::{Decoder, Format, Frame, Item, ListReader, WatchReader},
-    error::Result,
-    limits::Limits,
-    name::{ClusterName, Endpoint, FieldSelector, Key, Origin, Resource, View, syntax},
-    object::Object,
+    model::{
+        ClusterName, Endpoint, FieldSelector, Key, Limits, Object, Origin, Resource, Result, View,
+        syntax,
+    },
+    wire::decode::{Decoder, Format, Frame, Item, ListReader, WatchReader},
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 

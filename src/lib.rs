@@ -27,50 +27,23 @@
 //! Kubernetes version through a feature of `k8s-openapi`. The manual is in the crate's `docs` folder.
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
-// In layers: a module uses only those of earlier groups.
-mod error;
+// The five layers, lowest first. Each uses only those before it.
+mod model;
 
-mod backoff;
-mod latest;
-mod limits;
-mod name;
-mod redact;
-mod telemetry;
+mod wire;
 
-mod object;
+mod routing;
 
-mod binding;
-mod decode;
-mod item;
-mod transport;
-
-mod readiness;
-
-mod discovery;
-mod list;
-
-mod absence;
-mod route;
-mod store;
-
-mod watch;
-mod write;
-
-mod informer;
-
-mod endpoints;
-mod factory;
-mod workspace;
-
-mod clusters;
-pub mod wait;
+mod cache;
 
 mod client;
 
-pub mod lease;
-
+// The runtime.
 pub mod controller;
+pub mod lease;
+pub mod wait;
 
+// Built on the public API alone.
 #[cfg(feature = "claims")]
 pub mod claims;
 #[cfg(feature = "gc")]
@@ -84,24 +57,25 @@ pub mod internals;
 #[cfg(feature = "testing")]
 pub mod testing;
 
-pub use absence::{Gone, Presence};
-pub use client::{Client, ClientBuilder, Source};
-pub use clusters::{Cluster, ClusterEvent, Clusters};
-pub use discovery::{DiscoveryStats, ServedApi};
-pub use error::{BoxError, Error, ErrorKind, Result};
-pub use factory::{Factory, FactoryBuilder, FactoryStatus};
-pub use informer::{Events, Informer, InformerBuilder, Status};
-pub use item::Item;
-pub use limits::Limits;
-pub use name::{ClusterName, Endpoint, Key, Resource, Selector};
-pub use object::{Full, Object, Owner};
-pub use route::{Route, RouteReason};
-pub use store::{Event, Index, Store};
-pub use watch::{ClusterFilter, DefinitionConflict, State, WatchOptions};
-pub use workspace::Workspace;
-pub use write::{
-    Bulk, Create, Delete, EditMetadata, Get, List, Lookup, Outcome, Patch, PatchRequest, Update,
-    Written,
+pub use cache::{
+    factory::{Factory, FactoryBuilder, FactoryStatus},
+    informer::{Events, Informer, InformerBuilder, Status},
+    store::{Event, Index, Store},
+    watch::{ClusterFilter, DefinitionConflict, State, WatchOptions},
+};
+pub use client::{Client, ClientBuilder, Cluster, ClusterEvent, Clusters, Source, Workspace};
+pub use model::{
+    BoxError, ClusterName, Endpoint, Error, ErrorKind, Full, Item, Key, Limits, Object, Owner,
+    Resource, Result, Selector,
+};
+pub use routing::{
+    absence::{Gone, Presence},
+    discovery::{DiscoveryStats, ServedApi},
+    route::{Route, RouteReason},
+    verbs::{
+        Bulk, Create, Delete, EditMetadata, Get, List, Lookup, Outcome, Patch, PatchRequest,
+        Update, Written,
+    },
 };
 
 /// Compiles and runs the Rust in the manual. Two more pages are the docs of their modules.

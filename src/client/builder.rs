@@ -1,11 +1,12 @@
-use super::{handle::Client, kubeconfig};
+use super::handle::Client;
 use crate::{
-    discovery::{self, Discovery},
-    error::{Error, ErrorKind, Result},
-    limits::Limits,
-    name::{ClusterName, Endpoint, View},
-    transport::{Connections, Paths, RateLimit, Transport, Warnings},
-    watch::{Context, WatchOptions},
+    cache::watch::{Context, WatchOptions},
+    model::{ClusterName, Endpoint, Error, ErrorKind, Limits, Result, View},
+    routing::discovery::{self, Discovery},
+    wire::{
+        kubeconfig,
+        transport::{Connections, Paths, RateLimit, Transport, Warnings},
+    },
 };
 use std::{fmt, path::Path, sync::Arc, time::Duration};
 

@@ -1,17 +1,18 @@
 use super::source::{Resolved, Source, own_cluster};
 use crate::{
-    clusters::Clusters,
-    discovery::DiscoveryStats,
-    endpoints::Directory,
-    error::{BoxError, Error, Result},
-    factory::FactoryBuilder,
-    informer::{InformerBuilder, Registry},
-    name::{ClusterName, Endpoint, Resource, View},
-    object::Object,
-    route::Route,
-    watch::{ClusterFilter, Context},
-    workspace::Workspace,
-    write::{Delete, EditMetadata, Get, Patch, PatchRequest, Router, Subject, Target, Update},
+    cache::{
+        endpoints::Directory,
+        factory::FactoryBuilder,
+        informer::{InformerBuilder, Registry},
+        watch::{ClusterFilter, Context},
+    },
+    client::{Clusters, Workspace},
+    model::{BoxError, ClusterName, Endpoint, Error, Object, Resource, Result, View},
+    routing::{
+        discovery::DiscoveryStats,
+        route::Route,
+        verbs::{Delete, EditMetadata, Get, Patch, PatchRequest, Router, Subject, Target, Update},
+    },
 };
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;

@@ -1,7 +1,6 @@
 use crate::{
-    endpoints::Directory,
-    error::{Error, ErrorKind, Result},
-    name::{ClusterName, Endpoint, EndpointKind, View, syntax},
+    cache::endpoints::Directory,
+    model::{ClusterName, Endpoint, EndpointKind, Error, ErrorKind, Result, View, syntax},
 };
 
 /// Where a [`Client`](crate::Client)'s informers find their objects.

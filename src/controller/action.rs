@@ -1,10 +1,6 @@
 //! What a reconciler is given, and what it answers.
 
-use crate::{
-    error::{BoxError, Error},
-    name::Key,
-    object::Object,
-};
+use crate::model::{BoxError, Error, Key, Object};
 use std::{fmt, time::Duration};
 
 /// One turn of a reconciler: a key, and what the primary informer holds for it now.

@@ -7,12 +7,10 @@ use super::{
     trigger::{Mapper, Signal, Trigger, Watched, map_event},
 };
 use crate::{
-    clusters::{Cluster, Clusters},
-    item::Item,
+    cache::store::{Event, Store},
+    client::{Cluster, Clusters},
     lease::Ownership,
-    name::Key,
-    object::Object,
-    store::{Event, Store},
+    model::{Item, Key, Object},
 };
 use futures_util::{FutureExt, Stream, StreamExt};
 use std::{fmt, sync::Arc, time::Duration};

@@ -11,11 +11,12 @@ use super::{
     trigger::Signal,
 };
 use crate::{
-    backoff,
-    clusters::{Cluster, ClusterEvent},
-    error::{Error, ErrorKind, Result},
-    name::{ClusterName, Key},
-    telemetry::{count, gauge, observe},
+    client::{Cluster, ClusterEvent},
+    model::{ClusterName, Error, ErrorKind, Key, Result},
+    wire::{
+        backoff,
+        telemetry::{count, gauge, observe},
+    },
 };
 use futures_util::{
     FutureExt, StreamExt,

@@ -1,5 +1,5 @@
 use super::action::{Action, Failure};
-use crate::{client::Client, object::Object, write::Outcome};
+use crate::{client::Client, model::Object, routing::verbs::Outcome};
 
 /// Which half of a reconciler [`finalizer`] asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

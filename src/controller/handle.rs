@@ -1,5 +1,5 @@
 use super::{health::Health, queue::Queue};
-use crate::{backoff, name::Key};
+use crate::{model::Key, wire::backoff};
 use parking_lot::{Mutex, MutexGuard};
 use std::{fmt, sync::Arc, time::Duration};
 use tokio::sync::Notify;

@@ -1,4 +1,7 @@
-use crate::{error::Error, informer::Status, watch::State};
+use crate::{
+    cache::{informer::Status, watch::State},
+    model::Error,
+};
 use std::fmt;
 
 /// How a controller is doing, for readiness and liveness probes.

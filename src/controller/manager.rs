@@ -2,10 +2,9 @@
 
 use super::{handle::Handle, health::Health, run::Run};
 use crate::{
-    backoff::Backoff,
-    error::{BoxError, Error, ErrorKind, Result},
     lease::Ownership,
-    telemetry::count,
+    model::{BoxError, Error, ErrorKind, Result},
+    wire::{backoff::Backoff, telemetry::count},
 };
 use futures_util::FutureExt;
 use parking_lot::Mutex;

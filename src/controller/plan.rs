@@ -7,9 +7,9 @@ use super::{
     trigger::{Input, Signal},
 };
 use crate::{
-    clusters::{Cluster, Clusters},
+    client::{Cluster, Clusters},
     lease::Ownership,
-    name::Key,
+    model::Key,
 };
 use futures_util::{future::BoxFuture, stream::BoxStream};
 use std::{sync::Arc, time::Duration};
@@ -74,7 +74,7 @@ impl Settings {
         let delay = self
             .first_backoff
             .saturating_mul(2_u32.saturating_pow(earlier));
-        let delay = crate::backoff::jitter(delay.min(self.max_backoff))
+        let delay = crate::wire::backoff::jitter(delay.min(self.max_backoff))
             .max(failure.error().retry_after().unwrap_or_default());
         (!failure.is_terminal()).then_some(delay)
     }

@@ -1,6 +1,6 @@
 //! Ready-made tests for [`Trigger::predicate`](super::Trigger::predicate).
 
-use crate::object::Object;
+use crate::model::Object;
 
 /// The generation changed, so not just status or metadata. For a resource without generations,
 /// every change passes.

@@ -1,6 +1,6 @@
 //! The keys that have work, in one line per cluster. The lines take turns.
 
-use crate::name::{ClusterName, Key};
+use crate::model::{ClusterName, Key};
 use hashbrown::{HashMap, HashSet};
 use std::{
     any::Any,

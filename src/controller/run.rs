@@ -2,7 +2,7 @@ use super::{
     driver::drive,
     plan::{Plan, Reconciler},
 };
-use crate::error::Result;
+use crate::model::Result;
 use futures_util::{FutureExt, future::BoxFuture};
 use std::{
     fmt,

@@ -3,7 +3,7 @@
 use super::{health::Health, trigger::Input};
 use crate::{
     lease::{Ownership, Permit},
-    name::{ClusterName, Key},
+    model::{ClusterName, Key},
 };
 use hashbrown::HashSet;
 use std::sync::Arc;

@@ -1,7 +1,7 @@
 //! Runs the caller's code so that nothing it does harms the controller.
 
 use super::{action::Failure, scope::Pass};
-use crate::error::{Error, ErrorKind};
+use crate::model::{Error, ErrorKind};
 use futures_util::FutureExt;
 use std::{panic::AssertUnwindSafe, time::Duration};
 
@@ -29,7 +29,7 @@ pub(super) async fn guarded<T>(
             // The panic's message may quote an object.
             Err(_) => Ending::Panicked(failure(ErrorKind::Callback, "it panicked")),
         },
-        () = tokio::time::sleep_until(crate::backoff::after(timeout)) => {
+        () = tokio::time::sleep_until(crate::wire::backoff::after(timeout)) => {
             Ending::Failed(failure(ErrorKind::Timeout, "it ran past the reconcile timeout"))
         }
     }

@@ -2,13 +2,12 @@
 
 use super::queue::Departed;
 use crate::{
-    clusters::ClusterEvent,
-    error::Result,
-    informer::{Informer, Status},
-    item::Item,
-    name::{ClusterName, Endpoint, Key},
-    object::Object,
-    store::Event,
+    cache::{
+        informer::{Informer, Status},
+        store::Event,
+    },
+    client::ClusterEvent,
+    model::{ClusterName, Endpoint, Item, Key, Object, Result},
 };
 use futures_util::{
     FutureExt, StreamExt,

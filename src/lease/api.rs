@@ -2,11 +2,9 @@
 
 use super::{record::Record, timing::Timing};
 use crate::{
-    error::{Error, ErrorKind, Result},
-    item,
-    name::{Resource, View},
-    transport::{JSON, Repeat, Request, Transport},
-    workspace::Workspace,
+    client::Workspace,
+    model::{Error, ErrorKind, Resource, Result, View, parse},
+    wire::transport::{JSON, Repeat, Request, Transport},
 };
 use http::Method;
 use serde_json::{Value, json};
@@ -101,7 +99,7 @@ impl Leases {
             Err(Error::new(ErrorKind::Timeout, message))
         });
         reply
-            .and_then(|reply| item::parse(reply.body()))
+            .and_then(|reply| parse(reply.body()))
             .map_err(|error| error.context(format_args!("{verb} {}", self.describe(name))))
     }
 }

@@ -2,11 +2,9 @@
 
 use super::{holdings::Holdings, seat::Contender, slots::slot_of};
 use crate::{
-    backoff,
-    error::{Error, ErrorKind, Result},
-    name::ClusterName,
-    telemetry::count,
-    watch::{ClusterFilter, State},
+    cache::watch::{ClusterFilter, State},
+    model::{ClusterName, Error, ErrorKind, Result},
+    wire::{backoff, telemetry::count},
 };
 use std::{sync::Arc, time::Duration};
 use tokio::{

@@ -7,9 +7,8 @@ use super::{
     timing::Timing,
 };
 use crate::{
-    error::{Error, Result},
-    name::syntax,
-    workspace::Workspace,
+    client::Workspace,
+    model::{Error, Result, syntax},
 };
 use serde_json::json;
 use tokio::time::Instant;

@@ -6,7 +6,7 @@ use super::{
     seat::{Contender, Seat},
     slots,
 };
-use crate::error::{Error, ErrorKind, Result};
+use crate::model::{Error, ErrorKind, Result};
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream};
 use serde_json::json;
 use std::collections::BTreeMap;

@@ -1,7 +1,7 @@
 //! What this process holds at this moment, and the permits that it has given out.
 
 use super::{slots::slot_of, term::Term};
-use crate::name::ClusterName;
+use crate::model::ClusterName;
 use parking_lot::Mutex;
 use std::{fmt, sync::Arc, time::Duration};
 use tokio::{sync::Notify, time::Instant};

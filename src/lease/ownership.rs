@@ -4,9 +4,8 @@ use super::{
     seat::Contender,
 };
 use crate::{
-    error::{Error, ErrorKind, Result},
-    name::ClusterName,
-    watch::{ClusterFilter, State},
+    cache::watch::{ClusterFilter, State},
+    model::{ClusterName, Error, ErrorKind, Result},
 };
 use futures_util::{Stream, StreamExt, stream};
 use std::{

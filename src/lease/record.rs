@@ -1,6 +1,6 @@
 //! A Lease as the server holds it. Fields that this crate does not know survive a write.
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::model::{Error, ErrorKind, Result};
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp};
 use serde_json::{Value, json};
 use std::time::{Duration, SystemTime};

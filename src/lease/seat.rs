@@ -7,9 +7,9 @@ use super::{
     timing::Timing,
 };
 use crate::{
-    error::{Error, ErrorKind, Result},
-    telemetry::count,
-    workspace::Workspace,
+    client::Workspace,
+    model::{Error, ErrorKind, Result},
+    wire::telemetry::count,
 };
 use std::sync::Arc;
 use tokio::time::Instant;

@@ -1,6 +1,6 @@
 //! Which slot a cluster is in, and which member should hold each slot.
 
-use crate::name::ClusterName;
+use crate::model::ClusterName;
 use std::{cmp::Reverse, collections::BTreeMap, iter};
 
 /// FNV-1a (64 bits) of the name, its halves XORed, modulo `slots`. Releases that run side by side

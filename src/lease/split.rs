@@ -1,8 +1,7 @@
 use super::{group::Group, ownership::Ownership, seat::Contender, timing::Timing};
 use crate::{
-    error::{Error, Result},
-    name::{ClusterName, syntax},
-    workspace::Workspace,
+    client::Workspace,
+    model::{ClusterName, Error, Result, syntax},
 };
 
 const DEFAULT_SLOTS: usize = 16;

@@ -1,4 +1,4 @@
-use crate::error::{Error, Result};
+use crate::model::{Error, Result};
 use std::time::Duration;
 
 const DAY: Duration = Duration::from_secs(86_400);

@@ -1,5 +1,9 @@
 use super::patience::Patience;
-use crate::{error::Result, name::Resource, workspace::Workspace, write::Written};
+use crate::{
+    client::Workspace,
+    model::{Resource, Result},
+    routing::verbs::Written,
+};
 use futures_util::future::BoxFuture;
 use serde_json::Value;
 

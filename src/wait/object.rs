@@ -3,16 +3,19 @@ use super::{
     patience::{MAX_PAUSE, Patience, Seen},
 };
 use crate::{
-    absence::Presence,
-    discovery::{Known, Trust},
-    error::{BoxError, Error, ErrorKind, Result},
-    informer::{Informer, InformerBuilder, Status},
-    item::Item,
-    name::{GroupKey, Key, Resource, syntax},
-    object::{Full, Object},
-    store::Event,
-    watch::State,
-    workspace::Workspace,
+    cache::{
+        informer::{Informer, InformerBuilder, Status},
+        store::Event,
+        watch::State,
+    },
+    client::Workspace,
+    model::{
+        BoxError, Error, ErrorKind, Full, GroupKey, Item, Key, Object, Resource, Result, syntax,
+    },
+    routing::{
+        absence::Presence,
+        discovery::{Known, Trust},
+    },
 };
 use futures_util::StreamExt;
 use kube::core::DynamicObject;

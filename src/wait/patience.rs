@@ -1,8 +1,8 @@
 //! How long to wait, through which errors, and what to say when the time is up.
 
 use crate::{
-    backoff::{self, Backoff},
-    error::{Error, ErrorKind, Result},
+    model::{Error, ErrorKind, Result},
+    wire::backoff::{self, Backoff},
 };
 use std::{fmt::Display, time::Duration};
 use tokio::time::{Instant, sleep, timeout_at};

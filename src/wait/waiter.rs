@@ -1,13 +1,9 @@
 use super::{apply::Apply, condition, object::ObjectWait, patience::Patience};
 use crate::{
-    binding::Binding,
-    discovery::ServedApi,
-    error::{Error, ErrorKind, Result},
-    name::{GroupKey, Resource},
-    object::Full,
-    redact,
-    transport::Request,
-    workspace::Workspace,
+    client::Workspace,
+    model::{Binding, Error, ErrorKind, Full, GroupKey, Resource, Result, redact},
+    routing::discovery::ServedApi,
+    wire::transport::Request,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;

@@ -1,0 +1,230 @@
+//! Finds resources by polling discovery: all of a workspace or virtual workspace, and a shard's
+//! built-ins.
+
+use super::{catalog::Page, selection::Selection};
+use crate::{
+    cache::{
+        informer::{InformerBuilder, Registry},
+        store::Event,
+        watch::{self, Context, State},
+    },
+    model::{Error, ErrorKind, GroupKey, Object, Resource, View},
+    routing::{absence::Subject, discovery},
+    wire::backoff::Backoff,
+};
+use futures_util::{
+    FutureExt, StreamExt, stream,
+    stream::{BoxStream, SelectAll},
+};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+const GROUPS_AT_ONCE: usize = 8;
+/// Discovery trails the change that causes it, so polls start this close and then spread out.
+const FIRST_POLL: Duration = Duration::from_secs(1);
+/// The resources whose changes alter discovery.
+const HINTS: [(&str, &str); 2] = [
+    ("apiextensions.k8s.io", "customresourcedefinitions"),
+    ("apis.kcp.io", "apibindings"),
+];
+
+#[derive(Default)]
+struct Group {
+    wanted: Vec<Resource>,
+    problem: Option<Error>,
+}
+
+pub(super) struct Survey<'a> {
+    context: &'a Context,
+    view: &'a View,
+    selection: &'a Selection,
+    page: Page,
+    groups: BTreeMap<String, Group>,
+    /// What earlier polls found, and whether the latest one lacked it. Discovery can miss a CRD
+    /// while its versions change, or kcp starts, so it takes two polls in a row and a proof
+    /// to drop a resource.
+    found_before: BTreeMap<Resource, bool>,
+    hinted: BTreeSet<&'static str>,
+    hints: SelectAll<BoxStream<'static, ()>>,
+}
+
+impl<'a> Survey<'a> {
+    pub(super) fn new(
+        context: &'a Context,
+        view: &'a View,
+        selection: &'a Selection,
+        page: Page,
+    ) -> Self {
+        Self {
+            context,
+            view,
+            selection,
+            page,
+            groups: BTreeMap::new(),
+            found_before: BTreeMap::new(),
+            hinted: BTreeSet::new(),
+            hints: SelectAll::new(),
+        }
+    }
+
+    /// Runs until it is dropped.
+    pub(super) async fn run(mut self) {
+        let interval = self.selection.discovery_interval;
+        let mut delays = Backoff::new(FIRST_POLL.min(interval), interval);
+        loop {
+            let failure = self.poll().await.err();
+            if failure.is_none() && self.drop_missing().await {
+                delays.reset();
+            }
+            let is_troubled =
+                failure.is_some() || self.groups.values().any(|group| group.problem.is_some());
+            let away = failure
+                .as_ref()
+                .and_then(Error::retry_after)
+                .unwrap_or_default();
+            let state = match failure {
+                None => State::Synced,
+                Some(error) => self.explain(error).await,
+            };
+            let delay = match (&state, self.view.is_shard_wildcard() && !is_troubled) {
+                (State::Waiting(_), _) => delays.next_delay().min(2 * FIRST_POLL),
+                // A shard's built-ins change only with its release.
+                (_, true) => interval,
+                _ => delays.next_delay(),
+            };
+            self.page.write(|findings| findings.state = state);
+            tokio::time::sleep(away + delay.min(FIRST_POLL / 2)).await;
+            tokio::select! {
+                () = tokio::time::sleep(delay.saturating_sub(FIRST_POLL / 2)) => {}
+                Some(()) = self.hints.next() => delays.reset(),
+            }
+            while let Some(Some(())) = self.hints.next().now_or_never() {}
+        }
+    }
+
+    async fn explain(&mut self, error: Error) -> State {
+        match error.kind() {
+            ErrorKind::NotServed | ErrorKind::NotFound => {
+                match watch::expect_kcp(self.context, self.view).await {
+                    Ok(()) => State::Waiting(error.to_string()),
+                    Err(error) => State::Failing(error),
+                }
+            }
+            _ => State::Failing(error),
+        }
+    }
+
+    async fn poll(&mut self) -> Result<(), Error> {
+        let (context, view) = (self.context, self.view);
+        let mut names = discovery::group_names(&context.transport, view).await?;
+        self.follow_hints(&names);
+        names.retain(|name| self.selection.may_want(name));
+        for (gone, _) in self.groups.extract_if(.., |name, _| !names.contains(name)) {
+            context.discovery.invalidate(&GroupKey::new(view, &gone));
+        }
+        self.publish();
+        let fetches = stream::iter(names).map(|name| async move {
+            let api = context.discovery.fresh(&GroupKey::new(view, &name)).await;
+            (name, api)
+        });
+        // Each group is published as it arrives, so one that hangs holds up no other.
+        let mut fetches = fetches.buffer_unordered(GROUPS_AT_ONCE);
+        while let Some((name, api)) = fetches.next().await {
+            let group = self.groups.entry(name).or_default();
+            match api {
+                Ok(api) => {
+                    let wanted = api.preferred().filter(|api| {
+                        self.selection
+                            .wants(api.resource(), |verb| api.supports(verb))
+                    });
+                    *group = Group {
+                        wanted: wanted.map(|api| api.resource().group_resource()).collect(),
+                        problem: None,
+                    };
+                }
+                Err(error) => {
+                    if group.problem.is_none() {
+                        tracing::warn!(%error, "an API group cannot be discovered; the others go on");
+                    }
+                    group.problem = Some(error);
+                }
+            }
+            self.publish();
+        }
+        Ok(())
+    }
+
+    fn wanted(&self) -> impl Iterator<Item = &Resource> {
+        self.groups.values().flat_map(|group| &group.wanted)
+    }
+
+    /// Returns whether a resource is missing for the first time.
+    async fn drop_missing(&mut self) -> bool {
+        let found = BTreeSet::from_iter(self.wanted().cloned());
+        let mut is_news = false;
+        for (resource, was_missing) in self.found_before.clone() {
+            if found.contains(&resource) {
+                continue;
+            }
+            is_news |= !was_missing;
+            // One that is there but no longer wanted, for its verbs, is dropped too.
+            let api = Subject::Api(self.view, &resource);
+            if was_missing && self.context.judge().presence(api).await.known().is_ok() {
+                self.found_before.remove(&resource);
+            } else {
+                self.found_before.insert(resource, true);
+            }
+        }
+        self.found_before
+            .extend(found.into_iter().map(|resource| (resource, false)));
+        self.publish();
+        is_news
+    }
+
+    fn publish(&self) {
+        self.page.write(|findings| {
+            let resources = self.wanted().chain(self.found_before.keys());
+            findings.resources = resources.map(|wanted| (wanted.clone(), 0)).collect();
+            findings.problems = self
+                .groups
+                .values()
+                .filter_map(|group| group.problem.clone())
+                .collect();
+        });
+    }
+
+    /// Watches CRDs and bindings where the caller may, only to poll sooner when they change.
+    fn follow_hints(&mut self, groups: &[String]) {
+        for (group, plural) in HINTS {
+            if self.view.is_shard_wildcard()
+                || !groups.iter().any(|name| name == group)
+                || !self.hinted.insert(group)
+            {
+                continue;
+            }
+            let registry = Registry::for_view(self.context.clone(), self.view.clone());
+            let informer = InformerBuilder::<Object>::new(&registry, Resource::new(group, plural))
+                .drop_annotations(["*"])
+                .start();
+            let changes = async move {
+                let informer = informer.ok()?;
+                informer.synced().await.ok()?;
+                Some(
+                    informer
+                        .subscribe()
+                        .skip_while(|event| std::future::ready(!matches!(event, Event::Synced))),
+                )
+            };
+            self.hints.push(
+                changes
+                    .into_stream()
+                    .filter_map(std::future::ready)
+                    .flatten()
+                    .map(drop)
+                    .boxed(),
+            );
+        }
+    }
+}

@@ -1,0 +1,127 @@
+use super::{driver::Driver, fleet::Fleet, selection::Selection, status::FactoryStatus};
+use crate::{
+    cache::{
+        informer::{Events, Informer, Registry},
+        latest::latest,
+        store::{Mailbox, Publisher},
+    },
+    model::{Key, Object, Resource, Result},
+};
+use futures_util::Stream;
+use parking_lot::RwLock;
+use std::{fmt, sync::Arc};
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
+
+/// One metadata informer for each resource that a source can list and watch, started and stopped
+/// as APIs come and go.
+///
+/// On a shard the resources are the built-ins and those of all CRDs and APIBindings; elsewhere
+/// they come from discovery. It stops when its last clone and event stream are dropped.
+///
+/// ```
+/// # #[tokio::main] async fn main() -> Result<(), kcp_kube::BoxError> {
+/// # let kcp = kcp_kube::testing::Kcp::start().await?;
+/// # let client = kcp.client()?;
+/// # kcp.create_workspace("team")?.install(kcp_kube::testing::Crd::new("example.io", "widgets", "Widget"))?;
+/// let factory = client.factory().exclude("events").exclude("*.events.k8s.io").start()?;
+/// let status = factory.settled().await;
+/// assert!(status.problems().is_empty());
+/// assert!(factory.informer(&"widgets.example.io".parse()?).is_some());
+/// for informer in factory.informers() {
+///     println!("{}: {} objects", informer.resource(), informer.store().len());
+/// }
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Factory(Arc<Running>);
+
+struct Running {
+    fleet: Arc<RwLock<Fleet>>,
+    status: watch::Sender<FactoryStatus>,
+    _driver: AbortOnDropHandle<()>,
+}
+
+impl Publisher<Object> for Running {
+    fn resync(&self, mailbox: &Mailbox<Object>) {
+        self.fleet
+            .read()
+            .informers
+            .values()
+            .for_each(|informer| informer.cache().resync(mailbox));
+    }
+}
+
+impl Factory {
+    pub(super) fn start(registry: Arc<Registry>, selection: Selection) -> Result<Self> {
+        let lanes = registry.lanes()?;
+        let (fleet, status) = (Arc::<RwLock<Fleet>>::default(), watch::Sender::default());
+        let driver = Driver::new(registry, selection, fleet.clone(), status.clone());
+        Ok(Self(Arc::new(Running {
+            fleet,
+            status,
+            _driver: AbortOnDropHandle::new(tokio::spawn(driver.run(lanes))),
+        })))
+    }
+
+    /// The informers that run now, ordered by group and plural.
+    pub fn informers(&self) -> Vec<Informer> {
+        self.0.fleet.read().informers.values().cloned().collect()
+    }
+
+    /// The informer of this resource, at whichever version.
+    pub fn informer(&self, resource: &Resource) -> Option<Informer> {
+        self.0
+            .fleet
+            .read()
+            .informers
+            .get(&resource.group_resource())
+            .cloned()
+    }
+
+    /// The object with this key, from its resource's store.
+    pub fn get(&self, key: &Key) -> Option<Object> {
+        self.informer(key.resource())?.store().get(key)
+    }
+
+    /// The events of all informers, present and future, beginning with the current state.
+    ///
+    /// `Synced` comes once, when the factory has [settled](FactoryStatus::has_settled). When an
+    /// informer stops, its remaining objects are `Deleted` here.
+    pub fn subscribe(&self) -> Events {
+        Events::new(self.0.fleet.write().subscribe(), self.0.clone())
+    }
+
+    /// How the factory and its informers are doing.
+    pub fn status(&self) -> FactoryStatus {
+        self.0.status.borrow().clone()
+    }
+
+    /// The status now, and again after changes; a slow reader gets only the latest. This stream
+    /// does not keep the factory running, and ends when it has stopped.
+    pub fn statuses(&self) -> impl Stream<Item = FactoryStatus> + Send + Unpin + use<> {
+        latest(self.0.status.subscribe())
+    }
+
+    /// Waits until the factory has [settled](FactoryStatus::has_settled). The status says what
+    /// came of it.
+    pub async fn settled(&self) -> FactoryStatus {
+        // This factory owns a sender, so the channel cannot close.
+        let settled = self
+            .0
+            .status
+            .subscribe()
+            .wait_for(FactoryStatus::has_settled)
+            .await
+            .map(|status| status.clone());
+        settled.unwrap_or_else(|_| self.status())
+    }
+}
+
+impl fmt::Debug for Factory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Factory")
+            .field("informers", &self.0.fleet.read().informers.len())
+            .finish_non_exhaustive()
+    }
+}

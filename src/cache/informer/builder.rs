@@ -1,0 +1,121 @@
+use super::{events::Events, handle::Informer, registry::Registry};
+use crate::{
+    cache::watch::Spec,
+    model::{Error, FieldSelector, Full, Item, Object, Resource, Result, Selector},
+    wire::list::Filter,
+};
+use kube::core::DynamicObject;
+use serde::de::DeserializeOwned;
+use std::{marker::PhantomData, sync::Arc};
+
+/// Chooses what an [`Informer`] holds: by default, the metadata of every object of the resource.
+///
+/// Bad input is reported by [`start`](Self::start) or [`watch`](Self::watch).
+#[must_use = "an informer does nothing until it is started"]
+pub struct InformerBuilder<T = Object> {
+    registry: Arc<Registry>,
+    spec: Result<Spec>,
+    item: PhantomData<fn() -> T>,
+}
+
+impl<T: Item> InformerBuilder<T> {
+    pub(crate) fn new(registry: &Arc<Registry>, resource: Result<Resource>) -> Self {
+        let spec = resource.map(|resource| Spec {
+            resource,
+            filter: Filter::default(),
+        });
+        Self {
+            registry: registry.clone(),
+            spec,
+            item: PhantomData,
+        }
+    }
+
+    fn edit<U>(self, edit: impl FnOnce(&mut Spec) -> Result<()>) -> InformerBuilder<U> {
+        let spec = self
+            .spec
+            .and_then(|mut spec| edit(&mut spec).map(|()| spec));
+        InformerBuilder {
+            registry: self.registry,
+            spec,
+            item: PhantomData,
+        }
+    }
+
+    /// The same informer, holding another kind of item.
+    pub(crate) fn cast<U>(self) -> InformerBuilder<U> {
+        self.edit(|_| Ok(()))
+    }
+
+    /// Only objects with these labels. Several calls add up.
+    pub fn labels(self, selector: impl TryInto<Selector, Error: Into<Error>>) -> Self {
+        self.edit(|spec| spec.filter.add_labels(selector))
+    }
+
+    /// Only objects that match a field selector, such as `metadata.name=a`. Across workspaces,
+    /// terms on the name and namespace are applied by the client, as kcp gets them wrong there.
+    pub fn fields(self, selector: &str) -> Self {
+        self.edit(|spec| {
+            FieldSelector::parse(selector).map(|fields| spec.filter.add_fields(fields))
+        })
+    }
+
+    /// Only objects of this name.
+    pub fn name(self, name: &str) -> Self {
+        self.edit(|spec| {
+            spec.filter.add_fields(FieldSelector::name(name));
+            Ok(())
+        })
+    }
+
+    /// Only objects in a namespace of this name, in any workspace; so none that is cluster-scoped.
+    pub fn namespace(self, namespace: &str) -> Self {
+        self.edit(|spec| spec.filter.set_namespace(namespace))
+    }
+
+    /// Leaves these annotations out of each [`Object`] to save memory; a trailing `*` matches any
+    /// rest. The two that kcp adds are always kept.
+    pub fn drop_annotations(self, keys: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.edit(|spec| {
+            spec.filter.add_dropped_annotations(keys);
+            Ok(())
+        })
+    }
+
+    /// Holds full objects, as `K` and at `K`'s version.
+    ///
+    /// Across workspaces kcp serves full objects only through a virtual workspace, for a resource
+    /// [with an identity](Resource::with_identity), and for built-ins and its own APIs.
+    pub fn typed<K>(self) -> InformerBuilder<Full<K>>
+    where
+        K: kube::Resource<DynamicType = ()> + DeserializeOwned + Send + Sync + 'static,
+    {
+        self.edit(|spec| {
+            spec.resource
+                .at_version_of::<K>()
+                .map(|resource| spec.resource = resource)
+        })
+    }
+
+    /// Holds full objects as [`DynamicObject`]s; see [`full`](Self::full).
+    pub fn dynamic(self) -> InformerBuilder<Full<DynamicObject>> {
+        self.full()
+    }
+
+    /// Holds full objects as any `K`: a `serde_json::Value`, or a struct of just the fields that
+    /// matter. They are read at the resource's version if it names one, and otherwise at the
+    /// preferred one. The limits of [`typed`](Self::typed) apply.
+    pub fn full<K: DeserializeOwned + Send + Sync + 'static>(self) -> InformerBuilder<Full<K>> {
+        self.edit(|_| Ok(()))
+    }
+
+    /// Starts the informer, or joins an equal one that is running.
+    pub fn start(self) -> Result<Informer<T>> {
+        self.registry.informer(self.spec?)
+    }
+
+    /// Starts the informer and subscribes to it.
+    pub fn watch(self) -> Result<Events<T>> {
+        Ok(self.start()?.subscribe())
+    }
+}

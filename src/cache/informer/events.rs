@@ -1,0 +1,72 @@
+use crate::{
+    cache::store::{Event, Mailbox, Publisher},
+    model::{Item, Object},
+    wire::backoff,
+};
+use futures_util::Stream;
+use std::{
+    fmt,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+use tokio::time::{Sleep, sleep_until};
+
+/// The [`Event`]s of an informer or a factory: first its current state, then each change.
+///
+/// The stream never ends, and keeps the informer running. Failures are not in it, because the
+/// informer keeps trying: read them from its [`status`](crate::Informer::status).
+#[must_use = "a stream does nothing until it is polled"]
+pub struct Events<T = Object> {
+    publisher: Arc<dyn Publisher<T>>,
+    mailbox: Arc<Mailbox<T>>,
+    resync: Option<(Duration, Pin<Box<Sleep>>)>,
+}
+
+impl<T: Item> Events<T> {
+    pub(crate) fn new(mailbox: Arc<Mailbox<T>>, publisher: Arc<dyn Publisher<T>>) -> Self {
+        Self {
+            publisher,
+            mailbox,
+            resync: None,
+        }
+    }
+
+    /// Also yields every object in the store as [`Event::Resync`], every `period`, once this
+    /// subscriber has no other events left. The server is not asked.
+    pub fn resync(mut self, period: Duration) -> Self {
+        let period = period.max(Duration::from_millis(1));
+        self.resync = Some((period, Box::pin(sleep_until(backoff::after(period)))));
+        self
+    }
+}
+
+impl<T: Item> Stream for Events<T> {
+    type Item = Event<T>;
+
+    fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Event<T>>> {
+        let Self {
+            publisher,
+            mailbox,
+            resync,
+        } = self.get_mut();
+        loop {
+            if let Poll::Ready(event) = mailbox.poll_next(context) {
+                return Poll::Ready(Some(event));
+            }
+            let Some((period, timer)) = resync else {
+                return Poll::Pending;
+            };
+            ready!(timer.as_mut().poll(context));
+            timer.as_mut().reset(backoff::after(*period));
+            publisher.resync(mailbox);
+        }
+    }
+}
+
+impl<T> fmt::Debug for Events<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Events").finish_non_exhaustive()
+    }
+}

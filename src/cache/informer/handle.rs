@@ -1,0 +1,188 @@
+use super::{events::Events, status::Status};
+use crate::{
+    cache::{
+        latest::latest,
+        store::{Cache, Mailbox, Publisher, Store},
+    },
+    model::{Item, Key, Object, Resource, Result},
+};
+use futures_util::Stream;
+use std::{fmt, sync::Arc};
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
+
+/// One resource, watched across a source's workspaces into a [`Store`].
+///
+/// Informers that one client makes with the same resource, filters and item type share one watch
+/// and one store. The watch stops when the last informer, store and event stream is dropped.
+/// None of the waits here has a deadline; wrap them in [`tokio::time::timeout`].
+///
+/// ```
+/// # #[tokio::main] async fn main() -> Result<(), kcp_kube::BoxError> {
+/// # let kcp = kcp_kube::testing::Kcp::start().await?;
+/// # let client = kcp.client()?;
+/// # kcp.create_workspace("team")?;
+/// use futures_util::StreamExt;
+/// use kcp_kube::Event;
+///
+/// let informer = client.informer("namespaces").start()?;
+/// informer.synced().await?;
+/// let mut events = informer.subscribe();
+/// while let Some(Event::Added(namespace)) = events.next().await {
+///     println!("{} is in {}", namespace.name(), namespace.cluster());
+/// }
+/// assert!(!informer.store().is_empty());
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Informer<T = Object>(pub(super) Arc<Running<T>>);
+
+pub(super) struct Running<T> {
+    pub(super) resource: Resource,
+    pub(super) cache: Arc<Cache<T>>,
+    pub(super) status: watch::Sender<Status>,
+    pub(super) _supervisor: AbortOnDropHandle<()>,
+}
+
+impl<T: Item> Publisher<T> for Running<T> {
+    fn resync(&self, mailbox: &Mailbox<T>) {
+        self.cache.resync(mailbox);
+    }
+}
+
+impl Publisher<Object> for Cache<Object> {
+    fn resync(&self, mailbox: &Mailbox<Object>) {
+        Cache::resync(self, mailbox);
+    }
+}
+
+impl<T: Item> Informer<T> {
+    /// The resource, as it was asked for.
+    pub fn resource(&self) -> &Resource {
+        &self.0.resource
+    }
+
+    /// The objects.
+    pub fn store(&self) -> Store<T> {
+        Store::new(self.0.cache.clone(), self.0.clone())
+    }
+
+    /// The current state as `Added` events, and then every change. A slow subscriber holds up
+    /// nobody else.
+    pub fn subscribe(&self) -> Events<T> {
+        Events::new(self.0.cache.subscribe(), self.0.clone())
+    }
+
+    /// How the informer is doing now.
+    pub fn status(&self) -> Status {
+        self.0.status.borrow().clone()
+    }
+
+    /// The status now, and again after changes; a slow reader gets only the latest. This stream
+    /// does not keep the informer running, and ends when it has stopped.
+    pub fn statuses(&self) -> impl Stream<Item = Status> + Send + Unpin + use<T> {
+        latest(self.0.status.subscribe())
+    }
+
+    /// Waits for the [first sync](Status::has_synced), through outages and for as long as the API
+    /// does not exist. Fails on what waiting cannot cure, such as 401 and 403, even if only one of
+    /// several endpoints answers so; the informer goes on with the others.
+    ///
+    /// It does not wait for a shard that is down once another has been listed, so the store may
+    /// lack that shard. [`synced_all`](Self::synced_all) does.
+    pub async fn synced(&self) -> Result<()> {
+        let is_over = |status: &Status| {
+            status.has_synced() || (status.is_settled() && status.refusal().is_some())
+        };
+        let status = self.status_when(is_over).await;
+        status.refusal().cloned().map_or(Ok(()), Err)
+    }
+
+    /// Waits for the first sync, and until every endpoint is known, and is followed or proven to
+    /// lack the API. Fails on what waiting cannot cure.
+    ///
+    /// Before taking the store for all that exists, also check [`Status::is_complete`]: a server
+    /// may hide objects, and some may be undecodable.
+    pub async fn synced_all(&self) -> Result<()> {
+        let is_over = |status: &Status| {
+            (status.has_synced() && status.follows_all()) || status.incurable().is_some()
+        };
+        let status = self.status_when(is_over).await;
+        status.incurable().cloned().map_or(Ok(()), Err)
+    }
+
+    /// Waits until every endpoint has been tried and none is listing, whatever came of it. This
+    /// suits a one-off tool, which should not wait for an API to appear.
+    pub async fn settled(&self) -> Status {
+        self.status_when(Status::is_at_rest).await
+    }
+
+    /// Waits until the store reflects the write that returned `written`, or something later.
+    ///
+    /// If the informer's filters hide that write, this lasts until the server's next event or
+    /// bookmark. After a deletion, use [`wait_for`](Self::wait_for).
+    pub async fn caught_up(&self, written: &Object) {
+        let (cache, store, key) = (&self.0.cache, self.store(), written.key());
+        let has_reached =
+            |seen: &Object| cache.has_reached(seen.endpoint(), written.resource_version());
+        // A write through the front proxy names another endpoint than the one being watched.
+        let check = || {
+            has_reached(written)
+                .or_else(|| has_reached(store.get(&key)?.as_ref()))
+                .unwrap_or(false)
+        };
+        cache.until(|| check().then_some(())).await;
+    }
+
+    /// Waits until `check` passes on what the store holds under `key`, and returns that. It may
+    /// not see every state in between, and before the first sync the store is empty.
+    pub async fn wait_for(
+        &self,
+        key: &Key,
+        mut check: impl FnMut(Option<&T>) -> bool,
+    ) -> Option<T> {
+        let store = self.store();
+        self.0
+            .cache
+            .until(|| Some(store.get(key)).filter(|held| check(held.as_ref())))
+            .await
+    }
+
+    pub(crate) fn cache(&self) -> &Cache<T> {
+        &self.0.cache
+    }
+
+    /// The metadata of the objects whose bodies cannot be decoded as `T`.
+    pub(crate) fn undecodable(&self) -> Option<Store<Object>> {
+        Some(Store::new(
+            self.0.cache.undecodable.clone()?,
+            self.0.clone(),
+        ))
+    }
+
+    pub(crate) fn subscribe_undecodable(&self) -> Option<Events<Object>> {
+        let cache = self.0.cache.undecodable.clone()?;
+        Some(Events::new(cache.subscribe(), cache))
+    }
+
+    pub(crate) async fn status_when(&self, check: impl FnMut(&Status) -> bool) -> Status {
+        // This informer owns a sender, so the channel cannot close.
+        let passed = self
+            .0
+            .status
+            .subscribe()
+            .wait_for(check)
+            .await
+            .map(|status| status.clone());
+        passed.unwrap_or_else(|_| self.status())
+    }
+}
+
+impl<T: Item> fmt::Debug for Informer<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Informer")
+            .field("resource", self.resource())
+            .field("state", self.status().state())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,375 @@
+//! The writing side of a store. Each call is one atomic change, with its events.
+
+use super::{
+    contents::{Contents, is_same_incarnation, is_same_state},
+    event::Event,
+    mailbox::Mailbox,
+    table::Epoch,
+};
+use crate::model::{ClusterName, Endpoint, Item, Key, Object, syntax};
+use parking_lot::RwLock;
+use std::sync::{Arc, Weak};
+use tokio::sync::Notify;
+
+/// A relist that modifies no more objects than this, or than a 64th of the store, is one change.
+const MAX_STAGED: usize = 1024;
+
+pub(crate) struct Cache<T> {
+    pub(super) contents: RwLock<Contents<T>>,
+    changed: Notify,
+    /// The metadata of objects whose bodies cannot be decoded. Only a store of full objects has it.
+    pub(crate) undecodable: Option<Arc<Cache<Object>>>,
+}
+
+/// What a watch reports.
+pub(crate) enum Change<T> {
+    Upsert(T),
+    Delete(T),
+    /// A deletion whose final state could not be decoded.
+    DeleteKey(Key),
+}
+
+impl<T: Item> Change<T> {
+    fn object(&self) -> Option<&Object> {
+        match self {
+            Self::Upsert(item) | Self::Delete(item) => Some(item.as_ref()),
+            Self::DeleteKey(_) => None,
+        }
+    }
+}
+
+/// A list in progress. It holds only what differs from the store, which readers do not see yet.
+pub(crate) struct Staged<T> {
+    endpoint: Endpoint,
+    epoch: Epoch,
+    /// New states of objects that the store holds.
+    modified: Vec<T>,
+    added: Vec<T>,
+}
+
+impl<T: Item> Cache<T> {
+    pub(crate) fn new() -> Arc<Self> {
+        Arc::new(Self {
+            contents: RwLock::new(Contents::new()),
+            changed: Notify::new(),
+            undecodable: T::FULL.then(Cache::new),
+        })
+    }
+
+    fn change(&self, change: impl FnOnce(&mut Contents<T>)) {
+        let mut contents = self.contents.write();
+        change(&mut contents);
+        contents.publish();
+        drop(contents);
+        self.changed.notify_waiters();
+    }
+
+    /// Returns what tells the endpoint's watch to list again.
+    pub(crate) fn attach(&self, endpoint: &Endpoint) -> Arc<Notify> {
+        self.contents
+            .write()
+            .holders
+            .entry(endpoint.clone())
+            .or_default()
+            .relist
+            .clone()
+    }
+
+    /// Forgets an endpoint and its objects.
+    pub(crate) fn detach(&self, endpoint: &Endpoint) {
+        self.change(|contents| {
+            contents.remove_where(endpoint, |_, _| true);
+            contents.holders.remove(endpoint);
+        });
+        if let Some(undecodable) = &self.undecodable {
+            undecodable.detach(endpoint);
+        }
+    }
+
+    pub(crate) fn evict(&self, endpoint: &Endpoint, is_evicted: &dyn Fn(&ClusterName) -> bool) {
+        self.change(|contents| contents.remove_where(endpoint, |cluster, _| is_evicted(cluster)));
+        if let Some(undecodable) = &self.undecodable {
+            undecodable.evict(endpoint, is_evicted);
+        }
+    }
+
+    /// Edits the set of clusters whose objects a rule keeps out of the endpoint's part.
+    pub(crate) fn edit_withheld(
+        &self,
+        endpoint: &Endpoint,
+        edit: impl FnOnce(&mut hashbrown::HashSet<ClusterName>),
+    ) {
+        if let Some(holder) = self.contents.write().holders.get_mut(endpoint) {
+            edit(&mut holder.withheld);
+        }
+    }
+
+    /// Whether the store lacks objects of `cluster` because of a rule, now or until the next list.
+    pub(crate) fn withholds(&self, cluster: &ClusterName) -> bool {
+        let contents = self.contents.read();
+        contents
+            .holders
+            .values()
+            .any(|holder| holder.withheld.contains(cluster))
+    }
+
+    /// The clusters of which `endpoint` holds objects.
+    pub(crate) fn clusters_of(&self, endpoint: &Endpoint) -> Vec<ClusterName> {
+        let contents = self.contents.read();
+        let holds = |cluster: &&ClusterName| {
+            contents
+                .table
+                .in_cluster(cluster)
+                .any(|item| item.as_ref().endpoint() == endpoint)
+        };
+        let undecodable = self
+            .undecodable
+            .iter()
+            .flat_map(|it| it.clusters_of(endpoint));
+        contents
+            .table
+            .clusters()
+            .filter(holds)
+            .cloned()
+            .chain(undecodable)
+            .collect()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.contents.read().table.len() == 0
+    }
+
+    pub(crate) fn apply(
+        &self,
+        endpoint: &Endpoint,
+        changes: impl Iterator<Item = Change<T>>,
+        resource_version: &str,
+    ) {
+        let changes = Vec::from_iter(changes);
+        self.change(|contents| {
+            if changes.len() > 1 {
+                contents
+                    .table
+                    .read_ahead(changes.iter().filter_map(Change::object));
+            }
+            contents.expect_events(changes.len());
+            for change in changes {
+                match change {
+                    Change::Upsert(item) => contents.upsert(item, contents.epoch),
+                    Change::Delete(item) => {
+                        let object = item.as_ref();
+                        contents.remove(
+                            endpoint,
+                            object.cluster(),
+                            (object.namespace(), object.name()),
+                            Some(&item),
+                        );
+                    }
+                    Change::DeleteKey(key) => contents.remove(
+                        endpoint,
+                        key.cluster(),
+                        (key.namespace(), key.name()),
+                        None,
+                    ),
+                }
+            }
+            advance(contents, endpoint, resource_version);
+        });
+    }
+
+    pub(crate) fn begin_list(&self, endpoint: &Endpoint) -> Staged<T> {
+        let mut contents = self.contents.write();
+        contents.epoch = contents.epoch.wrapping_add(1);
+        Staged {
+            endpoint: endpoint.clone(),
+            epoch: contents.epoch,
+            modified: Vec::new(),
+            added: Vec::new(),
+        }
+    }
+
+    /// Takes listed objects. Those that the store has already are dropped at once, so a relist
+    /// needs memory only for what changed. Many modifications are applied before the list ends.
+    pub(crate) fn stage(&self, staged: &mut Staged<T>, items: impl Iterator<Item = T>) {
+        let mut contents = self.contents.write();
+        for item in items {
+            let object = item.as_ref();
+            match contents
+                .table
+                .slot(object.cluster(), (object.namespace(), object.name()))
+            {
+                Some(slot) if is_same_state(&slot.item, &item) => slot.seen = staged.epoch,
+                Some(slot) if is_same_incarnation(&slot.item, &item) => staged.modified.push(item),
+                _ => staged.added.push(item),
+            }
+        }
+        let are_many = staged.modified.len() > MAX_STAGED.max(contents.table.len() / 64);
+        drop(contents);
+        // Nothing comes or goes yet, so readers find the same objects, each in a true state.
+        if are_many {
+            self.change(|contents| {
+                contents.expect_events(staged.modified.len());
+                for item in staged.modified.drain(..) {
+                    contents.upsert(item, staged.epoch);
+                }
+            });
+        }
+    }
+
+    /// Keeps the last known state of an object that was listed but could not be decoded.
+    pub(crate) fn keep(&self, staged: &Staged<T>, key: &Key) {
+        let mut contents = self.contents.write();
+        let slot = contents
+            .table
+            .slot(key.cluster(), (key.namespace(), key.name()));
+        if let Some(slot) = slot.filter(|slot| *slot.item.as_ref().endpoint() == staged.endpoint) {
+            slot.seen = staged.epoch;
+        }
+    }
+
+    /// Makes the endpoint's part of the store equal to the list.
+    pub(crate) fn commit(&self, staged: Staged<T>, resource_version: &str) {
+        let Staged {
+            endpoint,
+            epoch,
+            modified,
+            added,
+        } = staged;
+        self.change(|contents| {
+            contents.expect_events(modified.len() + added.len() + 1);
+            (modified.into_iter().chain(added)).for_each(|item| contents.upsert(item, epoch));
+            contents.remove_where(&endpoint, |_, seen| seen != epoch);
+            advance(contents, &endpoint, resource_version);
+        });
+    }
+
+    pub(crate) fn mark_synced(&self) {
+        let mut contents = self.contents.write();
+        contents.has_synced = true;
+        for mailbox in std::mem::take(&mut contents.awaiting_sync)
+            .iter()
+            .filter_map(Weak::upgrade)
+        {
+            mailbox.send([Event::Synced].into_iter());
+        }
+    }
+
+    /// A new subscriber's mailbox, which begins with the current state.
+    pub(crate) fn subscribe(&self) -> Arc<Mailbox<T>> {
+        let mailbox = Arc::new(Mailbox::new());
+        let mut contents = self.contents.write();
+        join(&mut contents, &mailbox);
+        if contents.has_synced {
+            mailbox.send([Event::Synced].into_iter());
+        } else {
+            contents
+                .awaiting_sync
+                .retain(|subscriber| subscriber.strong_count() > 0);
+            contents.awaiting_sync.push(Arc::downgrade(&mailbox));
+        }
+        mailbox
+    }
+
+    /// Sends the current state and all changes, but no `Synced`, to a mailbox of several stores.
+    pub(crate) fn join(&self, mailbox: &Arc<Mailbox<T>>) {
+        join(&mut self.contents.write(), mailbox);
+    }
+
+    /// Ends a [`join`](Self::join). To that subscriber, all objects leave the view.
+    pub(crate) fn leave(&self, mailbox: &Arc<Mailbox<T>>) {
+        let mut contents = self.contents.write();
+        contents
+            .subscribers
+            .retain(|subscriber| subscriber.as_ptr() != Arc::as_ptr(mailbox));
+        mailbox.send(contents.table.items().cloned().map(Event::Deleted));
+    }
+
+    pub(crate) fn resync(&self, mailbox: &Mailbox<T>) {
+        mailbox.send(
+            self.contents
+                .read()
+                .table
+                .items()
+                .cloned()
+                .map(Event::Resync),
+        );
+    }
+
+    /// Whether the store has all that `endpoint` had at `resource_version`; `None` if the store
+    /// has no such endpoint.
+    pub(crate) fn has_reached(&self, endpoint: &Endpoint, resource_version: &str) -> Option<bool> {
+        let contents = self.contents.read();
+        let progress = contents.holders.get(endpoint)?.progress.as_str();
+        Some(!syntax::is_older(progress, resource_version))
+    }
+
+    /// Runs `check` now and after each change, until it gives a value.
+    pub(crate) async fn until<R>(&self, mut check: impl FnMut() -> Option<R>) -> R {
+        loop {
+            let changed = self.changed.notified();
+            if let Some(found) = check() {
+                return found;
+            }
+            changed.await;
+        }
+    }
+}
+
+fn join<T: Item>(contents: &mut Contents<T>, mailbox: &Arc<Mailbox<T>>) {
+    mailbox.send(contents.table.items().cloned().map(Event::Added));
+    contents
+        .subscribers
+        .retain(|subscriber| subscriber.strong_count() > 0);
+    contents.subscribers.push(Arc::downgrade(mailbox));
+}
+
+fn advance<T>(contents: &mut Contents<T>, endpoint: &Endpoint, resource_version: &str) {
+    if let Some(holder) = contents.holders.get_mut(endpoint) {
+        resource_version.clone_into(&mut holder.progress);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Origin;
+    use kube::core::ObjectMeta;
+
+    fn widgets(names: std::ops::Range<usize>, version: &str) -> impl Iterator<Item = Object> {
+        names.map(move |number| {
+            let resource = "widgets.example.io".parse().unwrap();
+            let origin = Origin::new(Endpoint::opaque(), ClusterName::implicit(), resource);
+            let meta = ObjectMeta {
+                name: Some(number.to_string()),
+                resource_version: Some(version.into()),
+                ..ObjectMeta::default()
+            };
+            Object::from_meta(origin, &meta).unwrap()
+        })
+    }
+
+    #[test]
+    fn a_large_relist_modifies_early_and_adds_and_removes_only_at_its_end() {
+        let (cache, endpoint) = (Cache::new(), Endpoint::opaque());
+        let held_at = |version: &str| {
+            let contents = cache.contents.read();
+            contents
+                .table
+                .items()
+                .filter(|object: &&Object| object.resource_version() == version)
+                .count()
+        };
+        cache.attach(&endpoint);
+        let mut first = cache.begin_list(&endpoint);
+        cache.stage(&mut first, widgets(0..3000, "1"));
+        assert_eq!(held_at("1"), 0);
+        cache.commit(first, "1");
+
+        let mut second = cache.begin_list(&endpoint);
+        cache.stage(&mut second, widgets(1000..5000, "2"));
+        assert_eq!((held_at("1"), held_at("2")), (1000, 2000));
+        assert_eq!(cache.has_reached(&endpoint, "2"), Some(false));
+        cache.commit(second, "2");
+        assert_eq!((held_at("1"), held_at("2")), (0, 4000));
+    }
+}

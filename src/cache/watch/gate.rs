@@ -1,0 +1,136 @@
+//! Which clusters a watch keeps objects of.
+
+use crate::model::{ClusterName, Error};
+use futures_util::future::select_all;
+use hashbrown::HashSet;
+use std::{fmt, sync::Arc};
+use tokio::sync::watch;
+
+type Predicate = Arc<dyn Fn(&ClusterName) -> bool + Send + Sync>;
+
+#[derive(Clone)]
+pub(crate) enum Rule {
+    /// Not known yet, or not at all because of this error.
+    Unknown(Option<Error>),
+    Admit(Predicate),
+}
+
+/// A choice of clusters that can change while informers run; see
+/// [`Client::with_cluster_filter`](crate::Client::with_cluster_filter).
+///
+/// Objects of other clusters are dropped as they arrive and take no memory.
+#[derive(Clone)]
+pub struct ClusterFilter(watch::Sender<Rule>);
+
+impl ClusterFilter {
+    /// Keeps the clusters for which `keep` is true. It is called for every event, so keep it quick.
+    pub fn new(keep: impl Fn(&ClusterName) -> bool + Send + Sync + 'static) -> Self {
+        Self(watch::Sender::new(Rule::Admit(Arc::new(keep))))
+    }
+
+    /// Keeps all clusters but kcp's own, whose names start with `system:`. A shard's wildcard
+    /// includes those.
+    pub fn without_system() -> Self {
+        Self::new(|cluster| !cluster.as_str().starts_with("system:"))
+    }
+
+    /// Changes the choice. Objects of clusters no longer kept leave the stores with `Deleted`
+    /// events; if objects of a newly kept cluster were dropped, the informer lists again.
+    pub fn set(&self, keep: impl Fn(&ClusterName) -> bool + Send + Sync + 'static) {
+        self.0.send_replace(Rule::Admit(Arc::new(keep)));
+    }
+
+    pub(crate) fn subscribe(&self) -> watch::Receiver<Rule> {
+        self.0.subscribe()
+    }
+}
+
+impl fmt::Debug for ClusterFilter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ClusterFilter").finish_non_exhaustive()
+    }
+}
+
+/// All rules for one watch, and the clusters that they have kept out.
+pub(super) struct Gate {
+    rules: Vec<watch::Receiver<Rule>>,
+    /// The last known choice of each rule.
+    predicates: Vec<Option<Predicate>>,
+    /// Set while a rule is unknown, to the error that is the cause, if there is one.
+    unknown: Option<Option<Error>>,
+    /// Clusters with objects that the store lacks. Only admitting one of these needs a relist.
+    skipped: HashSet<ClusterName>,
+}
+
+/// Past this many skipped clusters no more are remembered, and every change of rules relists.
+const MAX_SKIPPED: usize = 1 << 18;
+
+impl Gate {
+    pub(super) fn new(rules: Vec<watch::Receiver<Rule>>) -> Self {
+        Self {
+            predicates: vec![None; rules.len()],
+            rules,
+            unknown: None,
+            skipped: HashSet::new(),
+        }
+    }
+
+    /// Takes up the current rules. One that is unknown keeps its former choice.
+    pub(super) fn refresh(&mut self) {
+        self.unknown = None;
+        for (rule, predicate) in self.rules.iter_mut().zip(&mut self.predicates) {
+            match rule.borrow_and_update().clone() {
+                Rule::Admit(keep) => *predicate = Some(keep),
+                Rule::Unknown(error) => self.unknown = Some(error),
+            }
+        }
+    }
+
+    pub(super) fn unknown(&self) -> Option<Option<&Error>> {
+        self.unknown.as_ref().map(Option::as_ref)
+    }
+
+    pub(super) fn has_rules(&self) -> bool {
+        !self.rules.is_empty()
+    }
+
+    /// Cancel-safe.
+    pub(super) async fn changed(&mut self) {
+        let changes = self.rules.iter_mut().map(|rule| {
+            Box::pin(async {
+                if rule.changed().await.is_err() {
+                    std::future::pending::<()>().await;
+                }
+            })
+        });
+        match changes.len() {
+            0 => std::future::pending().await,
+            _ => drop(select_all(changes).await),
+        }
+    }
+
+    /// Whether objects of `cluster` are kept. If not, that is remembered.
+    pub(super) fn admit(&mut self, cluster: &ClusterName) -> bool {
+        let admitted = self.allows(cluster);
+        if !admitted && self.skipped.len() < MAX_SKIPPED {
+            self.skipped.get_or_insert_with(cluster, ClusterName::clone);
+        }
+        admitted
+    }
+
+    pub(super) fn allows(&self, cluster: &ClusterName) -> bool {
+        self.predicates.iter().flatten().all(|keep| keep(cluster))
+    }
+
+    pub(super) fn has_missed_objects(&self) -> bool {
+        self.skipped.len() >= MAX_SKIPPED || self.skipped.iter().any(|cluster| self.allows(cluster))
+    }
+
+    pub(super) fn skipped(&self) -> &HashSet<ClusterName> {
+        &self.skipped
+    }
+
+    pub(super) fn forget_skipped(&mut self) {
+        self.skipped = HashSet::new();
+    }
+}

@@ -1,0 +1,210 @@
+//! One list, and the watches that follow from it.
+
+use super::{
+    intake::{Intake, Listing},
+    machine::Start,
+    settings::Context,
+    stream::{Notice, WatchStream, broken},
+};
+use crate::{
+    model::{EndpointKind, Error, ErrorKind, Item, Result, View, syntax},
+    routing::absence::Subject,
+    wire::{
+        decode::Decoder,
+        list::{self, Collector, Pager, Query, no_resource_version},
+    },
+};
+use std::time::Duration;
+use tokio::time::timeout;
+
+/// A streaming list that is quiet for this long comes from a server that does not know them.
+const STREAMING_PATIENCE: Duration = Duration::from_secs(5);
+
+pub(super) struct ListWatch<T> {
+    query: Query,
+    decoder: Decoder,
+    /// Where the next watch resumes.
+    pub(super) resource_version: String,
+    /// The rest of a streaming list, which goes on as the first watch.
+    open: Option<WatchStream<T>>,
+}
+
+/// A shard answers its admin for a cluster that it does not host as if that were empty.
+async fn expect_host<T: Item>(
+    context: &Context,
+    view: &View,
+    listing: &Listing<'_, T>,
+) -> Result<()> {
+    let is_on_shard = view.endpoint.kind() == EndpointKind::Server
+        && view
+            .cluster
+            .as_ref()
+            .is_some_and(|cluster| !cluster.is_implicit());
+    if is_on_shard && listing.empties_the_store() {
+        let presence = context.judge().presence(Subject::Workspace(view)).await;
+        // As a 404 it would pass for a missing API.
+        presence
+            .known()
+            .map_err(|error| error.with_kind(ErrorKind::Unavailable))?;
+    }
+    Ok(())
+}
+
+impl<T: Item> ListWatch<T> {
+    pub(super) async fn from_list(
+        context: &Context,
+        query: Query,
+        intake: &mut Intake<T>,
+    ) -> Result<Self> {
+        let mut this = Self::new(context, query);
+        let mut listing = intake.begin_list();
+        this.resource_version = this.pager(context).list(&mut listing).await?;
+        if this.resource_version.is_empty() {
+            return Err(no_resource_version());
+        }
+        expect_host(context, &this.query.view, &listing).await?;
+        listing.commit(&this.resource_version);
+        Ok(this)
+    }
+
+    pub(super) async fn from_stream(
+        context: &Context,
+        query: Query,
+        mut stream: WatchStream<T>,
+        intake: &mut Intake<T>,
+    ) -> Result<Self> {
+        let mut this = Self::new(context, query);
+        let (mut listing, mut count) = (intake.begin_list(), 0);
+        while this.resource_version.is_empty() {
+            let is_overdue = stream.is_overdue();
+            let chunk = timeout(STREAMING_PATIENCE, stream.chunk()).await.ok();
+            let chunk = chunk
+                .filter(|_| !is_overdue)
+                .ok_or_else(|| Error::new(ErrorKind::Timeout, "the streaming list did not end"))?;
+            stream.read(
+                &chunk.ok_or_else(|| broken("the streaming list was cut"))?,
+                &this.query,
+                &mut this.decoder,
+            );
+            let mut notices = std::mem::take(&mut stream.notices).into_iter();
+            let mut items = Vec::with_capacity(notices.len());
+            for notice in notices.by_ref() {
+                match notice {
+                    Notice::Object {
+                        item,
+                        deleted: false,
+                    } => items.push(item),
+                    Notice::Object { .. } => {
+                        return Err(broken("the streaming list has a deletion before its end"));
+                    }
+                    Notice::Failed(error) => return Err(error),
+                    Notice::Listed { resource_version } if resource_version.is_empty() => {
+                        return Err(no_resource_version());
+                    }
+                    Notice::Listed { resource_version } => {
+                        this.resource_version = resource_version;
+                        break;
+                    }
+                }
+            }
+            stream.notices.extend(notices);
+            count += items.len();
+            list::check_count(count, context.transport.limits.list_objects)?;
+            listing.take(items.into_iter());
+        }
+        expect_host(context, &this.query.view, &listing).await?;
+        listing.commit(&this.resource_version);
+        stream.last_heard = None;
+        this.open = Some(stream);
+        Ok(this)
+    }
+
+    fn new(context: &Context, query: Query) -> Self {
+        Self {
+            decoder: query.decoder(context.transport.limits),
+            query,
+            resource_version: String::new(),
+            open: None,
+        }
+    }
+
+    fn pager<'a>(&'a mut self, context: &'a Context) -> Pager<'a> {
+        Pager {
+            transport: &context.transport,
+            query: &self.query,
+            decoder: &mut self.decoder,
+            page_size: context.options.page_size,
+        }
+    }
+
+    /// The next watch.
+    pub(super) async fn watch(
+        &mut self,
+        context: &Context,
+        start: Start,
+    ) -> Result<WatchStream<T>> {
+        if let Some(stream) = self.open.take() {
+            return Ok(stream);
+        }
+        if start != Start::List {
+            self.expect_binding(context).await?;
+        }
+        if start == Start::LastWatchUnverified {
+            self.expect_server_ahead(context).await?;
+        }
+        let stream = WatchStream::open(context, &self.query, Some(&self.resource_version)).await?;
+        self.expect_binding(context).await?;
+        Ok(stream)
+    }
+
+    /// A server restored from a backup accepts a watch from its future, and says nothing.
+    async fn expect_server_ahead(&mut self, context: &Context) -> Result<()> {
+        let current = self.pager(context).probe::<T>().await?;
+        match syntax::is_older(&current, &self.resource_version) {
+            true => Err(Error::new(
+                ErrorKind::Expired,
+                "the server has gone back to an older resourceVersion",
+            )),
+            false => Ok(()),
+        }
+    }
+
+    /// Only a virtual workspace that has a binding both before and after a watch opens is known
+    /// not to have given a silent one.
+    async fn expect_binding(&mut self, context: &Context) -> Result<()> {
+        let is_export = self.query.view.endpoint.kind() == EndpointKind::Export;
+        match is_export && self.pager(context).probe::<T>().await?.is_empty() {
+            true => Err(no_resource_version()),
+            false => Ok(()),
+        }
+    }
+
+    /// Puts `chunk`, and whatever `stream` had read before, into the store.
+    pub(super) fn absorb(
+        &mut self,
+        stream: &mut WatchStream<T>,
+        chunk: &[u8],
+        intake: &mut Intake<T>,
+        problems_changed: &mut bool,
+    ) -> Result<()> {
+        stream.read(chunk, &self.query, &mut self.decoder);
+        let mut result = Ok(());
+        let mut changes = Vec::with_capacity(stream.notices.len());
+        for notice in std::mem::take(&mut stream.notices) {
+            match notice {
+                Notice::Object { item, deleted } => {
+                    // Without a key, only a new list can tell what this was about.
+                    if let Some(bad) = item.as_ref().err().filter(|bad| bad.key.is_none()) {
+                        result = Err(bad.error.clone().with_kind(ErrorKind::Decode));
+                    }
+                    changes.extend(intake.event(item, deleted, problems_changed));
+                }
+                Notice::Listed { .. } => {}
+                Notice::Failed(error) => result = result.and(Err(error)),
+            }
+        }
+        self.resource_version.clone_from(&stream.resource_version);
+        intake.apply(changes, &self.resource_version);
+        result
+    }
+}

@@ -1,0 +1,142 @@
+//! At which version to read an API, and what to say if it is not served.
+
+use super::settings::{Context, Spec};
+use crate::{
+    model::{ClusterName, EndpointKind, Error, ErrorKind, GroupKey, Item, Resource, Result, View},
+    routing::discovery::{Known, Trust},
+    wire::{
+        list::{Encoding, Query},
+        transport::Request,
+    },
+};
+
+/// The query for the next list. Metadata reads the same at every version, so there a named
+/// version is only a preference.
+pub(super) async fn query<T: Item>(
+    context: &Context,
+    view: &View,
+    spec: &Spec,
+    encoding: Encoding,
+) -> Result<Query> {
+    let Spec { resource, filter } = spec;
+    if T::FULL && resource.version().is_some() && view.is_shard_wildcard() {
+        return Ok(Query {
+            filter: filter.clone(),
+            ..Query::all(view, resource.clone(), encoding)
+        });
+    }
+    let key = GroupKey::new(view, resource.group());
+    let Known { api, failure } = context
+        .discovery
+        .ask(&key, (), |known| (known.clone(), Trust::Full))
+        .await;
+    let served = api
+        .as_ref()
+        .map_or(&[][..], |api| api.versions(resource.plural()));
+    let named = resource.version().filter(|named| {
+        T::FULL || served.is_empty() || served.iter().any(|api| api.version() == *named)
+    });
+    let version = match (named.or(served.first().map(|api| api.version())), failure) {
+        (Some(version), _) => version,
+        (None, Some(failure))
+            if !view.is_shard_wildcard() && failure.kind() != ErrorKind::Forbidden =>
+        {
+            return Err(failure);
+        }
+        // A shard's wildcard discovery lacks custom resources, and any version will do for them.
+        (None, _) => "v1",
+    };
+    Ok(Query {
+        view: view.clone(),
+        resource: resource.clone().with_version(version)?,
+        filter: filter.clone(),
+        encoding,
+        namespaced: served.first().is_none_or(|api| api.is_namespaced()),
+    })
+}
+
+/// The resource at the version that the next list would ask for, if discovery lists that.
+pub(super) async fn offered<T: Item>(
+    context: &Context,
+    view: &View,
+    spec: &Spec,
+) -> Option<Resource> {
+    let wanted = query::<T>(context, view, spec, Encoding::Full)
+        .await
+        .ok()?
+        .resource;
+    let is_listed = |known: &Known| {
+        let mut served = known
+            .api
+            .iter()
+            .flat_map(|api| api.versions(wanted.plural()));
+        (
+            served.any(|api| Some(api.version()) == wanted.version()),
+            Trust::Full,
+        )
+    };
+    let key = GroupKey::new(view, wanted.group());
+    let is_listed = context.discovery.ask(&key, (), is_listed).await;
+    is_listed.then_some(wanted)
+}
+
+/// Why an API that answers 404 still has objects in the store.
+pub(super) fn stale_reason(view: &View, resource: &Resource, doubt: Option<&Error>) -> String {
+    let why = doubt.map_or_else(
+        || {
+            "that may be a retired version, a schema change or one workspace's broken CRD"
+                .to_owned()
+        },
+        Error::to_string,
+    );
+    format!(
+        "{resource} is no longer served in {view}, and its objects are kept until it is known to be gone: {why}"
+    )
+}
+
+/// Why a list may have answered 404.
+pub(super) fn reason<T: Item>(view: &View, resource: &Resource) -> String {
+    let advice = match view.endpoint.kind() {
+        EndpointKind::Export => {
+            "no workspace there has bound the export yet, or it neither provides nor claims that resource and version"
+        }
+        _ if view.is_shard_wildcard() && T::FULL && resource.identity().is_none() => {
+            "no such API exists yet, or it is a custom resource, whose full objects a shard serves only with an export's identity"
+        }
+        _ => "no CRD or APIBinding provides it yet, or the name is misspelt",
+    };
+    format!("{resource} is not served in {view}: {advice}")
+}
+
+/// Fails if the server has no `/clusters/*` but does serve an API at its root.
+pub(crate) async fn expect_kcp(context: &Context, view: &View) -> Result<()> {
+    let status = async |view: &View| {
+        let reply = context
+            .transport
+            .call(
+                &Request::discovery(view, "", Some("v1"))?,
+                context.transport.limits.discovery_bytes,
+            )
+            .await;
+        reply.map(drop)
+    };
+    if view.is_shard_wildcard()
+        && status(view)
+            .await
+            .is_err_and(|error| error.kind() == ErrorKind::NotServed)
+        && status(&View::single(
+            view.endpoint.clone(),
+            ClusterName::implicit(),
+        ))
+        .await
+        .is_ok()
+    {
+        let message = format!(
+            "{} does not serve /clusters/*, so it is not a kcp shard, or its URL is already that of a workspace; \
+             use a single-cluster source for it",
+            view.endpoint
+        );
+        return Err(Error::new(ErrorKind::Config, message));
+    }
+    Ok(())
+}

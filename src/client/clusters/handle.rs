@@ -1,0 +1,129 @@
+use super::{
+    cluster::{Cluster, ClusterEvent},
+    tracker::{Shared, track},
+};
+use crate::{
+    cache::informer::{Informer, InformerBuilder, Registry, Status},
+    client::Workspace,
+    model::{Binding, ClusterName, Error, Full, Object, Result},
+};
+use futures_util::{Stream, StreamExt, stream};
+use std::{fmt, sync::Arc};
+use tokio_util::task::AbortOnDropHandle;
+
+/// The engaged clusters of a source, from [`Client::clusters`](crate::Client::clusters).
+///
+/// A cluster is engaged once an APIBinding in it is ready. Through a virtual workspace, only
+/// bindings of that export count. It stays engaged while its binding is being deleted, so that
+/// finalizers can be released, and while its shard is dead or it moves to another one.
+///
+/// It is disengaged when its last binding is gone: at once if that was seen being deleted, and
+/// otherwise after a few seconds, when all other endpoints are being followed, none shows the
+/// cluster, and a live read does not find the binding. While that read fails, the cluster stays
+/// engaged, and is [`unconfirmed`](Self::unconfirmed).
+///
+/// ```
+/// # #[tokio::main] async fn main() -> Result<(), kcp_kube::BoxError> {
+/// # use kcp_kube::testing::{Crd, ExportSpec, Kcp};
+/// # let kcp = Kcp::start().await?;
+/// # let export = kcp.root().export(ExportSpec::new("widgets").resource(Crd::new("example.io", "widgets", "Widget")))?;
+/// # kcp.create_workspace("team")?.bind(&export)?;
+/// # let client = kcp.client()?;
+/// use futures_util::StreamExt;
+/// use kcp_kube::{ClusterEvent, Source};
+///
+/// let consumers = client.with_source(Source::endpoint_slice_in("root", "widgets"))?;
+/// let mut events = consumers.clusters()?.subscribe();
+/// let Some(ClusterEvent::Engaged(cluster)) = events.next().await else { unreachable!() };
+/// assert_eq!(cluster.path(), Some("root:team"));
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Clusters {
+    shared: Arc<Shared>,
+    _tracker: Arc<AbortOnDropHandle<()>>,
+}
+
+impl Clusters {
+    pub(crate) fn start(
+        registry: &Arc<Registry>,
+        workspace_of: impl Fn(&Object) -> Workspace + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let shared = Arc::new(Shared {
+            context: registry.context.clone(),
+            bindings: InformerBuilder::new(registry, Binding::resource()).start()?,
+            lanes: registry.lanes()?,
+            workspace_of: Box::new(workspace_of),
+            roster: Default::default(),
+        });
+        Ok(Self {
+            _tracker: Arc::new(AbortOnDropHandle::new(tokio::spawn(track(shared.clone())))),
+            shared,
+        })
+    }
+
+    /// The engaged clusters, ordered by name.
+    pub fn list(&self) -> Vec<Cluster> {
+        self.shared
+            .roster
+            .lock()
+            .engaged
+            .values()
+            .cloned()
+            .collect()
+    }
+
+    /// The cluster of this name, if it is engaged.
+    pub fn get(&self, name: &ClusterName) -> Option<Cluster> {
+        self.shared.roster.lock().engaged.get(name).cloned()
+    }
+
+    /// The engaged clusters as `Engaged` events, and then every change. A slow subscriber does not
+    /// hear of a cluster that came and went meanwhile. The stream never ends.
+    pub fn subscribe(&self) -> impl Stream<Item = ClusterEvent> + Send + Unpin + use<> {
+        let inbox = self.shared.roster.lock().subscribe();
+        let events = stream::unfold((inbox, self.clone()), |state| async move {
+            Some((stream::iter(state.0.next().await), state))
+        });
+        events.flatten().boxed()
+    }
+
+    /// Whether [`list`](Self::list) rests on a current list of bindings from every endpoint. No
+    /// list at all is not a current one: an outage can empty a slice, so one without URLs counts
+    /// only if its last URL has itself shown that no binding is left.
+    pub fn is_fresh(&self) -> bool {
+        self.shared.follows_all(None) && self.shared.roster.lock().is_fresh
+    }
+
+    /// Whether the lists are [fresh](Self::is_fresh) and show no binding in `cluster`, ready or
+    /// not. This is false for a cluster that the client's filter hides.
+    pub fn is_unbound(&self, cluster: &ClusterName) -> bool {
+        self.is_fresh()
+            && !self.shared.bindings.cache().withholds(cluster)
+            && self.shared.bindings_of(cluster).is_empty()
+            && self.get(cluster).is_none()
+    }
+
+    /// The engaged clusters that are in no list any more, each with the failure of the read that
+    /// would confirm that it has left.
+    pub fn unconfirmed(&self) -> Vec<(ClusterName, Error)> {
+        Vec::from_iter(self.shared.roster.lock().unconfirmed.clone())
+    }
+
+    /// How the watch on APIBindings is doing.
+    pub fn status(&self) -> Status {
+        self.shared.bindings.status()
+    }
+
+    pub(crate) fn bindings(&self) -> &Informer<Full<Binding>> {
+        &self.shared.bindings
+    }
+}
+
+impl fmt::Debug for Clusters {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Clusters")
+            .field("state", self.status().state())
+            .finish_non_exhaustive()
+    }
+}

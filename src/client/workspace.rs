@@ -1,0 +1,286 @@
+//! A handle on one logical cluster.
+
+use crate::{
+    cache::{
+        informer::{InformerBuilder, Registry},
+        watch::Context,
+    },
+    model::{
+        ClusterName, Endpoint, Error, ErrorKind, GroupKey, Object, Origin, Resource, Result, View,
+    },
+    routing::{
+        absence::{self, Presence},
+        discovery::{self, Known, ServedApi, Trust},
+        route::Route,
+        verbs::{self, Create, Get, List, PatchRequest, Router, Subject, Target},
+    },
+};
+use serde::Serialize;
+use std::{fmt, sync::Arc};
+
+/// One logical cluster, reached through one endpoint: for whatever starts from a name instead of
+/// an observed object. It is cheap to make and to clone.
+///
+/// What it reads carries the cluster's name, also if it was opened by path, so the keys are those
+/// of a wildcard informer. Its own [`informer`](Self::informer) keeps the path in its keys.
+///
+/// ```
+/// # #[tokio::main] async fn main() -> Result<(), kcp_kube::BoxError> {
+/// # let kcp = kcp_kube::testing::Kcp::start().await?;
+/// # let client = kcp.client()?;
+/// # kcp.create_workspace("team")?;
+/// use serde_json::json;
+///
+/// let team = client.workspace("root:team")?;
+/// team.create("configmaps", &json!({
+///     "apiVersion": "v1", "kind": "ConfigMap",
+///     "metadata": {"namespace": "default", "name": "settings"},
+///     "data": {"colour": "red"},
+/// })).await?;
+/// let settings = team.get("configmaps", Some("default"), "settings").await?.found();
+/// assert_eq!(settings.unwrap()["data"]["colour"], "red");
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Workspace {
+    pub(crate) router: Arc<Router>,
+    pub(crate) context: Context,
+    pub(crate) endpoint: Endpoint,
+    pub(crate) cluster: ClusterName,
+    /// Whether the user named it. One that comes from an object keeps that object's endpoint and
+    /// its spelling of the cluster, so that what it reads has the keys of the same store.
+    pub(crate) is_opened: bool,
+}
+
+impl Workspace {
+    /// The cluster.
+    pub fn cluster(&self) -> &ClusterName {
+        &self.cluster
+    }
+
+    /// The endpoint that requests go through.
+    pub fn endpoint(&self) -> &Endpoint {
+        &self.endpoint
+    }
+
+    /// Reads the object that has this name now; `namespace` is `None` for a cluster-scoped one.
+    /// If `resource` names a version, a full object is read at that version or not at all.
+    pub fn get(
+        &self,
+        resource: impl TryInto<Resource, Error: Into<Error>>,
+        namespace: Option<&str>,
+        name: &str,
+    ) -> Get {
+        let subject = self.origin(resource).map(|origin| Subject::Named {
+            origin: origin.into(),
+            namespace: namespace.map(str::to_owned),
+            name: name.to_owned(),
+        });
+        Get::new(Target::new(&self.router, subject).opened(self.is_opened))
+    }
+
+    /// Lists a resource.
+    pub fn list(&self, resource: impl TryInto<Resource, Error: Into<Error>>) -> List {
+        List::new(&self.router, self.origin(resource), self.is_opened)
+    }
+
+    /// Creates `body`, a whole object with its `apiVersion`, `kind` and `metadata`.
+    pub fn create(
+        &self,
+        resource: impl TryInto<Resource, Error: Into<Error>>,
+        body: &impl Serialize,
+    ) -> Create {
+        Create::new(&self.router, self.origin(resource), self.is_opened, body)
+    }
+
+    /// Applies `body` on the server to whichever object has its name, and creates one if none has.
+    /// For an object that was observed, [`Client::patch`](crate::Client::patch) is safer.
+    pub fn apply(
+        &self,
+        resource: impl TryInto<Resource, Error: Into<Error>>,
+        body: &impl Serialize,
+    ) -> PatchRequest {
+        verbs::apply(&self.router, self.origin(resource), self.is_opened, body)
+    }
+
+    /// An informer on this workspace alone. It shares its watch with no other.
+    pub fn informer(
+        &self,
+        resource: impl TryInto<Resource, Error: Into<Error>>,
+    ) -> InformerBuilder {
+        let registry = Registry::for_view(self.context.clone(), self.view());
+        InformerBuilder::new(&registry, resource.try_into().map_err(Into::into))
+    }
+
+    /// Makes an object that plain kube-rs fetched from this workspace routable.
+    pub fn adopt(
+        &self,
+        resource: impl TryInto<Resource, Error: Into<Error>>,
+        object: &impl kube::Resource,
+    ) -> Result<Object> {
+        Object::from_meta(self.origin(resource)?, object.meta()).map(|object| self.own(object))
+    }
+
+    /// Where requests by name go: to the resource's version if it names one that is served, and
+    /// otherwise to the preferred one.
+    pub async fn route(
+        &self,
+        resource: impl TryInto<Resource, Error: Into<Error>>,
+    ) -> Result<Route> {
+        let resource: Resource = resource.try_into().map_err(Into::into)?;
+        let route = async {
+            let origin = self.hosted().await?.origin(&resource)?;
+            self.router.route_by_name(&origin, None, &[]).await
+        };
+        let route = route.await;
+        route.map_err(|error| error.context(format_args!("route {resource} in {}", self.view())))
+    }
+
+    /// The resource behind an owner reference's group and kind, at its preferred version; `None`
+    /// if the workspace serves no such kind.
+    pub async fn resolve_kind(&self, group: &str, kind: &str) -> Result<Option<ServedApi>> {
+        let judge = |known: &Known| {
+            let found = known
+                .api
+                .as_ref()
+                .and_then(|api| api.preferred().find(|api| api.kind() == kind));
+            match (found, &known.failure) {
+                (Some(api), _) => (Ok(Some(api.clone())), Trust::Full),
+                (None, Some(failure)) => (Err(failure.clone()), Trust::Negative),
+                (None, None) => (Ok(None), Trust::Negative),
+            }
+        };
+        let key = GroupKey::new(&self.hosted().await?.view(), group);
+        self.context.discovery.ask(&key, kind, judge).await
+    }
+
+    /// The API groups that the workspace serves now, the core group as `""`. Not cached.
+    pub async fn groups(&self) -> Result<Vec<String>> {
+        discovery::group_names(&self.context.transport, &self.hosted().await?.view()).await
+    }
+
+    /// The resources that the workspace serves now in `group`, each at its preferred version.
+    /// This asks the server, and refreshes the discovery map with the answer.
+    pub async fn apis(&self, group: &str) -> Result<Vec<ServedApi>> {
+        let key = GroupKey::new(&self.hosted().await?.view(), group);
+        let api = self.context.discovery.fresh(&key).await?;
+        Ok(api.preferred().cloned().collect())
+    }
+
+    /// Whether the workspace lies behind this endpoint, or under
+    /// [`Source::shards`](crate::Source::shards) on any shard. It may live on another shard although
+    /// this is false; [`presence`](Self::presence) tells that from a deletion.
+    ///
+    /// # Errors
+    /// Where the server gives the same answer for a deleted workspace as for a forbidden one, or as
+    /// for a path on another shard.
+    pub async fn exists(&self) -> Result<bool> {
+        match self.presence().await {
+            Presence::Unknown(why)
+                if why.kind() == ErrorKind::NotFound && !self.cluster.is_path() =>
+            {
+                Ok(false)
+            }
+            presence => Ok(presence.known()?.is_some()),
+        }
+    }
+
+    /// Whether the workspace exists. It is proven gone if its parent lacks it, or if every shard does.
+    pub async fn presence(&self) -> Presence {
+        let view = self.hosted().await.as_ref().unwrap_or(self).view();
+        let workspace = absence::Subject::Workspace(&view);
+        self.router.judge().presence(workspace).await
+    }
+
+    /// Whether the workspace serves `resource`. An API is proven gone only if no CRD and no
+    /// APIBinding defines it, since one that is merely not served still has its objects.
+    pub async fn api_presence(
+        &self,
+        resource: impl TryInto<Resource, Error: Into<Error>>,
+    ) -> Presence {
+        let resource = match resource.try_into().map_err(Into::into) {
+            Ok(resource) => resource,
+            Err(error) => return Presence::Unknown(error),
+        };
+        let view = self.hosted().await.as_ref().unwrap_or(self).view();
+        let api = absence::Subject::Api(&view, &resource);
+        self.router.judge().presence(api).await
+    }
+
+    /// The same workspace by its cluster's name, and under
+    /// [`Source::shards`](crate::Source::shards) through the shard that hosts it. Call this before
+    /// [`informer`](Self::informer) or [`kube_client`](Self::kube_client), which do not look.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), kcp_kube::BoxError> {
+    /// # let kcp = kcp_kube::testing::Kcp::start().await?;
+    /// # let (client, made) = (kcp.client()?, kcp.create_workspace("team")?);
+    /// let team = client.workspace("root:team")?.resolve().await?;
+    /// assert!(!team.cluster().is_path());
+    /// # assert_eq!(team.cluster(), made.cluster());
+    /// # Ok(()) }
+    /// ```
+    pub async fn resolve(&self) -> Result<Self> {
+        let view = self.view();
+        let host = self.router.judge().locate(&view).await;
+        let host = host.and_then(|host| host.ok_or_else(|| verbs::deleted(&view)));
+        let host = host.map_err(|error| error.context(format_args!("resolve {view}")))?;
+        if host.is_path() {
+            let message = format!("resolving {view} needs the right to get its LogicalCluster");
+            return Err(Error::new(ErrorKind::Forbidden, message));
+        }
+        Ok(self.at(host))
+    }
+
+    /// The workspace through the shard that requests have to go to.
+    pub(crate) async fn hosted(&self) -> Result<Self> {
+        let host = self.router.host(&self.view(), self.is_opened).await?;
+        Ok(host.map_or_else(|| self.clone(), |host| self.at(host)))
+    }
+
+    fn at(&self, View { endpoint, cluster }: View) -> Self {
+        Self {
+            endpoint,
+            cluster: cluster.unwrap_or_else(|| self.cluster.clone()),
+            ..self.clone()
+        }
+    }
+
+    /// An object as this workspace hands it out.
+    pub(crate) fn own(&self, object: Object) -> Object {
+        if self.is_opened {
+            object.by_cluster_name()
+        } else {
+            object
+        }
+    }
+
+    /// A plain kube-rs client for this workspace, on the same connections and credentials.
+    ///
+    /// # Panics
+    /// Outside a tokio runtime, as [`kube::Client::new`] does.
+    pub fn kube_client(&self) -> Result<kube::Client> {
+        self.context.transport.kube_client(&self.view())
+    }
+
+    pub(crate) fn view(&self) -> View {
+        View::single(self.endpoint.clone(), self.cluster.clone())
+    }
+
+    fn origin(&self, resource: impl TryInto<Resource, Error: Into<Error>>) -> Result<Origin> {
+        Ok(Origin::new(
+            self.endpoint.clone(),
+            self.cluster.clone(),
+            resource.try_into().map_err(Into::into)?,
+        ))
+    }
+}
+
+impl fmt::Debug for Workspace {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Workspace")
+            .field("endpoint", &self.endpoint)
+            .field("cluster", &self.cluster)
+            .finish()
+    }
+}

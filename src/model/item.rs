@@ -1,0 +1,77 @@
+//! The two forms in which an object is read: its metadata alone, or in full.
+
+use crate::model::{Error, ErrorKind, Full, Object, Result, redact};
+use serde::de::DeserializeOwned;
+
+/// What informers hold and reads return: an [`Object`] (metadata only) or a [`Full<K>`].
+///
+/// This trait is sealed.
+pub trait Item: sealed::Decode + AsRef<Object> + Clone + Send + Sync + 'static {}
+
+impl Item for Object {}
+impl<K: DeserializeOwned + Send + Sync + 'static> Item for Full<K> {}
+
+pub(crate) mod sealed {
+    use super::{DeserializeOwned, Error, ErrorKind, Full, Object, Result, parse};
+
+    #[allow(unreachable_pub)]
+    pub trait Decode: Sized {
+        const FULL: bool;
+
+        fn decode(object: Object, json: &[u8]) -> Result<Self>;
+
+        fn map_object(self, map: impl FnOnce(Object) -> Object) -> Self;
+    }
+
+    impl Decode for Object {
+        const FULL: bool = false;
+
+        fn decode(object: Object, _: &[u8]) -> Result<Self> {
+            Ok(object)
+        }
+
+        fn map_object(self, map: impl FnOnce(Object) -> Object) -> Self {
+            map(self)
+        }
+    }
+
+    impl<K: DeserializeOwned> Decode for Full<K> {
+        const FULL: bool = true;
+
+        fn map_object(self, map: impl FnOnce(Object) -> Object) -> Self {
+            let object = map(self.object().clone());
+            self.with_object(object)
+        }
+
+        fn decode(object: Object, json: &[u8]) -> Result<Self> {
+            // The panic's message may quote the object.
+            let body = std::panic::catch_unwind(|| parse(json)).unwrap_or_else(|_| {
+                let why = "cannot decode the object: its type's Deserialize panicked";
+                Err(Error::new(ErrorKind::Decode, why))
+            });
+            Ok(Full::new(object, body?))
+        }
+    }
+}
+
+/// Decodes JSON. The error names the field, and never its value.
+pub(crate) fn parse<K: DeserializeOwned>(json: &[u8]) -> Result<K> {
+    serde_json::from_slice(json).map_err(|error| {
+        // Tracking the path is slow, so only a failure is decoded that way.
+        let tracked = serde_path_to_error::deserialize::<_, K>(
+            &mut serde_json::Deserializer::from_slice(json),
+        );
+        let path = tracked
+            .err()
+            .map(|error| error.path().to_string())
+            .unwrap_or_default();
+        let place = match path.as_str() {
+            "" | "." | "?" => "the reply".to_owned(),
+            path => format!("field {}", redact::server_message(path, "")),
+        };
+        Error::new(
+            ErrorKind::Decode,
+            format!("cannot decode {place}: {}", redact::json_error(&error)),
+        )
+    })
+}

@@ -1,0 +1,24 @@
+//! Values, without I/O: errors, validated names, selectors, the compact object and the limits.
+//!
+//! This is the lowest layer. It uses no other.
+
+mod binding;
+mod error;
+mod item;
+mod limits;
+mod name;
+mod object;
+pub(crate) mod redact;
+
+pub(crate) use binding::{Binding, BoundResource};
+pub(crate) use error::Refusal;
+pub use error::{BoxError, Error, ErrorKind, Result};
+pub use item::Item;
+pub(crate) use item::parse;
+pub use limits::Limits;
+pub use name::{ClusterName, Endpoint, Key, Resource, Selector};
+pub(crate) use name::{EndpointKind, FieldSelector, GroupKey, Origin, View, syntax};
+pub(crate) use object::{
+    CLUSTER_ANNOTATION, Draft, ORIGINAL_VERSION_ANNOTATION, OwnerDraft, Packer, Shape, Span,
+};
+pub use object::{Full, Object, Owner};

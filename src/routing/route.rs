@@ -1,0 +1,396 @@
+//! From an object and its workspace's discovery to the real GVR. A pure decision.
+
+use crate::{
+    model::{Error, ErrorKind, Resource, Result, syntax},
+    routing::discovery::{GroupApi, Known, ServedApi, Trust},
+};
+
+/// Where requests for an object go, and why.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Route {
+    api: ServedApi,
+    reason: RouteReason,
+    /// Whether discovery lists no other version, or none at all.
+    is_only_version: bool,
+}
+
+/// The rule that chose a [`Route`]'s version.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum RouteReason {
+    /// `kcp.io/original-api-version` names it, and the workspace serves it.
+    Annotation,
+    /// The annotation names a version that the workspace does not serve; this is its preferred one.
+    Retired,
+    /// There is no usable annotation, and the workspace serves the informer's version.
+    Informer,
+    /// There is no usable annotation, and this is the workspace's preferred version.
+    Preferred,
+    /// The caller cannot handle the version that the other rules chose, and named this one.
+    Requested,
+    /// Discovery is refused or down; its last answer chose this.
+    LastKnown,
+    /// Discovery is refused or down and has no useful last answer, or does not cover the resource.
+    /// This is the annotation's version, or else the informer's.
+    Assumed,
+    /// For a delete or a metadata edit without a telling annotation: the workspace stores objects
+    /// at this version, and the other rules chose one that could prune fields.
+    Storage,
+}
+
+impl RouteReason {
+    /// A short name in snake case, as in metrics.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Annotation => "annotation",
+            Self::Retired => "retired",
+            Self::Informer => "informer",
+            Self::Preferred => "preferred",
+            Self::Requested => "requested",
+            Self::LastKnown => "last_known",
+            Self::Assumed => "assumed",
+            Self::Storage => "storage",
+        }
+    }
+}
+
+impl Route {
+    /// The two common rows of the table, found without parsing: the object's version is served.
+    /// `None` leaves the decision to [`Question`].
+    #[inline]
+    pub(crate) fn direct(
+        group: &GroupApi,
+        resource: &Resource,
+        annotation: Option<&str>,
+        namespaced: bool,
+    ) -> Option<Self> {
+        let mut served = group.versions(resource.plural()).iter();
+        let is_only_version = served.len() == 1;
+        let (api, reason) = match annotation {
+            None | Some("") => (
+                served.find(|api| Some(api.version()) == resource.version())?,
+                RouteReason::Informer,
+            ),
+            Some(named) => (
+                served.find(|api| api.has_api_version(named))?,
+                RouteReason::Annotation,
+            ),
+        };
+        (api.is_namespaced() == namespaced).then(|| Self {
+            api: api.clone(),
+            reason,
+            is_only_version,
+        })
+    }
+
+    pub(crate) fn is_only_version(&self) -> bool {
+        self.is_only_version
+    }
+
+    pub(crate) fn because(self, reason: RouteReason) -> Self {
+        Self { reason, ..self }
+    }
+
+    /// Group, version and plural.
+    pub fn resource(&self) -> &Resource {
+        self.api.resource()
+    }
+
+    /// The version alone, such as `v2`.
+    pub fn version(&self) -> &str {
+        self.api.version()
+    }
+
+    /// The `apiVersion`, such as `example.io/v2`.
+    pub fn api_version(&self) -> String {
+        self.api.api_version()
+    }
+
+    /// The kind, unless the route is [assumed](RouteReason::Assumed).
+    pub fn kind(&self) -> Option<&str> {
+        Some(self.api.kind()).filter(|kind| !kind.is_empty())
+    }
+
+    /// Whether the resource is namespaced in this workspace.
+    pub fn is_namespaced(&self) -> bool {
+        self.api.is_namespaced()
+    }
+
+    /// The rule that chose the version.
+    pub fn reason(&self) -> RouteReason {
+        self.reason
+    }
+}
+
+/// What `kcp.io/original-api-version` says. Tenants can write it, so it may only pick a version.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Annotation<'a> {
+    Absent,
+    Version(&'a str),
+    /// Malformed, or of another group.
+    Ignored,
+}
+
+impl<'a> Annotation<'a> {
+    #[inline]
+    pub(crate) fn read(value: Option<&'a str>, group: &str) -> Self {
+        let Some(value) = value.filter(|value| !value.is_empty()) else {
+            return Self::Absent;
+        };
+        let version = match group {
+            "" => Some(value),
+            _ => value
+                .strip_prefix(group)
+                .and_then(|rest| rest.strip_prefix('/')),
+        };
+        version
+            .filter(|version| syntax::is_dns_label(version))
+            .map_or(Self::Ignored, Self::Version)
+    }
+
+    fn version(self) -> Option<&'a str> {
+        match self {
+            Self::Version(version) => Some(version),
+            Self::Absent | Self::Ignored => None,
+        }
+    }
+}
+
+/// Everything but discovery that a route depends on.
+#[derive(Clone, Copy, Debug, Hash)]
+pub(crate) struct Question<'a> {
+    /// With the informer's version, if there is one.
+    pub(crate) resource: &'a Resource,
+    pub(crate) annotation: Annotation<'a>,
+    /// Whether the object has a namespace; `None` for a list, which suits either scope.
+    pub(crate) namespaced: Option<bool>,
+    /// The versions that the caller can handle, best first; empty for any.
+    pub(crate) handles: &'a [String],
+}
+
+impl Question<'_> {
+    #[inline]
+    pub(crate) fn decide(&self, known: &Known) -> (Result<Route>, Trust) {
+        let served = known
+            .api
+            .as_ref()
+            .map_or(&[][..], |api| api.versions(self.resource.plural()));
+        let (route, trust) = self.among(served);
+        match (&known.failure, route) {
+            (None, route) => (route, trust),
+            (Some(_), Ok(route)) => (
+                Ok(Route {
+                    reason: RouteReason::LastKnown,
+                    ..route
+                }),
+                trust,
+            ),
+            (Some(failure), Err(_)) => match self.assume(failure) {
+                Ok(route) => (Ok(route), Trust::Fallback),
+                refused => (refused, Trust::Negative),
+            },
+        }
+    }
+
+    fn can_handle(&self, version: &str) -> bool {
+        self.handles.is_empty() || self.handles.iter().any(|handled| handled == version)
+    }
+
+    #[inline]
+    fn among(&self, served: &[ServedApi]) -> (Result<Route>, Trust) {
+        let refuse = |kind, message: String| (Err(Error::new(kind, message)), Trust::Negative);
+        let at = |version: &str| served.iter().find(|api| api.version() == version);
+        let route = |api: &ServedApi, reason| Route {
+            api: api.clone(),
+            reason,
+            is_only_version: served.len() == 1,
+        };
+        let Some(preferred) = served.first() else {
+            return refuse(
+                ErrorKind::NotServed,
+                "the workspace does not serve this resource".into(),
+            );
+        };
+        let (api, reason) = match self.annotation.version() {
+            Some(version) => at(version).map_or((preferred, RouteReason::Retired), |api| {
+                (api, RouteReason::Annotation)
+            }),
+            None => (self.resource.version().and_then(at))
+                .map_or((preferred, RouteReason::Preferred), |api| {
+                    (api, RouteReason::Informer)
+                }),
+        };
+        let trust = if reason == RouteReason::Retired {
+            Trust::Fallback
+        } else {
+            Trust::Full
+        };
+        if self
+            .namespaced
+            .is_some_and(|namespaced| namespaced != api.is_namespaced())
+        {
+            let mismatch = match api.is_namespaced() {
+                true => "is namespaced in this workspace, but the object has no namespace",
+                false => "is cluster-scoped in this workspace, but the object has a namespace",
+            };
+            return refuse(ErrorKind::NotServed, format!("the resource {mismatch}"));
+        }
+        if self.can_handle(api.version()) {
+            return (Ok(route(api, reason)), trust);
+        }
+        match self.handles.iter().find_map(|version| at(version)) {
+            Some(api) => (Ok(route(api, RouteReason::Requested)), trust),
+            None => {
+                let served = served
+                    .iter()
+                    .map(ServedApi::version)
+                    .collect::<Vec<_>>()
+                    .join(", ");
+                let message = format!(
+                    "the request is for {}, but the workspace serves only {served}",
+                    self.handles.join(" or ")
+                );
+                refuse(ErrorKind::VersionNotServed, message)
+            }
+        }
+    }
+
+    #[cold]
+    fn assume(&self, failure: &Error) -> Result<Route> {
+        self.assume_at(self.named_version().ok_or_else(|| failure.clone())?)
+    }
+
+    /// The route where there is no discovery to ask.
+    pub(crate) fn guess(&self) -> Result<Route> {
+        self.assume_at(self.named_version().unwrap_or("v1"))
+    }
+
+    fn named_version(&self) -> Option<&str> {
+        let observed = self.annotation.version().or(self.resource.version());
+        observed
+            .filter(|version| self.can_handle(version))
+            .or(self.handles.first().map(String::as_str))
+    }
+
+    fn assume_at(&self, version: &str) -> Result<Route> {
+        let resource = self.resource.group_resource().with_version(version)?;
+        Ok(Route {
+            api: ServedApi::assumed(resource, self.namespaced.unwrap_or(true)),
+            reason: RouteReason::Assumed,
+            is_only_version: true,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{
+        Error, ErrorKind, Known, Question, Resource, RouteReason, RouteReason::*, ServedApi,
+    };
+    use crate::routing::discovery::GroupApi;
+
+    fn decide(
+        annotation: &str,
+        served: Option<&[&str]>,
+        down: bool,
+        handles: &[&str],
+    ) -> Result<(String, RouteReason), ErrorKind> {
+        let resource: Resource = "widgets.v1.example.io".parse().unwrap();
+        let api = |version: &&str| {
+            ServedApi::assumed(resource.clone().with_version(version).unwrap(), true)
+        };
+        let known = Known {
+            api: served.map(|served| GroupApi::new(served.iter().map(api).collect()).into()),
+            failure: down.then(|| Error::new(ErrorKind::Forbidden, "no")),
+        };
+        let handles: Vec<String> = handles.iter().map(|version| version.to_string()).collect();
+        let healthy = known.api.as_ref().filter(|_| !down && handles.is_empty());
+        let direct =
+            healthy.and_then(|api| super::Route::direct(api, &resource, Some(annotation), true));
+        let annotation = super::Annotation::read(Some(annotation), "example.io");
+        let question = Question {
+            resource: &resource,
+            annotation,
+            namespaced: Some(true),
+            handles: &handles,
+        };
+        let route = question.decide(&known).0.map_err(|error| error.kind())?;
+        assert!(direct.is_none_or(|direct| direct == route));
+        Ok((route.version().to_owned(), route.reason()))
+    }
+
+    #[test]
+    fn every_row_of_the_table() {
+        let to = |version: &str, reason| Ok((version.to_owned(), reason));
+        assert_eq!(
+            decide("example.io/v2", Some(&["v3", "v2", "v1"]), false, &[]),
+            to("v2", Annotation)
+        );
+        assert_eq!(
+            decide("example.io/v2", Some(&["v3", "v1"]), false, &[]),
+            to("v3", Retired)
+        );
+        assert_eq!(
+            decide("", Some(&["v2", "v1"]), false, &[]),
+            to("v1", Informer)
+        );
+        assert_eq!(
+            decide("", Some(&["v3", "v2"]), false, &[]),
+            to("v3", Preferred)
+        );
+        assert_eq!(
+            decide("example.io/v2", Some(&[]), false, &[]),
+            Err(ErrorKind::NotServed)
+        );
+        assert_eq!(
+            decide("example.io/v2", Some(&["v3"]), true, &[]),
+            to("v3", LastKnown)
+        );
+        assert_eq!(decide("example.io/v2", None, true, &[]), to("v2", Assumed));
+        assert_eq!(decide("", None, true, &[]), to("v1", Assumed));
+    }
+
+    #[test]
+    fn a_bad_annotation_counts_as_absent() {
+        for bad in [
+            "other.io/v2",
+            "v2",
+            "example.io/",
+            "example.io/v2/x",
+            "example.io/..",
+            "example.io/v2?",
+            "/",
+        ] {
+            assert_eq!(
+                super::Annotation::read(Some(bad), "example.io"),
+                super::Annotation::Ignored
+            );
+            assert_eq!(
+                decide(bad, Some(&["v2", "v1"]), false, &[]),
+                Ok(("v1".into(), Informer))
+            );
+            assert_eq!(decide(bad, None, true, &[]), Ok(("v1".into(), Assumed)));
+        }
+    }
+
+    #[test]
+    fn a_caller_gets_one_of_its_versions_or_an_error() {
+        let served = Some(&["v3", "v2"][..]);
+        assert_eq!(
+            decide("example.io/v2", served, false, &["v3", "v2"]),
+            Ok(("v2".into(), Annotation))
+        );
+        assert_eq!(
+            decide("example.io/v2", served, false, &["v1", "v3"]),
+            Ok(("v3".into(), Requested))
+        );
+        assert_eq!(
+            decide("example.io/v2", served, false, &["v1"]),
+            Err(ErrorKind::VersionNotServed)
+        );
+        assert_eq!(
+            decide("example.io/v2", None, true, &["v3"]),
+            Ok(("v3".into(), Assumed))
+        );
+    }
+}

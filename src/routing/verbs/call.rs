@@ -1,0 +1,349 @@
+//! One operation on one route: sends its requests and works out what a refusal means.
+
+use super::{
+    outcome::{Absence, Outcome, Written},
+    router::Router,
+    target::{Options, Subject},
+};
+use crate::{
+    model::{Error, ErrorKind, Object, Result, parse},
+    routing::{
+        absence::{self, Presence, names},
+        discovery::Ticket,
+        route::Route,
+    },
+    wire::{
+        backoff::{self, Backoff},
+        decode::Decoder,
+        list::METADATA_JSON,
+        telemetry::count,
+        transport::Request,
+    },
+};
+use bytes::Bytes;
+use http::Method;
+use serde_json::Value;
+use std::{sync::Arc, time::Duration};
+use tokio::time::Instant;
+use tracing::Span;
+
+/// The answer to one request.
+pub(super) enum Reply {
+    Accepted(http::Response<Bytes>),
+    Absent(Absence),
+    /// The route was stale and is new now. Build the request again.
+    Rerouted,
+    /// A 409 or 422 from the very object that was observed.
+    Refused {
+        live: Object,
+        error: Error,
+    },
+}
+
+pub(super) struct Call<'a> {
+    router: &'a Router,
+    pub(super) subject: &'a Subject,
+    pub(super) options: &'a Options,
+    pub(super) route: Route,
+    /// Whether an earlier request may have taken effect, though it failed.
+    pub(super) lost_reply: bool,
+    rerouted: bool,
+    conflicts: Backoff,
+    deadline: Instant,
+}
+
+impl<'a> Call<'a> {
+    pub(super) fn new(
+        router: &'a Router,
+        subject: &'a Subject,
+        options: &'a Options,
+        route: Route,
+    ) -> Self {
+        record(&route);
+        let deadline = backoff::after(router.transport.timeout);
+        let conflicts = Backoff::new(Duration::from_millis(4), Duration::from_millis(500));
+        Self {
+            router,
+            subject,
+            options,
+            route,
+            lost_reply: false,
+            rerouted: false,
+            conflicts,
+            deadline,
+        }
+    }
+
+    pub(super) fn collection(&self) -> Result<Request> {
+        let origin = self.subject.origin();
+        Request::collection(
+            &origin.view(),
+            &origin.resource,
+            self.route.version(),
+            self.subject.namespace(),
+        )
+    }
+
+    /// A GET of the object or its subresource.
+    pub(super) fn request(&self) -> Result<Request> {
+        self.collection()?
+            .named(self.subject.name(), self.options.subresource.as_deref())
+    }
+
+    /// Adds the parameters of a POST, PUT or PATCH.
+    pub(super) fn with_write_params(&self, request: Request) -> Request {
+        let Options {
+            dry_run,
+            field_manager,
+            validation,
+            ..
+        } = self.options;
+        request
+            .param("dryRun", if *dry_run { "All" } else { "" })
+            .param(
+                "fieldManager",
+                field_manager.as_ref().unwrap_or(&self.router.field_manager),
+            )
+            .param(
+                "fieldValidation",
+                validation
+                    .as_ref()
+                    .map_or("Strict", |validation| validation.as_str()),
+            )
+    }
+
+    pub(super) async fn send(&mut self, request: Request) -> Result<Reply> {
+        let ticket = self.router.discovery.now();
+        let error = match self.transport(&request).await {
+            Ok(reply) => return Ok(Reply::Accepted(reply)),
+            Err(error) if error.kind() == ErrorKind::Uncertain => return Err(error),
+            Err(error) => error,
+        };
+        self.lost_reply |= error.may_have_taken_effect();
+        let observed = self.subject.observed().is_some();
+        match error.status_code() {
+            // A virtual workspace answers a PATCH at an unserved version as if the object were missing.
+            Some(404)
+                if self.options.subresource.is_some()
+                    || self.is_forwarded(&request, Method::PATCH) =>
+            {
+                self.check_object(error, ticket).await
+            }
+            Some(404) if self.names_object(&error) => self.absence().await,
+            Some(404) if observed && names(&error, "namespaces") => {
+                self.check_object(error, ticket).await
+            }
+            Some(404) => self.reroute(error, ticket).await,
+            Some(409 | 422) if observed => self.check_object(error, ticket).await,
+            Some(409) if self.is_forwarded(&request, Method::PATCH) => {
+                self.check_object(error, ticket).await
+            }
+            // It answers 403 to the delete of a claimed object that it does not show.
+            Some(403) if self.is_forwarded(&request, Method::DELETE) => {
+                match self.check_object(error.clone(), ticket).await {
+                    Ok(Reply::Absent(absence)) => Ok(Reply::Absent(absence)),
+                    _ => Err(error),
+                }
+            }
+            _ => Err(error),
+        }
+    }
+
+    /// Whether this is a `method` request to an export's virtual workspace, which makes a GET and
+    /// a write of its own out of it.
+    fn is_forwarded(&self, request: &Request, method: Method) -> bool {
+        request.method == method && self.subject.origin().endpoint.export().is_some()
+    }
+
+    /// Decodes the metadata of a reply.
+    pub(super) fn decode(&self, json: &[u8]) -> Result<Object> {
+        let origin = self.subject.origin();
+        let resource = origin.resource.clone().with_version(self.route.version())?;
+        Decoder::new(
+            origin.view(),
+            resource,
+            self.router.transport.limits,
+            Arc::default(),
+        )
+        .object(json)
+        .map(|object| {
+            if !self.options.is_opened || !origin.cluster.is_path() {
+                return object;
+            }
+            let object = object.by_cluster_name();
+            let paths = &self.router.transport.paths;
+            paths.record(object.cluster(), origin.cluster.as_str());
+            object
+        })
+    }
+
+    pub(super) fn is_namesake(&self, live: &Object) -> bool {
+        self.subject
+            .observed()
+            .is_some_and(|seen| !seen.uid().is_empty() && seen.uid() != live.uid())
+    }
+
+    /// Waits before another try after a conflict, or gives up with `error` at the deadline.
+    pub(super) async fn pause(&mut self, error: Error) -> Result<()> {
+        if Instant::now() >= self.deadline {
+            return Err(error.hint("other writers kept changing the object"));
+        }
+        tokio::time::sleep(self.conflicts.next_delay()).await;
+        Ok(())
+    }
+
+    pub(super) fn ended(&self, outcome: impl Into<Outcome>) -> Written {
+        Written::without_object(outcome.into(), self.route.clone(), self.subject.key())
+    }
+
+    pub(super) fn written(&self, outcome: Outcome, object: Object, json: Bytes) -> Written {
+        tracing::debug!(%outcome, "done");
+        Written {
+            outcome,
+            route: self.route.clone(),
+            object: self.options.gives_whole_metadata().then_some(object),
+            json: Some(json),
+            key: None,
+        }
+    }
+
+    /// The result of an accepted write to an object that was at the resourceVersion `before`.
+    pub(super) fn accepted(
+        &self,
+        reply: http::Response<Bytes>,
+        before: Option<&str>,
+    ) -> Result<Written> {
+        let object = self.decode(reply.body())?;
+        let outcome = if reply.status() == http::StatusCode::CREATED {
+            Outcome::Created
+        } else if self.options.gives_whole_metadata()
+            && object.is_deleting()
+            && !is_held(&object, reply.body())
+        {
+            Outcome::Deleted
+        } else if before == Some(object.resource_version()) {
+            Outcome::Unchanged
+        } else {
+            Outcome::Updated
+        };
+        Ok(self.written(outcome, object, reply.into_body()))
+    }
+
+    async fn transport(&self, request: &Request) -> Result<http::Response<Bytes>> {
+        self.router
+            .transport
+            .call(request, self.router.transport.limits.object_bytes)
+            .await
+    }
+
+    /// Whether `error` is the server's word that this very object is missing. A 403 names it too.
+    fn names_object(&self, error: &Error) -> bool {
+        let resource = self.route.resource();
+        error.refusal().is_some_and(|reply| {
+            // A shard may answer with the `plural:identity` that it was asked for.
+            let plural = reply.plural.split(':').next().unwrap_or_default();
+            reply.code == 404
+                && !reply.name.is_empty()
+                && reply.name == self.subject.name()
+                && reply.group == resource.group()
+                && (plural == resource.plural() || Some(plural) == self.route.kind())
+        })
+    }
+
+    /// Reads the object itself, to tell what `error` meant.
+    async fn check_object(&mut self, error: Error, ticket: Ticket) -> Result<Reply> {
+        let request = self
+            .collection()?
+            .named(self.subject.name(), None)?
+            .accept(METADATA_JSON);
+        let live = match self.transport(&request).await {
+            Ok(reply) => self.decode(reply.body())?,
+            Err(missing) if self.names_object(&missing) => {
+                return self.absence().await;
+            }
+            Err(stale) if stale.status_code() == Some(404) => {
+                return self.reroute(stale, ticket).await;
+            }
+            Err(unread) => {
+                // The refusal may only mean a namesake, which another try can still find out.
+                let kind = if unread.is_retryable() {
+                    unread.kind()
+                } else {
+                    error.kind()
+                };
+                return Err(error.with_kind(kind).hint(format_args!(
+                    "reading the object to learn more failed too: {unread}"
+                )));
+            }
+        };
+        if self.is_namesake(&live) {
+            return Ok(Reply::Absent(Absence::Replaced));
+        }
+        match (error.status_code(), &self.options.subresource) {
+            (Some(404), Some(subresource)) => {
+                let message = format!(
+                    "the object exists, but has no subresource {subresource:?} at this version"
+                );
+                Err(Error::new(ErrorKind::NotServed, message).with_source(error))
+            }
+            _ => Ok(Reply::Refused { live, error }),
+        }
+    }
+
+    async fn reroute(&mut self, error: Error, ticket: Ticket) -> Result<Reply> {
+        if names(&error, "workspaces") || names(&error, "namespaces") {
+            return Err(error);
+        }
+        let origin = self.subject.origin();
+        if origin.endpoint.proxies(&origin.resource) {
+            return Err(error.with_kind(ErrorKind::NotServed).hint(
+                "this URL has no discovery for a workspace's content, so name the resource's version",
+            ));
+        }
+        if std::mem::replace(&mut self.rerouted, true) {
+            let error = error.with_kind(ErrorKind::NotServed);
+            return Err(error.hint(
+                "the route is still wrong after a new discovery, so the object's fate is unknown",
+            ));
+        }
+        self.router
+            .discovery
+            .invalidate_before(&self.subject.origin().group_key, ticket);
+        self.route = self.subject.route(self.router, self.options).await?;
+        record(&self.route);
+        Ok(Reply::Rerouted)
+    }
+
+    /// What a 404 that names the object means.
+    async fn absence(&self) -> Result<Reply> {
+        let missing = absence::Subject::MissingObject(self.subject.origin());
+        match self.router.judge().presence(missing).await {
+            Presence::Gone(gone) => Ok(Reply::Absent(Absence::Gone(gone))),
+            Presence::Unknown(why) if why.kind() == ErrorKind::NotFound => {
+                Ok(Reply::Absent(Absence::NotVisible(why)))
+            }
+            Presence::Unknown(why) => {
+                Err(why.context("the object was not found, but that is unconfirmed"))
+            }
+            Presence::There(()) => Ok(Reply::Rerouted),
+        }
+    }
+}
+
+/// Whether anything keeps an object that is being deleted. The write that takes the last such
+/// thing away deletes it, and is answered with the object as it was sent.
+fn is_held(object: &Object, json: &[u8]) -> bool {
+    let resource = object.resource();
+    let has_spec_finalizers = || {
+        let namespace = parse::<Value>(json).unwrap_or_default();
+        namespace["spec"]["finalizers"][0].is_string()
+    };
+    object.finalizers().next().is_some()
+        || object.deletion_grace_period_seconds().unwrap_or(0) != 0
+        || ((resource.group(), resource.plural()) == ("", "namespaces") && has_spec_finalizers())
+}
+
+fn record(route: &Route) {
+    Span::current().record("version", route.version());
+    count!("kcp_kube_routes_total", "reason" => route.reason().as_str());
+}

@@ -1,0 +1,157 @@
+use super::{
+    body,
+    call::{Call, Reply},
+    outcome::{Outcome, Written},
+    patch::Patch,
+    perform::Operation,
+    router::Router,
+    send_patch::PatchRequest,
+    target::{Subject, Target, setters},
+};
+use crate::{
+    model::{Error, ErrorKind, Origin, Result, parse},
+    wire::transport::{JSON, Repeat},
+};
+use futures_util::future::BoxFuture;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use std::sync::Arc;
+
+/// A create, at the version in the body's `apiVersion`. Await it for a [`Written`].
+///
+/// A review, such as a TokenReview, is answered and not stored. [`Written::parse`] has the reply.
+///
+/// It is never repeated after a lost reply; the error is then
+/// [`Uncertain`](crate::ErrorKind::Uncertain).
+#[must_use = "a request does nothing until it is awaited"]
+pub struct Create {
+    target: Target,
+    creation: Creation,
+}
+
+struct Creation(Value);
+
+/// The request for a whole object, which says itself what it is called and which version it has.
+fn target_of(
+    router: &Arc<Router>,
+    origin: Result<Origin>,
+    is_opened: bool,
+    body: &impl Serialize,
+) -> (Target, Value) {
+    let prepare = || {
+        let (origin, mut body) = (Arc::new(origin?), body::to_json(body)?);
+        let metadata = body::metadata(&mut body)?;
+        body::drop_original_version(metadata.get_mut("annotations"));
+        let text = |field| {
+            metadata
+                .get(field)
+                .and_then(Value::as_str)
+                .filter(|text| !text.is_empty())
+                .map(str::to_owned)
+        };
+        let subject = Subject::Named {
+            origin,
+            namespace: text("namespace"),
+            name: text("name").unwrap_or_default(),
+        };
+        Ok((body::version_of(&body, &subject)?, subject, body))
+    };
+    match prepare() {
+        Ok((version, subject, body)) => {
+            let mut target = Target::new(router, Ok(subject)).opened(is_opened);
+            target.options.may_create = true;
+            target.options.versions = vec![version];
+            (target, body)
+        }
+        Err(error) => (Target::new(router, Err(error)), Value::Null),
+    }
+}
+
+/// A server-side apply by name, which may create the object.
+pub(crate) fn apply(
+    router: &Arc<Router>,
+    origin: Result<Origin>,
+    is_opened: bool,
+    body: &impl Serialize,
+) -> PatchRequest {
+    let (target, body) = target_of(router, origin, is_opened, body);
+    PatchRequest::new(target, Patch::apply(body))
+}
+
+impl Create {
+    pub(crate) fn new(
+        router: &Arc<Router>,
+        origin: Result<Origin>,
+        is_opened: bool,
+        body: &impl Serialize,
+    ) -> Self {
+        let (target, body) = target_of(router, origin, is_opened, body);
+        Self {
+            target,
+            creation: Creation(body),
+        }
+    }
+
+    setters!(dry_run, field_manager, validation);
+}
+
+impl IntoFuture for Create {
+    type Output = Result<Written>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        self.target.perform(self.creation)
+    }
+}
+
+impl Operation for Creation {
+    const VERB: &'static str = "create";
+    type Output = Written;
+
+    async fn run(&mut self, call: &mut Call<'_>) -> Result<Written> {
+        loop {
+            let request =
+                call.collection()?
+                    .write(http::Method::POST, JSON, &self.0, Repeat::Never);
+            match call.send(call.with_write_params(request)).await? {
+                Reply::Accepted(reply) if is_nameless(reply.body()) => {
+                    return Ok(Written {
+                        json: Some(reply.into_body()),
+                        ..call.ended(Outcome::Created)
+                    });
+                }
+                Reply::Accepted(reply) => {
+                    return Ok(Written {
+                        outcome: Outcome::Created,
+                        ..call.accepted(reply, None)?
+                    });
+                }
+                Reply::Absent(_) => {
+                    return Err(Error::new(
+                        ErrorKind::NotFound,
+                        "the server answered 404 for the new object",
+                    ));
+                }
+                Reply::Refused { error, .. } => return Err(error),
+                Reply::Rerouted => {}
+            }
+        }
+    }
+}
+
+/// Whether the reply is a review's, which is no object.
+fn is_nameless(json: &[u8]) -> bool {
+    #[derive(Deserialize)]
+    struct Reply {
+        kind: String,
+        metadata: Option<Metadata>,
+    }
+    #[derive(Deserialize)]
+    struct Metadata {
+        name: Option<String>,
+    }
+    parse::<Reply>(json).is_ok_and(|Reply { kind, metadata }| {
+        let name = metadata.and_then(|metadata| metadata.name);
+        kind != "Status" && name.unwrap_or_default().is_empty()
+    })
+}

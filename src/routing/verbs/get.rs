@@ -1,0 +1,156 @@
+use super::{
+    call::{Call, Reply},
+    outcome::{Absence, Lookup},
+    perform::Operation,
+    target::{Subject, Target, setters},
+};
+use crate::{
+    model::{ErrorKind, Full, Item, Object, Origin, Result},
+    routing::absence::{Presence, Subject::Api},
+    wire::list::METADATA_JSON,
+};
+use futures_util::future::BoxFuture;
+use kube::core::{DynamicObject, ObjectMeta};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use std::marker::PhantomData;
+
+/// A live read of one object, as JSON unless told otherwise. Await it for a [`Lookup`].
+#[must_use = "a request does nothing until it is awaited"]
+pub struct Get<T = Full<Value>> {
+    target: Target,
+    read: Read<T>,
+}
+
+struct Read<T>(PhantomData<fn() -> T>);
+
+impl<T> Get<T> {
+    pub(crate) fn new(target: Target) -> Self {
+        Self {
+            target,
+            read: Read(PhantomData),
+        }
+    }
+
+    setters!(subresource, versions);
+
+    /// Reads only the metadata.
+    pub fn metadata(self) -> Get<Object> {
+        Get::new(self.target)
+    }
+
+    /// Reads a [`DynamicObject`].
+    pub fn dynamic(self) -> Get<Full<DynamicObject>> {
+        Get::new(self.target)
+    }
+
+    /// Reads any `K`, such as a struct of just the fields that matter, at the routed version.
+    pub fn full<K: DeserializeOwned>(self) -> Get<Full<K>> {
+        Get::new(self.target)
+    }
+
+    /// Reads a `K`, at `K`'s version.
+    pub fn typed<K>(mut self) -> Get<Full<K>>
+    where
+        K: kube::Resource<DynamicType = ()> + DeserializeOwned,
+    {
+        self.target.require_type::<K>();
+        Get::new(self.target)
+    }
+}
+
+impl<T: Item> Get<T> {
+    /// Reads the object, or proves what is gone: the object, its API or its workspace. Use this
+    /// before deleting anything because the object is missing.
+    pub async fn presence(self) -> Presence<T> {
+        let router = self.target.router.clone();
+        let origin = self.target.subject.as_ref().ok().map(Subject::origin);
+        let api = origin.map(|origin| (origin.view(), origin.resource.clone()));
+        let error = match self.send().await {
+            Ok(Ok(found)) => return Presence::There(found),
+            Ok(Err(absence)) => return absence.into(),
+            Err(error) => error,
+        };
+        if let Some((view, resource)) = &api
+            && matches!(error.kind(), ErrorKind::NotServed | ErrorKind::NotFound)
+            && let Presence::Gone(gone) = router.judge().presence(Api(view, resource)).await
+        {
+            return Presence::Gone(gone);
+        }
+        Presence::Unknown(error)
+    }
+
+    fn send(mut self) -> BoxFuture<'static, Result<Result<T, Absence>>> {
+        // Whoever asks by name for a body at one version depends on its schema.
+        if let Ok(Subject::Named { origin, .. }) = &self.target.subject
+            && T::FULL
+            && self.target.options.versions.is_empty()
+        {
+            let named = origin.resource.version().map(str::to_owned);
+            self.target.options.versions.extend(named);
+        }
+        self.target.perform(self.read)
+    }
+}
+
+impl<T: Item> IntoFuture for Get<T> {
+    type Output = Result<Lookup<T>>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        let read = self.send();
+        Box::pin(async { Ok(read.await?.map_or_else(Lookup::from, Lookup::Found)) })
+    }
+}
+
+impl<T: Item> Operation for Read<T> {
+    const VERB: &'static str = "get";
+    type Output = Result<T, Absence>;
+
+    async fn run(&mut self, call: &mut Call<'_>) -> Result<Self::Output> {
+        loop {
+            let request = call.request()?;
+            match call
+                .send(if T::FULL {
+                    request
+                } else {
+                    request.accept(METADATA_JSON)
+                })
+                .await?
+            {
+                Reply::Accepted(reply) => {
+                    let object = call.decode(reply.body())?;
+                    if call.is_namesake(&object) {
+                        return Ok(Err(Absence::Replaced));
+                    }
+                    let object = match call.options.gives_whole_metadata() {
+                        true => object,
+                        false => unwritable(&object)?,
+                    };
+                    return T::decode(object, reply.body()).map(Ok);
+                }
+                Reply::Absent(absence) => return Ok(Err(absence)),
+                Reply::Refused { error, .. } => return Err(error),
+                Reply::Rerouted => {}
+            }
+        }
+    }
+}
+
+/// Without a resourceVersion, every write refuses it.
+fn unwritable(partial: &Object) -> Result<Object> {
+    let Origin {
+        endpoint,
+        cluster,
+        resource,
+        ..
+    } = partial.origin();
+    let meta = ObjectMeta {
+        resource_version: None,
+        ..partial.to_meta()
+    };
+    Object::from_meta(
+        Origin::new(endpoint.clone(), cluster.clone(), resource.clone()),
+        &meta,
+    )
+}

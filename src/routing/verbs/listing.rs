@@ -1,0 +1,176 @@
+use super::{explain::explain, router::Router};
+use crate::{
+    model::{Error, ErrorKind, FieldSelector, Full, Item, Object, Origin, Result, Selector},
+    wire::list::{self, Encoding, Filter, Query},
+};
+use futures_util::future::BoxFuture;
+use kube::core::DynamicObject;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use std::{marker::PhantomData, sync::Arc};
+use tracing::Instrument;
+
+/// A live list in one workspace, as JSON unless told otherwise. Await it for all pages.
+///
+/// It is made at the resource's version if one was named, and otherwise at the preferred one.
+#[must_use = "a request does nothing until it is awaited"]
+pub struct List<T = Full<Value>> {
+    router: Arc<Router>,
+    wanted: Result<(Origin, Filter)>,
+    is_opened: bool,
+    item: PhantomData<fn() -> T>,
+}
+
+impl<T> List<T> {
+    pub(crate) fn new(router: &Arc<Router>, origin: Result<Origin>, is_opened: bool) -> Self {
+        Self {
+            router: router.clone(),
+            wanted: origin.map(|origin| (origin, Filter::default())),
+            is_opened,
+            item: PhantomData,
+        }
+    }
+
+    fn edit<U>(self, edit: impl FnOnce(&mut Origin, &mut Filter) -> Result<()>) -> List<U> {
+        let wanted = self.wanted.and_then(|(mut origin, mut filter)| {
+            edit(&mut origin, &mut filter).map(|()| (origin, filter))
+        });
+        List {
+            router: self.router,
+            wanted,
+            is_opened: self.is_opened,
+            item: PhantomData,
+        }
+    }
+
+    /// Lists one namespace instead of all.
+    pub fn namespace(self, namespace: &str) -> Self {
+        self.edit(|_, filter| filter.set_namespace(namespace))
+    }
+
+    /// Lists only objects with these labels. Several calls add up.
+    pub fn labels(self, selector: impl TryInto<Selector, Error: Into<Error>>) -> Self {
+        self.edit(|_, filter| filter.add_labels(selector))
+    }
+
+    /// Lists only objects that match a field selector, such as `type=Opaque`.
+    pub fn fields(self, selector: &str) -> Self {
+        self.edit(|_, filter| {
+            FieldSelector::parse(selector).map(|fields| filter.add_fields(fields))
+        })
+    }
+
+    /// Reads only the metadata.
+    pub fn metadata(self) -> List<Object> {
+        self.edit(|_, _| Ok(()))
+    }
+
+    /// Reads [`DynamicObject`]s.
+    pub fn dynamic(self) -> List<Full<DynamicObject>> {
+        self.edit(|_, _| Ok(()))
+    }
+
+    /// Reads any `K`, such as a struct of just the fields that matter.
+    pub fn full<K: DeserializeOwned>(self) -> List<Full<K>> {
+        self.edit(|_, _| Ok(()))
+    }
+
+    /// Reads `K`s, at `K`'s version.
+    pub fn typed<K>(self) -> List<Full<K>>
+    where
+        K: kube::Resource<DynamicType = ()> + DeserializeOwned,
+    {
+        self.edit(|origin, _| {
+            origin
+                .resource
+                .at_version_of::<K>()
+                .map(|resource| origin.resource = resource)
+        })
+    }
+}
+
+impl<T: Item> IntoFuture for List<T> {
+    type Output = Result<Vec<T>>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(async move {
+            let (origin, filter) = self.wanted.map_err(|error| error.context("list"))?;
+            let span = tracing::info_span!("request", verb = "list", cluster = %origin.cluster, resource = %origin.resource);
+            let listed = async {
+                let router = &self.router;
+                let host = router.host(&origin.view(), self.is_opened).await?;
+                let moved = host.map(|host| origin.moved_to(host));
+                let origin = moved.as_ref().unwrap_or(&origin);
+                let mut items: Vec<T> = match list_rerouted(router, origin, &filter).await {
+                    Ok(items) => items,
+                    Err(error) => return Err(explain(router, origin, error).await.error),
+                };
+                if items.is_empty() {
+                    // To its admin, a shard lists a cluster that it does not have as empty.
+                    router.expect_hosted(&origin.view()).await?;
+                } else if self.is_opened && origin.cluster.is_path() {
+                    let by_name = |item: T| item.map_object(Object::by_cluster_name);
+                    items = items.into_iter().map(by_name).collect();
+                }
+                Ok(items)
+            };
+            let listed = listed.instrument(span).await;
+            listed.map_err(|error| {
+                error.context(format_args!(
+                    "list {} in {}",
+                    origin.resource,
+                    origin.view()
+                ))
+            })
+        })
+    }
+}
+
+async fn list_rerouted<T: Item>(
+    router: &Router,
+    origin: &Origin,
+    filter: &Filter,
+) -> Result<Vec<T>> {
+    let ticket = router.discovery.now();
+    match list_once(router, origin, filter).await {
+        Err(error) if error.kind() == ErrorKind::NotServed && error.status_code().is_some() => {
+            router
+                .discovery
+                .invalidate_before(&origin.group_key, ticket);
+            list_once(router, origin, filter).await
+        }
+        listed => listed,
+    }
+}
+
+async fn list_once<T: Item>(router: &Router, origin: &Origin, filter: &Filter) -> Result<Vec<T>> {
+    let handles = Vec::from_iter(
+        origin
+            .resource
+            .version()
+            .filter(|_| T::FULL)
+            .map(str::to_owned),
+    );
+    let route = router
+        .route_by_name(origin, filter.namespace.as_ref().map(|_| true), &handles)
+        .await?;
+    let resource = origin.resource.clone().with_version(route.version())?;
+    let encoding = if T::FULL {
+        Encoding::Full
+    } else {
+        Encoding::MetadataJson
+    };
+    let query = Query {
+        filter: filter.clone(),
+        ..Query::all(&origin.view(), resource, encoding)
+    };
+    match list::list_all(&router.transport, &query).await {
+        Err(error) if error.kind() == ErrorKind::NotServed && error.status_code().is_none() => {
+            router.judge().expect_ready(&origin.endpoint).await?;
+            let is_claimed = list::is_claimed(&router.transport, &query.view, &query.resource);
+            is_claimed.await?.then(Vec::new).ok_or(error)
+        }
+        listed => listed,
+    }
+}

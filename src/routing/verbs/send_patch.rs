@@ -1,0 +1,173 @@
+use super::{
+    call::{Call, Reply},
+    outcome::{Outcome, Written},
+    patch::{Patch, PatchKind, Prepared},
+    perform::Operation,
+    target::{Target, setters},
+};
+use crate::{
+    model::{Error, ErrorKind, Result},
+    wire::transport::Repeat,
+};
+use futures_util::future::BoxFuture;
+
+/// A [`Patch`] on its way to one object. Await it for a [`Written`].
+///
+/// For an observed object it never touches a namesake, and an apply never brings a deleted
+/// object back. A `metadata.resourceVersion` in the body acts as `if_unchanged`.
+#[must_use = "a request does nothing until it is awaited"]
+pub struct PatchRequest {
+    target: Target,
+    patch: Patch,
+    force: bool,
+}
+
+struct Patching {
+    patch: Prepared,
+    force: bool,
+}
+
+impl PatchRequest {
+    pub(crate) fn new(target: Target, patch: Patch) -> Self {
+        Self {
+            target,
+            patch,
+            force: false,
+        }
+    }
+
+    setters!(
+        dry_run,
+        if_unchanged,
+        subresource,
+        status,
+        field_manager,
+        validation
+    );
+
+    /// Lets an apply take over fields that other field managers own.
+    pub fn force(mut self) -> Self {
+        self.force = true;
+        self
+    }
+}
+
+impl IntoFuture for PatchRequest {
+    type Output = Result<Written>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        let Self {
+            mut target,
+            patch,
+            force,
+        } = self;
+        let prepared = target
+            .subject
+            .as_ref()
+            .map_err(Error::clone)
+            .and_then(|subject| {
+                if force && patch.kind != PatchKind::Apply {
+                    return Err(Error::invalid("only an apply can be forced"));
+                }
+                patch
+                    .prepare(subject)
+                    .map_err(|error| error.context(subject.key()))
+            });
+        match prepared {
+            Ok((versions, patch)) => {
+                target.options.versions = versions;
+                target.perform(Patching { patch, force })
+            }
+            Err(error) => Box::pin(std::future::ready(Err(error.context(Patching::VERB)))),
+        }
+    }
+}
+
+impl Operation for Patching {
+    const VERB: &'static str = "patch";
+    type Output = Written;
+
+    async fn run(&mut self, call: &mut Call<'_>) -> Result<Written> {
+        let is_guarded = call.subject.observed().is_some() || call.options.if_unchanged;
+        let seen = is_guarded.then(|| call.subject.guard()).transpose()?;
+        let seen_version = seen.as_ref().map(|seen| seen.resource_version());
+        let required = self
+            .patch
+            .resource_version
+            .as_deref()
+            .or(seen_version.filter(|_| call.options.if_unchanged));
+
+        // On a subresource the server ignores the body's UID, so the guard is a resourceVersion
+        // that was read together with that UID.
+        let needs_version =
+            call.options.subresource.is_some() && self.patch.kind != PatchKind::Json;
+        if (needs_version || call.options.if_unchanged)
+            && seen.is_some()
+            && required.is_some()
+            && required != seen_version
+        {
+            return Err(Error::invalid(
+                "the body's metadata.resourceVersion is not that of the object",
+            ));
+        }
+        let mut guard = required
+            .or(seen_version.filter(|_| needs_version))
+            .map(str::to_owned);
+        let repeat = match (self.patch.kind, required) {
+            (_, Some(_)) => Repeat::Guarded,
+            (PatchKind::Json, None) => Repeat::Never,
+            (_, None) => Repeat::Safe,
+        };
+        loop {
+            let body = self
+                .patch
+                .guarded(seen.as_ref().map(|seen| seen.uid()), guard.as_deref());
+            let request = call.request()?.write(
+                http::Method::PATCH,
+                self.patch.content_type(),
+                &body,
+                repeat,
+            );
+            let request = call
+                .with_write_params(request)
+                .param("force", if self.force { "true" } else { "" });
+            match call.send(request).await? {
+                Reply::Accepted(reply) => {
+                    return call.accepted(
+                        reply,
+                        guard
+                            .as_deref()
+                            .or(seen_version)
+                            .filter(|_| !call.options.dry_run),
+                    );
+                }
+                Reply::Absent(absence) => return Ok(call.ended(absence)),
+                Reply::Rerouted => {}
+                Reply::Refused { live, error } => {
+                    let is_outdated = guard
+                        .as_ref()
+                        .is_some_and(|guard| guard != live.resource_version());
+                    if is_outdated && required.is_some() {
+                        return Ok(call.ended(Outcome::Changed));
+                    }
+                    // Even without a guard, a virtual workspace can lose its own race to write.
+                    if error.kind() != ErrorKind::Conflict || is_ownership_conflict(&error) {
+                        return Err(error);
+                    }
+                    call.pause(error).await?;
+                    guard = guard.map(|_| live.resource_version().to_owned());
+                }
+            }
+        }
+    }
+}
+
+fn is_ownership_conflict(error: &Error) -> bool {
+    error.refusal().is_some_and(|reply| {
+        reply
+            .causes
+            .iter()
+            .any(|cause| cause == "FieldManagerConflict")
+    })
+}

@@ -1,0 +1,165 @@
+use super::{
+    body,
+    call::{Call, Reply},
+    outcome::{Outcome, Written},
+    overlay::overlay,
+    perform::Operation,
+    target::{Target, setters},
+};
+use crate::{
+    model::{BoxError, Error, ErrorKind, Result, parse},
+    wire::transport::{JSON, Repeat},
+};
+use futures_util::future::BoxFuture;
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::Value;
+
+/// What says which object a PUT is for, and guards it.
+const FIXED: [&str; 6] = [
+    "/apiVersion",
+    "/kind",
+    "/metadata/name",
+    "/metadata/namespace",
+    "/metadata/uid",
+    "/metadata/resourceVersion",
+];
+
+/// An UPDATE: read the whole object at its real version, edit it, and put it back. Await it for
+/// a [`Written`].
+///
+/// After a conflict the edit runs again on the newer object. If it changes nothing, nothing is
+/// sent. If the reply to the PUT is lost and somebody has written since, the error is
+/// [`Uncertain`](crate::ErrorKind::Uncertain), so that no edit is applied twice.
+#[must_use = "a request does nothing until it is awaited"]
+pub struct Update<'a> {
+    target: Target,
+    edit: Edit<'a>,
+}
+
+type EditFn<'a> = dyn FnMut(&mut Value, &str) -> Result<(), BoxError> + Send + 'a;
+
+struct Edit<'a>(Box<EditFn<'a>>);
+
+impl<'a> Update<'a> {
+    pub(crate) fn new(
+        target: Target,
+        edit: impl FnMut(&mut Value, &str) -> Result<(), BoxError> + Send + 'a,
+    ) -> Self {
+        Self {
+            target,
+            edit: Edit(Box::new(edit)),
+        }
+    }
+
+    pub(crate) fn typed<K>(
+        mut target: Target,
+        mut edit: impl FnMut(&mut K) -> Result<(), BoxError> + Send + 'a,
+    ) -> Self
+    where
+        K: kube::Resource<DynamicType = ()> + DeserializeOwned + Serialize,
+    {
+        target.require_type::<K>();
+        Self::new(target, move |raw, version| {
+            if version != K::version(&()) {
+                return Err(Error::invalid(
+                    "a typed update can only be made at its type's version",
+                )
+                .into());
+            }
+            let mut typed: K = parse(raw.to_string().as_bytes())?;
+            let before = body::to_json(&typed)?;
+            edit(&mut typed)?;
+            overlay(raw, &before, &body::to_json(&typed)?);
+            Ok(())
+        })
+    }
+
+    setters!(
+        dry_run,
+        if_unchanged,
+        subresource,
+        status,
+        versions,
+        field_manager,
+        validation
+    );
+}
+
+impl<'a> IntoFuture for Update<'a> {
+    type Output = Result<Written>;
+    type IntoFuture = BoxFuture<'a, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        self.target.perform(self.edit)
+    }
+}
+
+impl Operation for Edit<'_> {
+    const VERB: &'static str = "update";
+    type Output = Written;
+
+    async fn run(&mut self, call: &mut Call<'_>) -> Result<Written> {
+        let seen = call.subject.guard()?;
+        loop {
+            let json = match call.send(call.request()?).await? {
+                Reply::Accepted(reply) => reply.into_body(),
+                Reply::Absent(absence) => return Ok(call.ended(absence)),
+                Reply::Refused { error, .. } => return Err(error),
+                Reply::Rerouted => continue,
+            };
+            let live = call.decode(&json)?;
+            if call.is_namesake(&live) {
+                return Ok(call.ended(Outcome::Replaced));
+            }
+            if call.options.if_unchanged && live.resource_version() != seen.resource_version() {
+                return Ok(call.ended(Outcome::Changed));
+            }
+            let Some(edited) = self.apply(&json, call.route.version())? else {
+                return Ok(call.written(Outcome::Unchanged, live, json));
+            };
+            let request = call
+                .request()?
+                .write(http::Method::PUT, JSON, &edited, Repeat::Guarded);
+            match call.send(call.with_write_params(request)).await? {
+                Reply::Accepted(reply) => {
+                    return call.accepted(
+                        reply,
+                        Some(live.resource_version()).filter(|_| !call.options.dry_run),
+                    );
+                }
+                Reply::Absent(absence) => return Ok(call.ended(absence)),
+                Reply::Refused { error, .. } if error.kind() == ErrorKind::Conflict => {
+                    call.pause(error).await?
+                }
+                Reply::Refused { error, .. } => return Err(error),
+                Reply::Rerouted => {}
+            }
+        }
+    }
+}
+
+impl Edit<'_> {
+    /// The body to put, or `None` if the edit changed nothing.
+    fn apply(&mut self, json: &[u8], version: &str) -> Result<Option<Value>> {
+        let before: Value = parse(json)?;
+        if before["kind"] == "PartialObjectMetadata" {
+            return Err(Error::new(
+                ErrorKind::Decode,
+                "the server answered with metadata alone, and putting that back would wipe the object",
+            ));
+        }
+        let mut after = before.clone();
+        (self.0)(&mut after, version).map_err(Error::callback)?;
+        if let Some(field) = FIXED
+            .iter()
+            .find(|field| before.pointer(field) != after.pointer(field))
+        {
+            return Err(Error::invalid(format!("an edit may not change {field}")));
+        }
+        if after == before {
+            return Ok(None);
+        }
+        body::drop_original_version(after.pointer_mut("/metadata/annotations"));
+        Ok(Some(after))
+    }
+}
