@@ -4,8 +4,8 @@
 
 use crate::{
     model::{
-        ClusterName, Endpoint, FieldSelector, Key, Limits, Object, Origin, Resource, Result, View,
-        syntax,
+        ClusterName, ClusterScope, Endpoint, FieldSelector, Key, Limits, Object, ObjectSource,
+        Resource, Result, syntax,
     },
     wire::decode::{Decoder, Format, Frame, Item, ListReader, WatchReader},
 };
@@ -48,13 +48,13 @@ impl Default for Wire {
 impl Wire {
     /// For one cluster, or else for the wildcard.
     pub fn new(cluster: Option<ClusterName>, limits: Limits, drop_annotations: &[&str]) -> Self {
-        let view = View {
+        let scope = ClusterScope {
             endpoint: Endpoint::opaque(),
             cluster,
         };
         let dropped = drop_annotations.iter().map(|key| key.to_string()).collect();
         Self {
-            decoder: Decoder::new(view, widgets(), limits, dropped),
+            decoder: Decoder::new(scope, widgets(), limits, dropped),
             limits,
         }
     }
@@ -129,7 +129,10 @@ fn of_frame(frame: Frame<'_>) -> Seen {
 
 /// The widget with this metadata, as a [`Wire`] would make it.
 pub fn object_from_meta(cluster: ClusterName, meta: &ObjectMeta) -> Result<Object> {
-    Object::from_meta(Origin::new(Endpoint::opaque(), cluster, widgets()), meta)
+    Object::from_meta(
+        ObjectSource::new(Endpoint::opaque(), cluster, widgets()),
+        meta,
+    )
 }
 
 /// Parses a field selector, and prints it as it would be sent.

@@ -1,11 +1,11 @@
 use super::handle::Client;
 use crate::{
     cache::watch::{Context, WatchOptions},
-    model::{ClusterName, Endpoint, Error, ErrorKind, Limits, Result, View},
+    model::{ClusterName, ClusterScope, Endpoint, Error, ErrorKind, Limits, Result},
     routing::discovery::{self, Discovery},
     wire::{
         kubeconfig,
-        transport::{Connections, Paths, RateLimit, Transport, Warnings},
+        transport::{Connections, RateLimit, Transport, Warnings, WorkspacePaths},
     },
 };
 use std::{fmt, path::Path, sync::Arc, time::Duration};
@@ -35,7 +35,7 @@ pub struct ClientBuilder {
     rate_limit: Option<(u32, u32)>,
     limits: Limits,
     watch_options: WatchOptions,
-    discovery: discovery::Settings,
+    discovery: discovery::DiscoveryOptions,
     endpoint_configs: Vec<kube::Config>,
     allowed_hosts: Option<Vec<String>>,
 }
@@ -50,7 +50,7 @@ impl Client {
             rate_limit: None,
             limits: Limits::default(),
             watch_options: WatchOptions::default(),
-            discovery: discovery::Settings::default(),
+            discovery: discovery::DiscoveryOptions::default(),
             endpoint_configs: Vec::new(),
             allowed_hosts: None,
         }
@@ -172,7 +172,7 @@ impl ClientBuilder {
         let cluster = cluster.or_else(|| (!ends_in_cluster).then(ClusterName::implicit));
         self.build(
             Connections::from_config(endpoint.clone(), config)?,
-            View { endpoint, cluster },
+            ClusterScope { endpoint, cluster },
         )
     }
 
@@ -185,11 +185,11 @@ impl ClientBuilder {
     pub fn kube_client(self, client: kube::Client) -> Result<Client> {
         self.build(
             Connections::from_client(client),
-            View::single(Endpoint::opaque(), ClusterName::implicit()),
+            ClusterScope::single(Endpoint::opaque(), ClusterName::implicit()),
         )
     }
 
-    fn build(self, mut connections: Connections, home: View) -> Result<Client> {
+    fn build(self, mut connections: Connections, home: ClusterScope) -> Result<Client> {
         if self.field_manager.is_empty() || self.field_manager.len() > 128 {
             return Err(Error::new(
                 ErrorKind::Config,
@@ -216,7 +216,7 @@ impl ClientBuilder {
             connections,
             rate_limit,
             limits: self.limits,
-            paths: Paths::default(),
+            paths: WorkspacePaths::default(),
             warnings: Warnings::default(),
             timeout: self.timeout,
         });

@@ -1,17 +1,20 @@
 use super::source::{Resolved, Source, own_cluster};
 use crate::{
     cache::{
-        endpoints::Directory,
+        endpoints::EndpointSource,
         factory::FactoryBuilder,
         informer::{InformerBuilder, Registry},
         watch::{ClusterFilter, Context},
     },
     client::{Clusters, Workspace},
-    model::{BoxError, ClusterName, Endpoint, Error, Object, Resource, Result, View},
+    model::{BoxError, ClusterName, ClusterScope, Endpoint, Error, Object, Resource, Result},
     routing::{
         discovery::DiscoveryStats,
         route::Route,
-        verbs::{Delete, EditMetadata, Get, Patch, PatchRequest, Router, Subject, Target, Update},
+        verbs::{
+            Delete, EditMetadata, Get, ObjectRef, Patch, PatchRequest, RequestBuilder, Router,
+            Update,
+        },
     },
 };
 use serde::{Serialize, de::DeserializeOwned};
@@ -47,20 +50,20 @@ pub struct Client {
     router: Arc<Router>,
     pub(crate) registry: Arc<Registry>,
     /// The client's own URL.
-    home: View,
+    home: ClusterScope,
     source: Resolved,
 }
 
 impl Client {
-    pub(super) fn new(context: Context, field_manager: String, home: View) -> Self {
+    pub(super) fn new(context: Context, field_manager: String, home: ClusterScope) -> Self {
         let (transport, discovery) = (context.transport.clone(), context.discovery.clone());
         let router = Router::new(transport, discovery, field_manager, home.endpoint.clone());
-        let view = View::wildcard(home.endpoint.clone());
+        let scope = ClusterScope::wildcard(home.endpoint.clone());
         Self {
             router: router.into(),
-            registry: Registry::for_view(context, view.clone()),
+            registry: Registry::for_scope(context, scope.clone()),
             home,
-            source: Resolved::Fixed(view),
+            source: Resolved::Fixed(scope),
         }
     }
 
@@ -69,13 +72,15 @@ impl Client {
     pub fn with_source(&self, source: Source) -> Result<Self> {
         let (source, context) = (source.resolve(&self.home)?, self.registry.context.clone());
         let registry = match source.clone() {
-            Resolved::Fixed(view) => Registry::for_view(context, view),
-            Resolved::Directory(directory, view) => Registry::new(context.clone(), move || {
-                directory.clone().follow(context.clone(), view.clone())
-            }),
+            Resolved::Fixed(scope) => Registry::for_scope(context, scope),
+            Resolved::EndpointSource(directory, scope) => {
+                Registry::new(context.clone(), move || {
+                    directory.clone().follow(context.clone(), scope.clone())
+                })
+            }
         };
         let shard_list = match &source {
-            Resolved::Directory(Directory::Shards, root) => Some(root.clone()),
+            Resolved::EndpointSource(EndpointSource::Shards, root) => Some(root.clone()),
             _ => None,
         };
         Ok(Self {
@@ -121,8 +126,8 @@ impl Client {
         &self,
         cluster: impl TryInto<ClusterName, Error: Into<Error>>,
     ) -> Result<Workspace> {
-        let (Resolved::Fixed(view) | Resolved::Directory(_, view)) = &self.source;
-        Ok(self.open(&view.endpoint, cluster.try_into().map_err(Into::into)?))
+        let (Resolved::Fixed(scope) | Resolved::EndpointSource(_, scope)) = &self.source;
+        Ok(self.open(&scope.endpoint, cluster.try_into().map_err(Into::into)?))
     }
 
     /// The workspace of `object`, through the endpoint that it was seen through.
@@ -155,13 +160,13 @@ impl Client {
         resource: impl TryInto<Resource, Error: Into<Error>>,
         object: &impl kube::Resource,
     ) -> Result<Object> {
-        let Resolved::Fixed(view) = &self.source else {
+        let Resolved::Fixed(scope) = &self.source else {
             return Err(Error::invalid(
                 "this source has several URLs; adopt with the source that the object came from",
             ));
         };
         let annotated = || object.meta().annotations.as_ref()?.get("kcp.io/cluster");
-        let cluster = match (&view.cluster, annotated()) {
+        let cluster = match (&scope.cluster, annotated()) {
             (Some(cluster), _) => cluster.clone(),
             (None, Some(cluster)) => ClusterName::from_server(cluster)?,
             (None, None) => {
@@ -170,7 +175,7 @@ impl Client {
                 ));
             }
         };
-        self.workspace_at(&view.endpoint, cluster)
+        self.workspace_at(&scope.endpoint, cluster)
             .adopt(resource, object)
     }
 
@@ -189,7 +194,7 @@ impl Client {
 
     /// Reads `object` as it is now, in full.
     pub fn get(&self, object: &impl AsRef<Object>) -> Get {
-        Get::new(self.target(object))
+        Get::new(self.request(object))
     }
 
     /// Reads `object` in full, runs `edit` on its JSON, and puts it back. `edit` is also given
@@ -209,7 +214,7 @@ impl Client {
         object: &impl AsRef<Object>,
         edit: impl FnMut(&mut Value, &str) -> Result<(), BoxError> + Send + 'a,
     ) -> Update<'a> {
-        Update::new(self.target(object), edit)
+        Update::new(self.request(object), edit)
     }
 
     /// As [`update`](Self::update), on a `K` and at `K`'s version. Fields that `K` does not know
@@ -222,22 +227,22 @@ impl Client {
     where
         K: kube::Resource<DynamicType = ()> + DeserializeOwned + Serialize,
     {
-        Update::typed(self.target(object), edit)
+        Update::typed(self.request(object), edit)
     }
 
     /// Patches or applies to `object`, at a version that `patch` was written for.
     pub fn patch(&self, object: &impl AsRef<Object>, patch: Patch) -> PatchRequest {
-        PatchRequest::new(self.target(object), patch)
+        PatchRequest::new(self.request(object), patch)
     }
 
     /// Changes labels, annotations, finalizers or owners of `object`, at whichever version it has.
     pub fn edit_metadata(&self, object: &impl AsRef<Object>) -> EditMetadata {
-        EditMetadata::new(self.target(object))
+        EditMetadata::new(self.request(object))
     }
 
     /// Deletes `object`, at whichever version it has.
     pub fn delete(&self, object: &impl AsRef<Object>) -> Delete {
-        Delete::new(self.target(object))
+        Delete::new(self.request(object))
     }
 
     /// How the discovery map is doing.
@@ -245,8 +250,11 @@ impl Client {
         self.router.discovery.stats()
     }
 
-    fn target(&self, object: &impl AsRef<Object>) -> Target {
-        Target::new(&self.router, Ok(Subject::Observed(object.as_ref().clone())))
+    fn request(&self, object: &impl AsRef<Object>) -> RequestBuilder {
+        RequestBuilder::new(
+            &self.router,
+            Ok(ObjectRef::Observed(object.as_ref().clone())),
+        )
     }
 
     /// A workspace through one of the source's [endpoints](crate::Status::endpoints), for when no

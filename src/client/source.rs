@@ -1,6 +1,6 @@
 use crate::{
-    cache::endpoints::Directory,
-    model::{ClusterName, Endpoint, EndpointKind, Error, ErrorKind, Result, View, syntax},
+    cache::endpoints::EndpointSource,
+    model::{ClusterName, ClusterScope, Endpoint, EndpointKind, Error, ErrorKind, Result, syntax},
 };
 
 /// Where a [`Client`](crate::Client)'s informers find their objects.
@@ -20,16 +20,16 @@ enum Kind {
     Wildcard,
     Single,
     Workspace(ClusterName),
-    Url(View),
-    Directory(Directory, Option<ClusterName>),
+    Url(ClusterScope),
+    EndpointSource(EndpointSource, Option<ClusterName>),
 }
 
 /// A source, given the client's own URL.
 #[derive(Clone, Debug)]
 pub(super) enum Resolved {
-    Fixed(View),
+    Fixed(ClusterScope),
     /// The directory lies in the view.
-    Directory(Directory, View),
+    EndpointSource(EndpointSource, ClusterScope),
 }
 
 impl Source {
@@ -56,7 +56,7 @@ impl Source {
                 EndpointKind::Server => Err(Error::invalid(format!(
                     "{endpoint} is not a virtual workspace's URL, which has /services/ in its path"
                 ))),
-                _ => Ok(Kind::Url(View { endpoint, cluster })),
+                _ => Ok(Kind::Url(ClusterScope { endpoint, cluster })),
             }),
         )
     }
@@ -81,7 +81,7 @@ impl Source {
         Self(
             "root"
                 .parse()
-                .map(|root| Kind::Directory(Directory::Shards, Some(root))),
+                .map(|root| Kind::EndpointSource(EndpointSource::Shards, Some(root))),
         )
     }
 
@@ -92,8 +92,8 @@ impl Source {
             ))));
         }
         Self(workspace.map(|workspace| {
-            Kind::Directory(
-                Directory::Slice {
+            Kind::EndpointSource(
+                EndpointSource::Slice {
                     name: name.to_owned(),
                 },
                 workspace,
@@ -102,24 +102,24 @@ impl Source {
     }
 
     /// `home` is the client's own URL; it has no cluster if the URL ends in `/clusters/*`.
-    pub(super) fn resolve(self, home: &View) -> Result<Resolved> {
-        let within = |cluster| View::single(home.endpoint.clone(), cluster);
+    pub(super) fn resolve(self, home: &ClusterScope) -> Result<Resolved> {
+        let within = |cluster| ClusterScope::single(home.endpoint.clone(), cluster);
         Ok(match self.0? {
-            Kind::Wildcard => Resolved::Fixed(View::wildcard(home.endpoint.clone())),
+            Kind::Wildcard => Resolved::Fixed(ClusterScope::wildcard(home.endpoint.clone())),
             Kind::Single => Resolved::Fixed(within(own_cluster(home)?)),
             Kind::Workspace(cluster) => Resolved::Fixed(within(cluster)),
-            Kind::Url(view) => Resolved::Fixed(view),
-            Kind::Directory(directory, Some(cluster)) => {
-                Resolved::Directory(directory, within(cluster))
+            Kind::Url(scope) => Resolved::Fixed(scope),
+            Kind::EndpointSource(directory, Some(cluster)) => {
+                Resolved::EndpointSource(directory, within(cluster))
             }
-            Kind::Directory(directory, None) => {
-                Resolved::Directory(directory, within(own_cluster(home)?))
+            Kind::EndpointSource(directory, None) => {
+                Resolved::EndpointSource(directory, within(own_cluster(home)?))
             }
         })
     }
 }
 
-pub(super) fn own_cluster(home: &View) -> Result<ClusterName> {
+pub(super) fn own_cluster(home: &ClusterScope) -> Result<ClusterName> {
     let cluster = home.cluster.clone();
     cluster.ok_or_else(|| {
         Error::new(

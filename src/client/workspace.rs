@@ -6,13 +6,14 @@ use crate::{
         watch::Context,
     },
     model::{
-        ClusterName, Endpoint, Error, ErrorKind, GroupKey, Object, Origin, Resource, Result, View,
+        ClusterName, ClusterScope, Endpoint, Error, ErrorKind, GroupKey, Object, ObjectSource,
+        Resource, Result,
     },
     routing::{
         absence::{self, Presence},
-        discovery::{self, Known, ServedApi, Trust},
+        discovery::{self, CachedGroup, Freshness, ServedApi},
         route::Route,
-        verbs::{self, Create, Get, List, PatchRequest, Router, Subject, Target},
+        verbs::{self, Create, Get, List, ObjectRef, PatchRequest, RequestBuilder, Router},
     },
 };
 use serde::Serialize;
@@ -71,17 +72,17 @@ impl Workspace {
         namespace: Option<&str>,
         name: &str,
     ) -> Get {
-        let subject = self.origin(resource).map(|origin| Subject::Named {
-            origin: origin.into(),
+        let subject = self.source(resource).map(|source| ObjectRef::Named {
+            source: source.into(),
             namespace: namespace.map(str::to_owned),
             name: name.to_owned(),
         });
-        Get::new(Target::new(&self.router, subject).opened(self.is_opened))
+        Get::new(RequestBuilder::new(&self.router, subject).opened(self.is_opened))
     }
 
     /// Lists a resource.
     pub fn list(&self, resource: impl TryInto<Resource, Error: Into<Error>>) -> List {
-        List::new(&self.router, self.origin(resource), self.is_opened)
+        List::new(&self.router, self.source(resource), self.is_opened)
     }
 
     /// Creates `body`, a whole object with its `apiVersion`, `kind` and `metadata`.
@@ -90,7 +91,7 @@ impl Workspace {
         resource: impl TryInto<Resource, Error: Into<Error>>,
         body: &impl Serialize,
     ) -> Create {
-        Create::new(&self.router, self.origin(resource), self.is_opened, body)
+        Create::new(&self.router, self.source(resource), self.is_opened, body)
     }
 
     /// Applies `body` on the server to whichever object has its name, and creates one if none has.
@@ -100,7 +101,7 @@ impl Workspace {
         resource: impl TryInto<Resource, Error: Into<Error>>,
         body: &impl Serialize,
     ) -> PatchRequest {
-        verbs::apply(&self.router, self.origin(resource), self.is_opened, body)
+        verbs::apply(&self.router, self.source(resource), self.is_opened, body)
     }
 
     /// An informer on this workspace alone. It shares its watch with no other.
@@ -108,7 +109,7 @@ impl Workspace {
         &self,
         resource: impl TryInto<Resource, Error: Into<Error>>,
     ) -> InformerBuilder {
-        let registry = Registry::for_view(self.context.clone(), self.view());
+        let registry = Registry::for_scope(self.context.clone(), self.scope());
         InformerBuilder::new(&registry, resource.try_into().map_err(Into::into))
     }
 
@@ -118,7 +119,7 @@ impl Workspace {
         resource: impl TryInto<Resource, Error: Into<Error>>,
         object: &impl kube::Resource,
     ) -> Result<Object> {
-        Object::from_meta(self.origin(resource)?, object.meta()).map(|object| self.own(object))
+        Object::from_meta(self.source(resource)?, object.meta()).map(|object| self.own(object))
     }
 
     /// Where requests by name go: to the resource's version if it names one that is served, and
@@ -129,40 +130,40 @@ impl Workspace {
     ) -> Result<Route> {
         let resource: Resource = resource.try_into().map_err(Into::into)?;
         let route = async {
-            let origin = self.hosted().await?.origin(&resource)?;
-            self.router.route_by_name(&origin, None, &[]).await
+            let source = self.hosted().await?.source(&resource)?;
+            self.router.route_by_name(&source, None, &[]).await
         };
         let route = route.await;
-        route.map_err(|error| error.context(format_args!("route {resource} in {}", self.view())))
+        route.map_err(|error| error.context(format_args!("route {resource} in {}", self.scope())))
     }
 
     /// The resource behind an owner reference's group and kind, at its preferred version; `None`
     /// if the workspace serves no such kind.
     pub async fn resolve_kind(&self, group: &str, kind: &str) -> Result<Option<ServedApi>> {
-        let judge = |known: &Known| {
+        let judge = |known: &CachedGroup| {
             let found = known
                 .api
                 .as_ref()
                 .and_then(|api| api.preferred().find(|api| api.kind() == kind));
             match (found, &known.failure) {
-                (Some(api), _) => (Ok(Some(api.clone())), Trust::Full),
-                (None, Some(failure)) => (Err(failure.clone()), Trust::Negative),
-                (None, None) => (Ok(None), Trust::Negative),
+                (Some(api), _) => (Ok(Some(api.clone())), Freshness::Full),
+                (None, Some(failure)) => (Err(failure.clone()), Freshness::Negative),
+                (None, None) => (Ok(None), Freshness::Negative),
             }
         };
-        let key = GroupKey::new(&self.hosted().await?.view(), group);
+        let key = GroupKey::new(&self.hosted().await?.scope(), group);
         self.context.discovery.ask(&key, kind, judge).await
     }
 
     /// The API groups that the workspace serves now, the core group as `""`. Not cached.
     pub async fn groups(&self) -> Result<Vec<String>> {
-        discovery::group_names(&self.context.transport, &self.hosted().await?.view()).await
+        discovery::group_names(&self.context.transport, &self.hosted().await?.scope()).await
     }
 
     /// The resources that the workspace serves now in `group`, each at its preferred version.
     /// This asks the server, and refreshes the discovery map with the answer.
     pub async fn apis(&self, group: &str) -> Result<Vec<ServedApi>> {
-        let key = GroupKey::new(&self.hosted().await?.view(), group);
+        let key = GroupKey::new(&self.hosted().await?.scope(), group);
         let api = self.context.discovery.fresh(&key).await?;
         Ok(api.preferred().cloned().collect())
     }
@@ -187,9 +188,9 @@ impl Workspace {
 
     /// Whether the workspace exists. It is proven gone if its parent lacks it, or if every shard does.
     pub async fn presence(&self) -> Presence {
-        let view = self.hosted().await.as_ref().unwrap_or(self).view();
-        let workspace = absence::Subject::Workspace(&view);
-        self.router.judge().presence(workspace).await
+        let scope = self.hosted().await.as_ref().unwrap_or(self).scope();
+        let workspace = absence::Subject::Workspace(&scope);
+        self.router.prover().presence(workspace).await
     }
 
     /// Whether the workspace serves `resource`. An API is proven gone only if no CRD and no
@@ -202,9 +203,9 @@ impl Workspace {
             Ok(resource) => resource,
             Err(error) => return Presence::Unknown(error),
         };
-        let view = self.hosted().await.as_ref().unwrap_or(self).view();
-        let api = absence::Subject::Api(&view, &resource);
-        self.router.judge().presence(api).await
+        let scope = self.hosted().await.as_ref().unwrap_or(self).scope();
+        let api = absence::Subject::Api(&scope, &resource);
+        self.router.prover().presence(api).await
     }
 
     /// The same workspace by its cluster's name, and under
@@ -221,12 +222,12 @@ impl Workspace {
     /// # Ok(()) }
     /// ```
     pub async fn resolve(&self) -> Result<Self> {
-        let view = self.view();
-        let host = self.router.judge().locate(&view).await;
-        let host = host.and_then(|host| host.ok_or_else(|| verbs::deleted(&view)));
-        let host = host.map_err(|error| error.context(format_args!("resolve {view}")))?;
+        let scope = self.scope();
+        let host = self.router.prover().locate(&scope).await;
+        let host = host.and_then(|host| host.ok_or_else(|| verbs::deleted(&scope)));
+        let host = host.map_err(|error| error.context(format_args!("resolve {scope}")))?;
         if host.is_path() {
-            let message = format!("resolving {view} needs the right to get its LogicalCluster");
+            let message = format!("resolving {scope} needs the right to get its LogicalCluster");
             return Err(Error::new(ErrorKind::Forbidden, message));
         }
         Ok(self.at(host))
@@ -234,11 +235,11 @@ impl Workspace {
 
     /// The workspace through the shard that requests have to go to.
     pub(crate) async fn hosted(&self) -> Result<Self> {
-        let host = self.router.host(&self.view(), self.is_opened).await?;
+        let host = self.router.host(&self.scope(), self.is_opened).await?;
         Ok(host.map_or_else(|| self.clone(), |host| self.at(host)))
     }
 
-    fn at(&self, View { endpoint, cluster }: View) -> Self {
+    fn at(&self, ClusterScope { endpoint, cluster }: ClusterScope) -> Self {
         Self {
             endpoint,
             cluster: cluster.unwrap_or_else(|| self.cluster.clone()),
@@ -260,15 +261,15 @@ impl Workspace {
     /// # Panics
     /// Outside a tokio runtime, as [`kube::Client::new`] does.
     pub fn kube_client(&self) -> Result<kube::Client> {
-        self.context.transport.kube_client(&self.view())
+        self.context.transport.kube_client(&self.scope())
     }
 
-    pub(crate) fn view(&self) -> View {
-        View::single(self.endpoint.clone(), self.cluster.clone())
+    pub(crate) fn scope(&self) -> ClusterScope {
+        ClusterScope::single(self.endpoint.clone(), self.cluster.clone())
     }
 
-    fn origin(&self, resource: impl TryInto<Resource, Error: Into<Error>>) -> Result<Origin> {
-        Ok(Origin::new(
+    fn source(&self, resource: impl TryInto<Resource, Error: Into<Error>>) -> Result<ObjectSource> {
+        Ok(ObjectSource::new(
             self.endpoint.clone(),
             self.cluster.clone(),
             resource.try_into().map_err(Into::into)?,

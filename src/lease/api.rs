@@ -3,7 +3,7 @@
 use super::{record::Record, timing::Timing};
 use crate::{
     client::Workspace,
-    model::{Error, ErrorKind, Resource, Result, View, parse},
+    model::{ClusterScope, Error, ErrorKind, Resource, Result, parse},
     wire::transport::{JSON, Repeat, Request, Transport},
 };
 use http::Method;
@@ -13,22 +13,22 @@ use std::{sync::Arc, time::Duration};
 pub(super) struct Leases {
     transport: Arc<Transport>,
     collection: Request,
-    view: View,
+    scope: ClusterScope,
     namespace: String,
     timeout: Duration,
 }
 
 impl Leases {
     pub(super) fn new(workspace: &Workspace, namespace: &str, timing: &Timing) -> Result<Self> {
-        let (view, leases) = (
-            workspace.view(),
+        let (scope, leases) = (
+            workspace.scope(),
             Resource::new("coordination.k8s.io", "leases")?,
         );
         Ok(Self {
             transport: workspace.context.transport.clone(),
             // A busy controller must not queue its own renewals behind its work.
-            collection: Request::collection(&view, &leases, "v1", Some(namespace))?.unthrottled(),
-            view,
+            collection: Request::collection(&scope, &leases, "v1", Some(namespace))?.unthrottled(),
+            scope,
             namespace: namespace.to_owned(),
             timeout: timing.request_timeout(),
         })
@@ -88,7 +88,7 @@ impl Leases {
     }
 
     pub(super) fn describe(&self, name: &str) -> String {
-        format!("the Lease {}/{name} in {}", self.namespace, self.view)
+        format!("the Lease {}/{name} in {}", self.namespace, self.scope)
     }
 
     async fn send(&self, verb: &str, name: &str, request: Request) -> Result<Value> {
@@ -105,7 +105,7 @@ impl Leases {
 }
 
 fn is_missing(error: &Error, name: &str) -> bool {
-    let reply = error.refusal();
+    let reply = error.api_status();
     reply.is_some_and(|reply| reply.code == 404 && reply.name == name && reply.plural == "leases")
 }
 

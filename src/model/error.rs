@@ -72,14 +72,14 @@ pub struct Error(Arc<Inner>);
 struct Inner {
     kind: ErrorKind,
     message: String,
-    reply: Option<Refusal>,
+    reply: Option<ApiStatus>,
     after_lost_reply: bool,
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
 /// The parts of a server's error reply that decide what to do next.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Refusal {
+pub(crate) struct ApiStatus {
     pub(crate) code: u16,
     /// The `reason` of a Status; empty for any other reply.
     pub(crate) reason: String,
@@ -127,17 +127,17 @@ impl Error {
 
     /// The HTTP status, if the server answered.
     pub fn status_code(&self) -> Option<u16> {
-        self.refusal().map(|reply| reply.code)
+        self.api_status().map(|reply| reply.code)
     }
 
     /// The `reason` of the server's Status, such as `Invalid` or `AlreadyExists`, if it gave one.
     pub fn reason(&self) -> Option<&str> {
-        Some(self.refusal()?.reason.as_str()).filter(|reason| !reason.is_empty())
+        Some(self.api_status()?.reason.as_str()).filter(|reason| !reason.is_empty())
     }
 
     /// How long the server asked callers to stay away.
     pub fn retry_after(&self) -> Option<Duration> {
-        self.refusal()?.retry_after
+        self.api_status()?.retry_after
     }
 
     /// Whether the same call may succeed later without anybody changing code, rights or settings.
@@ -166,7 +166,7 @@ impl Error {
             .hint("the write may have taken effect")
     }
 
-    pub(crate) fn refusal(&self) -> Option<&Refusal> {
+    pub(crate) fn api_status(&self) -> Option<&ApiStatus> {
         self.0.reply.as_ref()
     }
 
@@ -179,7 +179,7 @@ impl Error {
         self.edit(|inner| inner.kind = kind)
     }
 
-    pub(crate) fn with_refusal(self, reply: Refusal) -> Self {
+    pub(crate) fn with_api_status(self, reply: ApiStatus) -> Self {
         self.edit(|inner| inner.reply = Some(reply))
     }
 

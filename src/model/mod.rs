@@ -11,13 +11,13 @@ mod object;
 pub(crate) mod redact;
 
 pub(crate) use binding::{Binding, BoundResource};
-pub(crate) use error::Refusal;
+pub(crate) use error::ApiStatus;
 pub use error::{BoxError, Error, ErrorKind, Result};
 pub use item::Item;
 pub(crate) use item::parse;
 pub use limits::Limits;
 pub use name::{ClusterName, Endpoint, Key, Resource, Selector};
-pub(crate) use name::{EndpointKind, FieldSelector, GroupKey, Origin, View, syntax};
+pub(crate) use name::{ClusterScope, EndpointKind, FieldSelector, GroupKey, ObjectSource, syntax};
 pub(crate) use object::{
     CLUSTER_ANNOTATION, Draft, ORIGINAL_VERSION_ANNOTATION, OwnerDraft, Packer, Shape, Span,
 };

@@ -2,7 +2,7 @@
 
 use crate::{
     model::{Error, ErrorKind, Resource, Result, syntax},
-    routing::discovery::{GroupApi, Known, ServedApi, Trust},
+    routing::discovery::{CachedGroup, Freshness, GroupApi, ServedApi},
 };
 
 /// Where requests for an object go, and why.
@@ -56,7 +56,7 @@ impl RouteReason {
 
 impl Route {
     /// The two common rows of the table, found without parsing: the object's version is served.
-    /// `None` leaves the decision to [`Question`].
+    /// `None` leaves the decision to [`RouteQuery`].
     #[inline]
     pub(crate) fn direct(
         group: &GroupApi,
@@ -158,7 +158,7 @@ impl<'a> Annotation<'a> {
 
 /// Everything but discovery that a route depends on.
 #[derive(Clone, Copy, Debug, Hash)]
-pub(crate) struct Question<'a> {
+pub(crate) struct RouteQuery<'a> {
     /// With the informer's version, if there is one.
     pub(crate) resource: &'a Resource,
     pub(crate) annotation: Annotation<'a>,
@@ -168,26 +168,26 @@ pub(crate) struct Question<'a> {
     pub(crate) handles: &'a [String],
 }
 
-impl Question<'_> {
+impl RouteQuery<'_> {
     #[inline]
-    pub(crate) fn decide(&self, known: &Known) -> (Result<Route>, Trust) {
-        let served = known
+    pub(crate) fn decide(&self, cached: &CachedGroup) -> (Result<Route>, Freshness) {
+        let served = cached
             .api
             .as_ref()
             .map_or(&[][..], |api| api.versions(self.resource.plural()));
-        let (route, trust) = self.among(served);
-        match (&known.failure, route) {
-            (None, route) => (route, trust),
+        let (route, freshness) = self.among(served);
+        match (&cached.failure, route) {
+            (None, route) => (route, freshness),
             (Some(_), Ok(route)) => (
                 Ok(Route {
                     reason: RouteReason::LastKnown,
                     ..route
                 }),
-                trust,
+                freshness,
             ),
             (Some(failure), Err(_)) => match self.assume(failure) {
-                Ok(route) => (Ok(route), Trust::Fallback),
-                refused => (refused, Trust::Negative),
+                Ok(route) => (Ok(route), Freshness::Fallback),
+                refused => (refused, Freshness::Negative),
             },
         }
     }
@@ -197,8 +197,8 @@ impl Question<'_> {
     }
 
     #[inline]
-    fn among(&self, served: &[ServedApi]) -> (Result<Route>, Trust) {
-        let refuse = |kind, message: String| (Err(Error::new(kind, message)), Trust::Negative);
+    fn among(&self, served: &[ServedApi]) -> (Result<Route>, Freshness) {
+        let refuse = |kind, message: String| (Err(Error::new(kind, message)), Freshness::Negative);
         let at = |version: &str| served.iter().find(|api| api.version() == version);
         let route = |api: &ServedApi, reason| Route {
             api: api.clone(),
@@ -220,10 +220,10 @@ impl Question<'_> {
                     (api, RouteReason::Informer)
                 }),
         };
-        let trust = if reason == RouteReason::Retired {
-            Trust::Fallback
+        let freshness = if reason == RouteReason::Retired {
+            Freshness::Fallback
         } else {
-            Trust::Full
+            Freshness::Full
         };
         if self
             .namespaced
@@ -236,10 +236,10 @@ impl Question<'_> {
             return refuse(ErrorKind::NotServed, format!("the resource {mismatch}"));
         }
         if self.can_handle(api.version()) {
-            return (Ok(route(api, reason)), trust);
+            return (Ok(route(api, reason)), freshness);
         }
         match self.handles.iter().find_map(|version| at(version)) {
-            Some(api) => (Ok(route(api, RouteReason::Requested)), trust),
+            Some(api) => (Ok(route(api, RouteReason::Requested)), freshness),
             None => {
                 let served = served
                     .iter()
@@ -285,7 +285,7 @@ impl Question<'_> {
 #[cfg(test)]
 mod tests {
     use super::{
-        Error, ErrorKind, Known, Question, Resource, RouteReason, RouteReason::*, ServedApi,
+        CachedGroup, Error, ErrorKind, Resource, RouteQuery, RouteReason, RouteReason::*, ServedApi,
     };
     use crate::routing::discovery::GroupApi;
 
@@ -299,22 +299,22 @@ mod tests {
         let api = |version: &&str| {
             ServedApi::assumed(resource.clone().with_version(version).unwrap(), true)
         };
-        let known = Known {
+        let cached = CachedGroup {
             api: served.map(|served| GroupApi::new(served.iter().map(api).collect()).into()),
             failure: down.then(|| Error::new(ErrorKind::Forbidden, "no")),
         };
         let handles: Vec<String> = handles.iter().map(|version| version.to_string()).collect();
-        let healthy = known.api.as_ref().filter(|_| !down && handles.is_empty());
+        let healthy = cached.api.as_ref().filter(|_| !down && handles.is_empty());
         let direct =
             healthy.and_then(|api| super::Route::direct(api, &resource, Some(annotation), true));
         let annotation = super::Annotation::read(Some(annotation), "example.io");
-        let question = Question {
+        let query = RouteQuery {
             resource: &resource,
             annotation,
             namespaced: Some(true),
             handles: &handles,
         };
-        let route = question.decide(&known).0.map_err(|error| error.kind())?;
+        let route = query.decide(&cached).0.map_err(|error| error.kind())?;
         assert!(direct.is_none_or(|direct| direct == route));
         Ok((route.version().to_owned(), route.reason()))
     }

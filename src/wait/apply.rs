@@ -38,7 +38,7 @@ impl IntoFuture for Apply {
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move {
             let (resource, body) = self.input.map_err(|error| error.context("apply"))?;
-            let goal = format!("an apply to {resource} in {}", self.workspace.view());
+            let goal = format!("an apply to {resource} in {}", self.workspace.scope());
             let attempt = || {
                 let mut request = self.workspace.apply(resource.clone(), &body);
                 if self.force {

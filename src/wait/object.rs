@@ -14,7 +14,7 @@ use crate::{
     },
     routing::{
         absence::Presence,
-        discovery::{Known, Trust},
+        discovery::{CachedGroup, Freshness},
     },
 };
 use futures_util::StreamExt;
@@ -269,8 +269,8 @@ impl<T: Item> ObjectWait<T> {
             return Err(why);
         }
         let resource = informer.resource();
-        let key = GroupKey::new(&self.workspace.view(), resource.group());
-        let judge = |known: &Known| (known.api.clone(), Trust::Full);
+        let key = GroupKey::new(&self.workspace.scope(), resource.group());
+        let judge = |known: &CachedGroup| (known.api.clone(), Freshness::Full);
         let group = self.workspace.context.discovery.ask(&key, (), judge).await;
         let served = group.as_ref().map(|api| api.versions(resource.plural()));
         let served = served.and_then(<[_]>::first);

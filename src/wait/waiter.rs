@@ -76,9 +76,9 @@ impl Waiter {
         resource: impl TryInto<Resource, Error: Into<Error>>,
     ) -> Result<ServedApi> {
         let resource: Resource = resource.try_into().map_err(Into::into)?;
-        let view = self.workspace.view();
+        let scope = self.workspace.scope();
         let attempt = || async {
-            let key = GroupKey::new(&self.workspace.hosted().await?.view(), resource.group());
+            let key = GroupKey::new(&self.workspace.hosted().await?.scope(), resource.group());
             let group = self.workspace.context.discovery.fresh(&key).await?;
             let served = group.versions(resource.plural());
             let fits = |api: &&ServedApi| resource.version().is_none_or(|v| v == api.version());
@@ -91,7 +91,7 @@ impl Waiter {
                 Error::new(ErrorKind::NotServed, message)
             })
         };
-        let goal = format!("{resource} to be served in {view}");
+        let goal = format!("{resource} to be served in {scope}");
         self.patience.retry(goal, attempt).await
     }
 
@@ -120,8 +120,8 @@ impl Waiter {
     /// Discovery and the handler of a resource each learn of it in their own time.
     async fn try_out(&self, resource: &Resource) -> Result<()> {
         let Workspace { context, .. } = &self.workspace;
-        let view = self.workspace.hosted().await?.view();
-        let key = GroupKey::new(&view, resource.group());
+        let scope = self.workspace.hosted().await?.scope();
+        let key = GroupKey::new(&scope, resource.group());
         let group = context.discovery.fresh(&key).await?;
         let Some(api) = group.versions(resource.plural()).first() else {
             return Err(Error::new(
@@ -129,7 +129,7 @@ impl Waiter {
                 "discovery does not list it",
             ));
         };
-        let list = Request::collection(&view, resource, api.version(), None)?.param("limit", 1);
+        let list = Request::collection(&scope, resource, api.version(), None)?.param("limit", 1);
         match context.transport.open(&list).await {
             // Whoever may not list it may still be allowed to create.
             Err(error) if error.kind() != ErrorKind::Forbidden => Err(error),

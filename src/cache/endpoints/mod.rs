@@ -4,10 +4,10 @@ mod withdrawn;
 
 use crate::{
     cache::{
-        informer::{Informer, InformerBuilder, LaneSet, Lanes, Registry},
+        informer::{EndpointSet, Endpoints, Informer, InformerBuilder, Registry},
         watch::{Context, State},
     },
-    model::{Endpoint, Error, ErrorKind, Full, Result, View},
+    model::{ClusterScope, Endpoint, Error, ErrorKind, Full, Result},
 };
 use futures_util::{StreamExt, stream};
 use serde_json::Value;
@@ -17,24 +17,24 @@ use withdrawn::{Departure, WithdrawnUrls};
 
 /// Objects on the server that name the endpoints to watch.
 #[derive(Clone, Debug)]
-pub(crate) enum Directory {
+pub(crate) enum EndpointSource {
     Slice { name: String },
     Shards,
 }
 
-impl Directory {
-    /// Follows the directory that lies in `view`.
-    pub(crate) fn follow(self, context: Context, view: View) -> Lanes {
-        Lanes::following(|lanes| async move {
-            match self.informer(&context, &view) {
-                Ok(informer) => self.publish(&context, &view, informer, lanes).await,
+impl EndpointSource {
+    /// Follows the directory that lies in `scope`.
+    pub(crate) fn follow(self, context: Context, scope: ClusterScope) -> Endpoints {
+        Endpoints::following(|lanes| async move {
+            match self.informer(&context, &scope) {
+                Ok(informer) => self.publish(&context, &scope, informer, lanes).await,
                 Err(error) => lanes.send_modify(|set| set.state = State::Failing(error)),
             }
         })
     }
 
-    fn informer(&self, context: &Context, view: &View) -> Result<Informer<Full<Value>>> {
-        let registry = Registry::for_view(context.clone(), view.clone());
+    fn informer(&self, context: &Context, scope: &ClusterScope) -> Result<Informer<Full<Value>>> {
+        let registry = Registry::for_scope(context.clone(), scope.clone());
         let builder = |resource: &str| InformerBuilder::new(&registry, resource.parse());
         match self {
             Self::Slice { name } => builder("apiexportendpointslices.v1alpha1.apis.kcp.io")
@@ -47,9 +47,9 @@ impl Directory {
     async fn publish(
         &self,
         context: &Context,
-        view: &View,
+        scope: &ClusterScope,
         informer: Informer<Full<Value>>,
-        lanes: watch::Sender<LaneSet>,
+        lanes: watch::Sender<EndpointSet>,
     ) {
         let mut changes = stream::select(
             informer.subscribe().map(drop),
@@ -63,7 +63,7 @@ impl Directory {
                 Some(_) = changes.next() => None,
                 departed = withdrawn.next_departure() => Some(departed),
             };
-            let (listed, mut state) = self.read(view, &informer);
+            let (listed, mut state) = self.read(scope, &informer);
             let is_known = state.is_synced();
             if let Some((endpoint, departure)) = departed.filter(|_| is_known) {
                 followed.remove(&endpoint);
@@ -81,7 +81,7 @@ impl Directory {
                 State::Synced if followed.is_empty() => {
                     state = State::Waiting(format!(
                         "{} has no URLs yet; one appears with the first binding on a shard",
-                        self.describe(view)
+                        self.describe(scope)
                     ));
                 }
                 State::Waiting(reason) if !followed.is_empty() => {
@@ -95,23 +95,30 @@ impl Directory {
                 set.is_complete = is_known
                     && (!followed.is_empty() || last_departure == Some(Departure::NoBinding));
                 set.withdrawn = unlisted;
-                set.replace(context, followed.iter().cloned().map(View::wildcard));
+                set.replace(
+                    context,
+                    followed.iter().cloned().map(ClusterScope::wildcard),
+                );
             });
         }
     }
 
     /// The endpoints that are listed now. Only under `Synced` does a missing one mean anything.
-    fn read(&self, view: &View, informer: &Informer<Full<Value>>) -> (BTreeSet<Endpoint>, State) {
+    fn read(
+        &self,
+        scope: &ClusterScope,
+        informer: &Informer<Full<Value>>,
+    ) -> (BTreeSet<Endpoint>, State) {
         let (status, objects) = (informer.status(), informer.store().list());
         let mut problem = status.undecodable().next().map(|(_, error)| error.clone());
         let mut endpoints = BTreeSet::new();
         for url in objects.iter().flat_map(|object| self.urls(object)) {
             match Endpoint::parse(url) {
                 Ok((endpoint, _)) => drop(endpoints.insert(endpoint)),
-                Err(error) => problem = Some(error.context(self.describe(view))),
+                Err(error) => problem = Some(error.context(self.describe(scope))),
             }
         }
-        let waiting = |why: &str| State::Waiting(format!("{} {why}", self.describe(view)));
+        let waiting = |why: &str| State::Waiting(format!("{} {why}", self.describe(scope)));
         let false_condition = objects
             .iter()
             .find_map(|object| self.false_condition(object));
@@ -154,10 +161,10 @@ impl Directory {
         }
     }
 
-    fn describe(&self, view: &View) -> String {
+    fn describe(&self, scope: &ClusterScope) -> String {
         match self {
-            Self::Slice { name } => format!("the APIExportEndpointSlice {name:?} in {view}"),
-            Self::Shards => format!("the list of Shards in {view}"),
+            Self::Slice { name } => format!("the APIExportEndpointSlice {name:?} in {scope}"),
+            Self::Shards => format!("the list of Shards in {scope}"),
         }
     }
 }

@@ -62,7 +62,11 @@ async fn departure(context: Context, endpoint: Endpoint) -> Departure {
     let (withdrawn, mut last_binding) = (Instant::now(), None);
     loop {
         let (asked, mut pause) = (Instant::now(), RECHECK);
-        match context.judge().presence(Subject::Endpoint(&endpoint)).await {
+        match context
+            .prover()
+            .presence(Subject::Endpoint(&endpoint))
+            .await
+        {
             Presence::Gone(_) => return Departure::NoBinding,
             Presence::There(()) => {
                 if last_binding.replace(Instant::now()).is_none() {

@@ -11,7 +11,7 @@ use crate::{
         store::Event,
         watch::{Context, State},
     },
-    model::{Binding, ClusterName, Full, GroupKey, Resource, Result, View},
+    model::{Binding, ClusterName, ClusterScope, Full, GroupKey, Resource, Result},
 };
 use futures_util::{StreamExt, stream};
 use serde::{Deserialize, de::DeserializeOwned};
@@ -81,11 +81,11 @@ impl Definition for Binding {
 /// Runs until it is dropped.
 pub(super) async fn survey<D: Definition>(
     context: &Context,
-    view: &View,
+    scope: &ClusterScope,
     selection: &Selection,
     page: Page,
 ) {
-    let registry = Registry::for_view(context.clone(), view.clone());
+    let registry = Registry::for_scope(context.clone(), scope.clone());
     let informer = match InformerBuilder::<Full<D>>::new(&registry, D::resource())
         .drop_annotations(["*"])
         .start()
@@ -135,11 +135,11 @@ pub(super) async fn survey<D: Definition>(
 }
 
 fn invalidate<D: Definition>(context: &Context, definition: &Full<D>) {
-    let view = definition.object().origin().view();
+    let scope = definition.object().source().scope();
     for resource in definition.defines() {
         context
             .discovery
-            .invalidate(&GroupKey::new(&view, resource.group()));
+            .invalidate(&GroupKey::new(&scope, resource.group()));
     }
 }
 

@@ -8,7 +8,7 @@ use crate::{
         store::Event,
         watch::{self, Context, State},
     },
-    model::{Error, ErrorKind, GroupKey, Object, Resource, View},
+    model::{ClusterScope, Error, ErrorKind, GroupKey, Object, Resource},
     routing::{absence::Subject, discovery},
     wire::backoff::Backoff,
 };
@@ -38,7 +38,7 @@ struct Group {
 
 pub(super) struct Survey<'a> {
     context: &'a Context,
-    view: &'a View,
+    scope: &'a ClusterScope,
     selection: &'a Selection,
     page: Page,
     groups: BTreeMap<String, Group>,
@@ -53,13 +53,13 @@ pub(super) struct Survey<'a> {
 impl<'a> Survey<'a> {
     pub(super) fn new(
         context: &'a Context,
-        view: &'a View,
+        scope: &'a ClusterScope,
         selection: &'a Selection,
         page: Page,
     ) -> Self {
         Self {
             context,
-            view,
+            scope,
             selection,
             page,
             groups: BTreeMap::new(),
@@ -88,7 +88,7 @@ impl<'a> Survey<'a> {
                 None => State::Synced,
                 Some(error) => self.explain(error).await,
             };
-            let delay = match (&state, self.view.is_shard_wildcard() && !is_troubled) {
+            let delay = match (&state, self.scope.is_shard_wildcard() && !is_troubled) {
                 (State::Waiting(_), _) => delays.next_delay().min(2 * FIRST_POLL),
                 // A shard's built-ins change only with its release.
                 (_, true) => interval,
@@ -107,7 +107,7 @@ impl<'a> Survey<'a> {
     async fn explain(&mut self, error: Error) -> State {
         match error.kind() {
             ErrorKind::NotServed | ErrorKind::NotFound => {
-                match watch::expect_kcp(self.context, self.view).await {
+                match watch::expect_kcp(self.context, self.scope).await {
                     Ok(()) => State::Waiting(error.to_string()),
                     Err(error) => State::Failing(error),
                 }
@@ -117,16 +117,16 @@ impl<'a> Survey<'a> {
     }
 
     async fn poll(&mut self) -> Result<(), Error> {
-        let (context, view) = (self.context, self.view);
-        let mut names = discovery::group_names(&context.transport, view).await?;
+        let (context, scope) = (self.context, self.scope);
+        let mut names = discovery::group_names(&context.transport, scope).await?;
         self.follow_hints(&names);
         names.retain(|name| self.selection.may_want(name));
         for (gone, _) in self.groups.extract_if(.., |name, _| !names.contains(name)) {
-            context.discovery.invalidate(&GroupKey::new(view, &gone));
+            context.discovery.invalidate(&GroupKey::new(scope, &gone));
         }
         self.publish();
         let fetches = stream::iter(names).map(|name| async move {
-            let api = context.discovery.fresh(&GroupKey::new(view, &name)).await;
+            let api = context.discovery.fresh(&GroupKey::new(scope, &name)).await;
             (name, api)
         });
         // Each group is published as it arrives, so one that hangs holds up no other.
@@ -170,8 +170,8 @@ impl<'a> Survey<'a> {
             }
             is_news |= !was_missing;
             // One that is there but no longer wanted, for its verbs, is dropped too.
-            let api = Subject::Api(self.view, &resource);
-            if was_missing && self.context.judge().presence(api).await.known().is_ok() {
+            let api = Subject::Api(self.scope, &resource);
+            if was_missing && self.context.prover().presence(api).await.known().is_ok() {
                 self.found_before.remove(&resource);
             } else {
                 self.found_before.insert(resource, true);
@@ -198,13 +198,13 @@ impl<'a> Survey<'a> {
     /// Watches CRDs and bindings where the caller may, only to poll sooner when they change.
     fn follow_hints(&mut self, groups: &[String]) {
         for (group, plural) in HINTS {
-            if self.view.is_shard_wildcard()
+            if self.scope.is_shard_wildcard()
                 || !groups.iter().any(|name| name == group)
                 || !self.hinted.insert(group)
             {
                 continue;
             }
-            let registry = Registry::for_view(self.context.clone(), self.view.clone());
+            let registry = Registry::for_scope(self.context.clone(), self.scope.clone());
             let informer = InformerBuilder::<Object>::new(&registry, Resource::new(group, plural))
                 .drop_annotations(["*"])
                 .start();

@@ -10,10 +10,10 @@ use super::{
 };
 use crate::{
     cache::{
-        informer::{LaneSet, Lanes, Registry},
+        informer::{EndpointSet, Endpoints, Registry},
         watch::{Spec, State},
     },
-    model::{Binding, Resource, View},
+    model::{Binding, ClusterScope, Resource},
 };
 use futures_util::StreamExt;
 use parking_lot::RwLock;
@@ -34,7 +34,7 @@ pub(super) struct Driver {
     fleet: Arc<RwLock<Fleet>>,
     status: watch::Sender<FactoryStatus>,
     catalog: watch::Sender<Catalog>,
-    surveys: HashMap<View, AbortOnDropHandle<()>>,
+    surveys: HashMap<ClusterScope, AbortOnDropHandle<()>>,
     /// One task per informer, which rings `informer_changed`.
     observers: HashMap<Resource, AbortOnDropHandle<()>>,
     informer_changed: Arc<Notify>,
@@ -60,7 +60,7 @@ impl Driver {
     }
 
     /// Runs until it is dropped.
-    pub(super) async fn run(mut self, lanes: Arc<Lanes>) {
+    pub(super) async fn run(mut self, lanes: Arc<Endpoints>) {
         let (mut current, mut catalog) = (lanes.current.clone(), self.catalog.subscribe());
         loop {
             let set = current.borrow_and_update().clone();
@@ -77,39 +77,39 @@ impl Driver {
         }
     }
 
-    async fn survey(&mut self, set: &LaneSet) {
+    async fn survey(&mut self, set: &EndpointSet) {
         let withdrawn = self
             .surveys
-            .extract_if(|view, _| !set.lanes.iter().any(|lane| lane.view == *view));
+            .extract_if(|scope, _| !set.lanes.iter().any(|lane| lane.scope == *scope));
         for (_, survey) in Vec::from_iter(withdrawn) {
             // Once it has really stopped, its pages have left the catalog.
             survey.abort();
             let _ = survey.await;
         }
-        for view in set.lanes.iter().map(|lane| &lane.view) {
-            if !self.surveys.contains_key(view) {
+        for scope in set.lanes.iter().map(|lane| &lane.scope) {
+            if !self.surveys.contains_key(scope) {
                 self.surveys
-                    .insert(view.clone(), self.spawn_survey(view.clone()));
+                    .insert(scope.clone(), self.spawn_survey(scope.clone()));
             }
         }
     }
 
-    fn spawn_survey(&self, view: View) -> AbortOnDropHandle<()> {
+    fn spawn_survey(&self, scope: ClusterScope) -> AbortOnDropHandle<()> {
         let (context, selection) = (self.registry.context.clone(), self.selection.clone());
-        let page = |method| Page::new(&self.catalog, &view.endpoint, method);
+        let page = |method| Page::new(&self.catalog, &scope.endpoint, method);
         let discovery = page(Method::Discovery);
-        let definitions = view
+        let definitions = scope
             .is_shard_wildcard()
             .then(|| (page(Method::Crds), page(Method::Bindings)));
         AbortOnDropHandle::new(tokio::spawn(async move {
-            let discovered = Survey::new(&context, &view, &selection, discovery).run();
+            let discovered = Survey::new(&context, &scope, &selection, discovery).run();
             let Some((crds, bindings)) = definitions else {
                 return discovered.await;
             };
             tokio::join!(
                 discovered,
-                defined::survey::<Crd>(&context, &view, &selection, crds),
-                defined::survey::<Binding>(&context, &view, &selection, bindings),
+                defined::survey::<Crd>(&context, &scope, &selection, crds),
+                defined::survey::<Binding>(&context, &scope, &selection, bindings),
             );
         }))
     }
@@ -167,7 +167,7 @@ impl Driver {
         left_out
     }
 
-    fn report(&self, set: &LaneSet, found: &Catalog, left_out: Vec<Resource>) {
+    fn report(&self, set: &EndpointSet, found: &Catalog, left_out: Vec<Resource>) {
         let states = || found.values().map(|findings| &findings.state);
         let is_syncing = |state: &&State| matches!(state, State::Syncing);
         let state = (states()

@@ -1,17 +1,17 @@
 //! The views that a source stands for, as they come and go.
 
 use crate::{
-    cache::watch::{Context, Lane, State},
-    model::{Endpoint, View},
+    cache::watch::{Context, State, WatchTarget},
+    model::{ClusterScope, Endpoint},
 };
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct LaneSet {
+pub(crate) struct EndpointSet {
     /// How reading the list of views is going. Never `Synced` while there is none.
     pub(crate) state: State,
-    pub(crate) lanes: Vec<Lane>,
+    pub(crate) lanes: Vec<WatchTarget>,
     /// Whether `lanes` is known to be all that there are. If there are none, the last one has
     /// itself shown that nobody is left.
     pub(crate) is_complete: bool,
@@ -19,42 +19,46 @@ pub(crate) struct LaneSet {
     pub(crate) withdrawn: Vec<Endpoint>,
 }
 
-impl LaneSet {
+impl EndpointSet {
     /// Views that stay keep their permits.
-    pub(crate) fn replace(&mut self, context: &Context, views: impl IntoIterator<Item = View>) {
-        let lane = |view: View| match self.lanes.iter().find(|lane| lane.view == view) {
+    pub(crate) fn replace(
+        &mut self,
+        context: &Context,
+        scopes: impl IntoIterator<Item = ClusterScope>,
+    ) {
+        let lane = |scope: ClusterScope| match self.lanes.iter().find(|lane| lane.scope == scope) {
             Some(lane) => lane.clone(),
-            None => Lane::new(view, context.options.concurrent_lists),
+            None => WatchTarget::new(scope, context.options.concurrent_lists),
         };
-        self.lanes = views.into_iter().map(lane).collect();
+        self.lanes = scopes.into_iter().map(lane).collect();
     }
 }
 
-/// A [`LaneSet`] that is kept current for as long as this lives.
-pub(crate) struct Lanes {
-    pub(crate) current: watch::Receiver<LaneSet>,
+/// A [`EndpointSet`] that is kept current for as long as this lives.
+pub(crate) struct Endpoints {
+    pub(crate) current: watch::Receiver<EndpointSet>,
     _follower: Option<AbortOnDropHandle<()>>,
 }
 
-impl Lanes {
-    pub(crate) fn fixed(context: &Context, view: View) -> Self {
-        let mut set = LaneSet {
+impl Endpoints {
+    pub(crate) fn fixed(context: &Context, scope: ClusterScope) -> Self {
+        let mut set = EndpointSet {
             state: State::Synced,
             is_complete: true,
-            ..LaneSet::default()
+            ..EndpointSet::default()
         };
-        set.replace(context, [view]);
+        set.replace(context, [scope]);
         Self {
             current: watch::channel(set).1,
             _follower: None,
         }
     }
 
-    pub(crate) fn following<F>(follow: impl FnOnce(watch::Sender<LaneSet>) -> F) -> Self
+    pub(crate) fn following<F>(follow: impl FnOnce(watch::Sender<EndpointSet>) -> F) -> Self
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        let (sender, current) = watch::channel(LaneSet::default());
+        let (sender, current) = watch::channel(EndpointSet::default());
         Self {
             current,
             _follower: Some(AbortOnDropHandle::new(tokio::spawn(follow(sender)))),

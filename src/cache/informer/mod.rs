@@ -11,6 +11,6 @@ mod supervisor;
 pub use builder::InformerBuilder;
 pub use events::Events;
 pub use handle::Informer;
-pub(crate) use lanes::{LaneSet, Lanes};
+pub(crate) use lanes::{EndpointSet, Endpoints};
 pub(crate) use registry::Registry;
 pub use status::Status;

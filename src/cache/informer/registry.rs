@@ -2,7 +2,7 @@
 
 use super::{
     handle::{Informer, Running},
-    lanes::Lanes,
+    lanes::Endpoints,
     status::Status,
     supervisor::Supervisor,
 };
@@ -11,7 +11,7 @@ use crate::{
         store::Cache,
         watch::{ClusterFilter, Context, Spec},
     },
-    model::{Error, ErrorKind, Item, Result, View},
+    model::{ClusterScope, Error, ErrorKind, Item, Result},
 };
 use parking_lot::Mutex;
 use std::{
@@ -26,23 +26,23 @@ type AnyRunning = Weak<dyn Any + Send + Sync>;
 
 pub(crate) struct Registry {
     pub(crate) context: Context,
-    lanes: Arc<LazyLanes>,
+    lanes: Arc<LazyEndpoints>,
     cluster_filters: Vec<ClusterFilter>,
     running: Mutex<HashMap<(TypeId, Spec), AnyRunning>>,
 }
 
 /// A source's endpoints are followed only while an informer needs them.
-struct LazyLanes {
-    start: Box<dyn Fn() -> Lanes + Send + Sync>,
-    running: Mutex<Weak<Lanes>>,
+struct LazyEndpoints {
+    start: Box<dyn Fn() -> Endpoints + Send + Sync>,
+    running: Mutex<Weak<Endpoints>>,
 }
 
 impl Registry {
     pub(crate) fn new(
         context: Context,
-        start: impl Fn() -> Lanes + Send + Sync + 'static,
+        start: impl Fn() -> Endpoints + Send + Sync + 'static,
     ) -> Arc<Self> {
-        let lanes = Arc::new(LazyLanes {
+        let lanes = Arc::new(LazyEndpoints {
             start: Box::new(start),
             running: Mutex::default(),
         });
@@ -54,9 +54,9 @@ impl Registry {
         })
     }
 
-    pub(crate) fn for_view(context: Context, view: View) -> Arc<Self> {
+    pub(crate) fn for_scope(context: Context, scope: ClusterScope) -> Arc<Self> {
         Self::new(context.clone(), move || {
-            Lanes::fixed(&context, view.clone())
+            Endpoints::fixed(&context, scope.clone())
         })
     }
 
@@ -77,7 +77,7 @@ impl Registry {
     }
 
     /// The source's views. Fails outside a tokio runtime.
-    pub(crate) fn lanes(&self) -> Result<Arc<Lanes>> {
+    pub(crate) fn lanes(&self) -> Result<Arc<Endpoints>> {
         tokio::runtime::Handle::try_current().map_err(|_| {
             Error::new(
                 ErrorKind::Config,

@@ -1,14 +1,15 @@
 //! Runs one reflector for each endpoint of a source, and sums up how they are doing.
 
 use super::{
-    lanes::Lanes,
+    lanes::Endpoints,
     status::{DefinitionCheck, Status},
 };
 use crate::{
     cache::{
         store::Cache,
         watch::{
-            ClusterFilter, Context, Lane, Reflector, Rule, Spec, follow_bindings, follow_conflict,
+            ClusterFilter, Context, Reflector, Rule, Spec, WatchTarget, follow_bindings,
+            follow_conflict,
         },
     },
     model::{Endpoint, Item},
@@ -30,13 +31,16 @@ pub(super) struct Supervisor<T> {
 
 impl<T: Item> Supervisor<T> {
     /// Runs until it is dropped.
-    pub(super) async fn run(self, lanes: Arc<Lanes>) {
+    pub(super) async fn run(self, lanes: Arc<Endpoints>) {
         let mut current = lanes.current.clone();
         let mut reflectors: HashMap<Endpoint, AbortOnDropHandle<()>> = HashMap::new();
         loop {
             let set = current.borrow_and_update().clone();
-            let is_wanted =
-                |endpoint: &Endpoint| set.lanes.iter().any(|lane| lane.view.endpoint == *endpoint);
+            let is_wanted = |endpoint: &Endpoint| {
+                set.lanes
+                    .iter()
+                    .any(|lane| lane.scope.endpoint == *endpoint)
+            };
             for (endpoint, reflector) in
                 Vec::from_iter(reflectors.extract_if(|endpoint, _| !is_wanted(endpoint)))
             {
@@ -52,7 +56,7 @@ impl<T: Item> Supervisor<T> {
                 status.knows_all_endpoints = set.is_complete;
                 status.withdrawn.clone_from(&set.withdrawn);
                 for lane in &set.lanes {
-                    let endpoint = &lane.view.endpoint;
+                    let endpoint = &lane.scope.endpoint;
                     status.endpoints.entry(endpoint.clone()).or_default();
                     if self.may_conflict(lane) {
                         status.definitions.entry(endpoint.clone()).or_default();
@@ -61,7 +65,7 @@ impl<T: Item> Supervisor<T> {
             });
             for lane in &set.lanes {
                 reflectors
-                    .entry(lane.view.endpoint.clone())
+                    .entry(lane.scope.endpoint.clone())
                     .or_insert_with(|| self.spawn(lane.clone()));
             }
             if current.changed().await.is_err() {
@@ -71,34 +75,35 @@ impl<T: Item> Supervisor<T> {
     }
 
     /// Only a shard's wildcard metadata mixes the objects of several definitions.
-    fn may_conflict(&self, lane: &Lane) -> bool {
-        !T::FULL && lane.view.is_shard_wildcard() && !self.spec.resource.group().is_empty()
+    fn may_conflict(&self, lane: &WatchTarget) -> bool {
+        !T::FULL && lane.scope.is_shard_wildcard() && !self.spec.resource.group().is_empty()
     }
 
-    fn spawn(&self, lane: Lane) -> AbortOnDropHandle<()> {
+    fn spawn(&self, lane: WatchTarget) -> AbortOnDropHandle<()> {
         let Self {
             context,
             spec,
             cache,
             ..
         } = self.clone();
-        let span = tracing::info_span!(parent: None, "informer", resource = %spec.resource, view = %lane.view);
+        let span = tracing::info_span!(parent: None, "informer", resource = %spec.resource, scope = %lane.scope);
         let mut rules: Vec<_> = self
             .cluster_filters
             .iter()
             .map(ClusterFilter::subscribe)
             .collect();
-        let pin = (!T::FULL && spec.resource.identity().is_some() && lane.view.is_shard_wildcard())
-            .then(|| {
-                let (rule, receiver) = watch::channel(Rule::Unknown(None));
-                rules.push(receiver);
-                follow_bindings(context.clone(), lane.clone(), spec.resource.clone(), rule)
-            });
-        let (supervisor, endpoint) = (self.clone(), lane.view.endpoint.clone());
+        let pin =
+            (!T::FULL && spec.resource.identity().is_some() && lane.scope.is_shard_wildcard())
+                .then(|| {
+                    let (rule, receiver) = watch::channel(Rule::Unknown(None));
+                    rules.push(receiver);
+                    follow_bindings(context.clone(), lane.clone(), spec.resource.clone(), rule)
+                });
+        let (supervisor, endpoint) = (self.clone(), lane.scope.endpoint.clone());
         let tell = move |report| {
             supervisor.update(|status| drop(status.endpoints.insert(endpoint.clone(), report)))
         };
-        let (supervisor, endpoint) = (self.clone(), lane.view.endpoint.clone());
+        let (supervisor, endpoint) = (self.clone(), lane.scope.endpoint.clone());
         let tell_conflict = move |conflict| {
             let check = DefinitionCheck::Done(conflict);
             supervisor.update(|status| drop(status.definitions.insert(endpoint.clone(), check)))

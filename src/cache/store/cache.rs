@@ -332,19 +332,19 @@ fn advance<T>(contents: &mut Contents<T>, endpoint: &Endpoint, resource_version:
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Origin;
+    use crate::model::ObjectSource;
     use kube::core::ObjectMeta;
 
     fn widgets(names: std::ops::Range<usize>, version: &str) -> impl Iterator<Item = Object> {
         names.map(move |number| {
             let resource = "widgets.example.io".parse().unwrap();
-            let origin = Origin::new(Endpoint::opaque(), ClusterName::implicit(), resource);
+            let source = ObjectSource::new(Endpoint::opaque(), ClusterName::implicit(), resource);
             let meta = ObjectMeta {
                 name: Some(number.to_string()),
                 resource_version: Some(version.into()),
                 ..ObjectMeta::default()
             };
-            Object::from_meta(origin, &meta).unwrap()
+            Object::from_meta(source, &meta).unwrap()
         })
     }
 

@@ -2,14 +2,14 @@
 
 use super::{
     conflicts::{ByResource, Conflicts, DefinitionConflict, Shape},
-    lane::Lane,
+    lane::WatchTarget,
     reflector::Reflector,
     settings::{Context, Spec},
     state::{Report, State},
 };
 use crate::{
     cache::store::{Cache, Store},
-    model::{Binding, ClusterName, Error, ErrorKind, Full, Resource, Result, View},
+    model::{Binding, ClusterName, ClusterScope, Error, ErrorKind, Full, Resource, Result},
     wire::list::Filter,
 };
 use serde::{Deserialize, de::DeserializeOwned};
@@ -53,7 +53,7 @@ struct CrdNames {
 /// Runs until it is dropped.
 pub(crate) async fn follow_conflict(
     context: Context,
-    lane: Lane,
+    lane: WatchTarget,
     resource: Resource,
     tell: impl Fn(Option<DefinitionConflict>),
 ) {
@@ -73,14 +73,14 @@ pub(crate) async fn follow_conflict(
     }
 }
 
-fn shared(context: &Context, lane: &Lane) -> Arc<Conflicts> {
+fn shared(context: &Context, lane: &WatchTarget) -> Arc<Conflicts> {
     let mut running = lane.conflicts.lock();
     running.upgrade().unwrap_or_else(|| {
         let (sender, found) = watch::channel(None);
-        let (context, view) = (context.clone(), lane.view.clone());
+        let (context, scope) = (context.clone(), lane.scope.clone());
         let watcher = tokio::spawn(async move {
             loop {
-                let Err(error) = publish(&context, &view, &sender).await;
+                let Err(error) = publish(&context, &scope, &sender).await;
                 tracing::debug!(%error, "definitions are not checked for conflicts");
                 sender.send_replace(Some(ByResource::new()));
                 tokio::time::sleep(REFUSED_PAUSE).await;
@@ -96,10 +96,10 @@ fn shared(context: &Context, lane: &Lane) -> Arc<Conflicts> {
 /// Runs until the definitions prove unreadable.
 async fn publish(
     context: &Context,
-    view: &View,
+    scope: &ClusterScope,
     found: &watch::Sender<Option<ByResource>>,
 ) -> Result<Infallible> {
-    let mut crds = Mirror::<Crd>::start(context, view, CRDS.parse()?);
+    let mut crds = Mirror::<Crd>::start(context, scope, CRDS.parse()?);
     // Most shards have no conflict, and then nobody needs to know who has bound what.
     let mut bindings: Option<Mirror<Binding>> = None;
     loop {
@@ -107,12 +107,12 @@ async fn publish(
         let mut bound = Vec::new();
         if contested.iter().any(is_bound) {
             let resource = Binding::resource()?;
-            let start = || Mirror::start(context, view, resource);
+            let start = || Mirror::start(context, scope, resource);
             bound = bindings.get_or_insert_with(start).list().await?;
         } else {
             bindings = None;
         }
-        let now = Some(conflicts(view, &contested, &bound));
+        let now = Some(conflicts(scope, &contested, &bound));
         found.send_if_modified(|before| std::mem::replace(before, now) != *before);
         tokio::time::sleep(PACE).await;
         match &mut bindings {
@@ -144,7 +144,11 @@ fn contested(mut crds: Vec<Full<Crd>>) -> Vec<Full<Crd>> {
         .collect()
 }
 
-fn conflicts(view: &View, contested: &[Full<Crd>], bindings: &[Full<Binding>]) -> ByResource {
+fn conflicts(
+    scope: &ClusterScope,
+    contested: &[Full<Crd>],
+    bindings: &[Full<Binding>],
+) -> ByResource {
     let mut binders: HashMap<&str, Vec<&ClusterName>> = HashMap::new();
     for binding in bindings {
         for uid in binding.schema_uids() {
@@ -176,7 +180,7 @@ fn conflicts(view: &View, contested: &[Full<Crd>], bindings: &[Full<Binding>]) -
     let conflict = |(resource, shapes): (Resource, _)| {
         let conflict = DefinitionConflict {
             resource: resource.clone(),
-            endpoint: view.endpoint.clone(),
+            endpoint: scope.endpoint.clone(),
             shapes: Arc::new(shapes),
         };
         (resource, conflict)
@@ -193,7 +197,7 @@ struct Mirror<K> {
 }
 
 impl<K: DeserializeOwned + Send + Sync + 'static> Mirror<K> {
-    fn start(context: &Context, view: &View, resource: Resource) -> Self {
+    fn start(context: &Context, scope: &ClusterScope, resource: Resource) -> Self {
         let mut filter = Filter::default();
         filter.add_dropped_annotations(["*"]);
         let (cache, (sender, reports)) = (Cache::new(), watch::channel(Report::default()));
@@ -201,7 +205,7 @@ impl<K: DeserializeOwned + Send + Sync + 'static> Mirror<K> {
         let reported = sender.clone();
         let reflector = Reflector::new(
             context.clone(),
-            Lane::new(view.clone(), 1),
+            WatchTarget::new(scope.clone(), 1),
             Spec { resource, filter },
             cache.clone(),
             Vec::new(),

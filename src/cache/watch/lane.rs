@@ -1,22 +1,22 @@
 use super::conflicts::Conflicts;
-use crate::model::View;
+use crate::model::ClusterScope;
 use parking_lot::Mutex;
 use std::sync::{Arc, Weak};
 use tokio::sync::Semaphore;
 
 /// A view, with what all informers of a client share there.
 #[derive(Clone, Debug)]
-pub(crate) struct Lane {
-    pub(crate) view: View,
+pub(crate) struct WatchTarget {
+    pub(crate) scope: ClusterScope,
     pub(super) list_permits: Arc<Semaphore>,
     /// The watch on the shard's definitions, while an informer needs it.
     pub(super) conflicts: Arc<Mutex<Weak<Conflicts>>>,
 }
 
-impl Lane {
-    pub(crate) fn new(view: View, concurrent_lists: usize) -> Self {
+impl WatchTarget {
+    pub(crate) fn new(scope: ClusterScope, concurrent_lists: usize) -> Self {
         Self {
-            view,
+            scope,
             list_permits: Arc::new(Semaphore::new(concurrent_lists)),
             conflicts: Arc::default(),
         }

@@ -7,7 +7,7 @@ use super::{
     stream::{Notice, WatchStream, broken},
 };
 use crate::{
-    model::{EndpointKind, Error, ErrorKind, Item, Result, View, syntax},
+    model::{ClusterScope, EndpointKind, Error, ErrorKind, Item, Result, syntax},
     routing::absence::Subject,
     wire::{
         decode::Decoder,
@@ -32,16 +32,16 @@ pub(super) struct ListWatch<T> {
 /// A shard answers its admin for a cluster that it does not host as if that were empty.
 async fn expect_host<T: Item>(
     context: &Context,
-    view: &View,
+    scope: &ClusterScope,
     listing: &Listing<'_, T>,
 ) -> Result<()> {
-    let is_on_shard = view.endpoint.kind() == EndpointKind::Server
-        && view
+    let is_on_shard = scope.endpoint.kind() == EndpointKind::Server
+        && scope
             .cluster
             .as_ref()
             .is_some_and(|cluster| !cluster.is_implicit());
     if is_on_shard && listing.empties_the_store() {
-        let presence = context.judge().presence(Subject::Workspace(view)).await;
+        let presence = context.prover().presence(Subject::Workspace(scope)).await;
         // As a 404 it would pass for a missing API.
         presence
             .known()
@@ -62,7 +62,7 @@ impl<T: Item> ListWatch<T> {
         if this.resource_version.is_empty() {
             return Err(no_resource_version());
         }
-        expect_host(context, &this.query.view, &listing).await?;
+        expect_host(context, &this.query.scope, &listing).await?;
         listing.commit(&this.resource_version);
         Ok(this)
     }
@@ -112,7 +112,7 @@ impl<T: Item> ListWatch<T> {
             list::check_count(count, context.transport.limits.list_objects)?;
             listing.take(items.into_iter());
         }
-        expect_host(context, &this.query.view, &listing).await?;
+        expect_host(context, &this.query.scope, &listing).await?;
         listing.commit(&this.resource_version);
         stream.last_heard = None;
         this.open = Some(stream);
@@ -172,7 +172,7 @@ impl<T: Item> ListWatch<T> {
     /// Only a virtual workspace that has a binding both before and after a watch opens is known
     /// not to have given a silent one.
     async fn expect_binding(&mut self, context: &Context) -> Result<()> {
-        let is_export = self.query.view.endpoint.kind() == EndpointKind::Export;
+        let is_export = self.query.scope.endpoint.kind() == EndpointKind::Export;
         match is_export && self.pager(context).probe::<T>().await?.is_empty() {
             true => Err(no_resource_version()),
             false => Ok(()),

@@ -1,7 +1,7 @@
 //! The states of a reflector, and the one function that leads from each to the next. No I/O.
 
 use crate::{
-    model::{EndpointKind, Error, ErrorKind, Resource, View},
+    model::{ClusterScope, EndpointKind, Error, ErrorKind, Resource},
     wire::list::is_built_in,
 };
 use std::time::Duration;
@@ -65,10 +65,10 @@ pub(super) enum Streaming {
 }
 
 impl Streaming {
-    pub(super) fn of(view: &View, resource: &Resource, is_metadata: bool) -> Self {
-        if view.endpoint.kind() == EndpointKind::Export {
+    pub(super) fn of(scope: &ClusterScope, resource: &Resource, is_metadata: bool) -> Self {
+        if scope.endpoint.kind() == EndpointKind::Export {
             Self::ForRelists
-        } else if !(view.is_shard_wildcard() && is_metadata) {
+        } else if !(scope.is_shard_wildcard() && is_metadata) {
             Self::UnlessFailing
         } else if is_built_in(resource) {
             Self::Only

@@ -20,7 +20,7 @@ pub use conflicts::DefinitionConflict;
 pub(crate) use definitions::follow_conflict;
 pub use gate::ClusterFilter;
 pub(crate) use gate::Rule;
-pub(crate) use lane::Lane;
+pub(crate) use lane::WatchTarget;
 pub(crate) use pin::follow_bindings;
 pub(crate) use reflector::Reflector;
 pub(crate) use removal::REST_FACTOR;

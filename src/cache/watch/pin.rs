@@ -2,7 +2,7 @@
 
 use super::{
     gate::Rule,
-    lane::Lane,
+    lane::WatchTarget,
     reflector::Reflector,
     settings::{Context, Spec},
     state::{Report, State},
@@ -19,7 +19,7 @@ use tokio::sync::watch;
 /// Keeps `rule` at the clusters whose APIBindings provide `pinned`. Runs until it is dropped.
 pub(crate) async fn follow_bindings(
     context: Context,
-    lane: Lane,
+    lane: WatchTarget,
     pinned: Resource,
     rule: watch::Sender<Rule>,
 ) {

@@ -5,7 +5,7 @@ use super::{
     backoff::WatchBackoff,
     gate::{Gate, Rule},
     intake::Intake,
-    lane::Lane,
+    lane::WatchTarget,
     list_watch::ListWatch,
     machine::{Machine, Outcome, PROBATION, Phase, Show, Start, Streaming},
     removal::ApiRemovalCheck,
@@ -34,7 +34,7 @@ use tokio::{
 
 pub(crate) struct Reflector<T> {
     context: Context,
-    lane: Lane,
+    lane: WatchTarget,
     spec: Spec,
     intake: Intake<T>,
     relist: Arc<Notify>,
@@ -55,13 +55,13 @@ pub(crate) struct Reflector<T> {
 impl<T: Item> Reflector<T> {
     pub(crate) fn new(
         context: Context,
-        lane: Lane,
+        lane: WatchTarget,
         spec: Spec,
         cache: Arc<Cache<T>>,
         rules: Vec<watch::Receiver<Rule>>,
         tell: impl Fn(Report) + Send + Sync + 'static,
     ) -> Self {
-        let (options, endpoint) = (context.options, lane.view.endpoint.clone());
+        let (options, endpoint) = (context.options, lane.scope.endpoint.clone());
         Self {
             relist: cache.attach(&endpoint),
             intake: Intake::new(cache, endpoint, Gate::new(rules)),
@@ -86,7 +86,7 @@ impl<T: Item> Reflector<T> {
     /// Runs until it is dropped.
     pub(crate) async fn run(mut self) {
         let mut machine = Machine::new(if self.context.options.streaming_lists {
-            Streaming::of(&self.lane.view, &self.spec.resource, !T::FULL)
+            Streaming::of(&self.lane.scope, &self.spec.resource, !T::FULL)
         } else {
             Streaming::Never
         });
@@ -185,7 +185,7 @@ impl<T: Item> Reflector<T> {
     }
 
     async fn query(&mut self) -> Result<Query> {
-        version::query::<T>(&self.context, &self.lane.view, &self.spec, self.encoding).await
+        version::query::<T>(&self.context, &self.lane.scope, &self.spec, self.encoding).await
     }
 
     async fn watch(&mut self, start: Start) -> Outcome {
@@ -270,15 +270,15 @@ impl<T: Item> Reflector<T> {
     }
 
     async fn check_api(&mut self, cause: Option<Error>) -> Result<Outcome> {
-        let (view, resource) = (self.lane.view.clone(), self.spec.resource.clone());
+        let (scope, resource) = (self.lane.scope.clone(), self.spec.resource.clone());
         let context = self.context.clone();
         context
             .discovery
-            .invalidate(&GroupKey::new(&view, resource.group()));
+            .invalidate(&GroupKey::new(&scope, resource.group()));
         // A retired version is no reason to wait.
         let (tried, offered) = (
             self.listed_as.take(),
-            version::offered::<T>(&context, &view, &self.spec).await,
+            version::offered::<T>(&context, &scope, &self.spec).await,
         );
         if tried.is_some() && offered.is_some() && offered != tried {
             if !self.report.state.is_waiting() {
@@ -287,11 +287,11 @@ impl<T: Item> Reflector<T> {
             return Ok(Outcome::NotServed);
         }
         if !self.report.has_listed && !self.report.state.is_waiting() {
-            version::expect_kcp(&context, &view).await?;
+            version::expect_kcp(&context, &scope).await?;
             if offered.is_none() {
                 self.suggestion = context
                     .discovery
-                    .did_you_mean(&context.transport, &view, &resource)
+                    .did_you_mean(&context.transport, &scope, &resource)
                     .await;
             }
         }
@@ -300,15 +300,15 @@ impl<T: Item> Reflector<T> {
         let removal = self.removal.get_or_insert_with(new_check);
         if !holds_objects
             && offered.is_some()
-            && removal.is_unbound_claim(&context, &view, &resource).await
+            && removal.is_unbound_claim(&context, &scope, &resource).await
         {
             self.report.has_listed = true;
             return Ok(Outcome::Unbound);
         }
-        let api = Subject::Api(&view, &resource);
+        let api = Subject::Api(&scope, &resource);
         let was_absent = self.report.is_absent;
         // On a shard the proof reads all CRDs, and a new one would end the 404s anyway.
-        let is_settled = was_absent && view.is_shard_wildcard();
+        let is_settled = was_absent && scope.is_shard_wildcard();
         if !is_settled && let Some(is_gone) = removal.is_gone(&context, api, holds_objects).await {
             self.report.is_absent = is_gone;
             if is_gone {
@@ -317,11 +317,13 @@ impl<T: Item> Reflector<T> {
             }
         }
         let reason = match cause {
-            _ if self.report.has_listed => version::stale_reason(&view, &resource, removal.doubt()),
-            Some(error) if error.kind() == ErrorKind::NotFound => error.context(&view).to_string(),
+            _ if self.report.has_listed => {
+                version::stale_reason(&scope, &resource, removal.doubt())
+            }
+            Some(error) if error.kind() == ErrorKind::NotFound => error.context(&scope).to_string(),
             _ => match &self.suggestion {
-                Some(suggestion) => format!("{resource} is not served in {view}; {suggestion}"),
-                None => version::reason::<T>(&view, &resource),
+                Some(suggestion) => format!("{resource} is not served in {scope}; {suggestion}"),
+                None => version::reason::<T>(&scope, &resource),
             },
         };
         if was_absent != self.report.is_absent
@@ -339,12 +341,12 @@ impl<T: Item> Reflector<T> {
             Show::Synced => return self.set_state(State::Synced),
             Show::Failing(error) => error,
         };
-        let (context, view) = (&self.context, &self.lane.view);
-        let error = error.context(format_args!("watch {} in {view}", self.spec.resource));
+        let (context, scope) = (&self.context, &self.lane.scope);
+        let error = error.context(format_args!("watch {} in {scope}", self.spec.resource));
         // While kcp starts, it refuses callers whom it will let in.
         let is_refusal = matches!(error.kind(), ErrorKind::Unauthorized | ErrorKind::Forbidden);
         let error =
-            if is_refusal && let Err(why) = context.judge().expect_ready(&view.endpoint).await {
+            if is_refusal && let Err(why) = context.prover().expect_ready(&scope.endpoint).await {
                 error.with_kind(ErrorKind::Unavailable).hint(why)
             } else {
                 error

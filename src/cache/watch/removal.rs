@@ -2,7 +2,7 @@
 
 use super::settings::{Context, WatchOptions};
 use crate::{
-    model::{Error, Resource, View},
+    model::{ClusterScope, Error, Resource},
     routing::absence::{Presence, Subject},
     wire::{
         backoff::{self, Backoff},
@@ -63,7 +63,7 @@ impl ApiRemovalCheck {
         if Instant::now() < self.next_proof {
             return None;
         }
-        let presence = context.judge().presence(api).await;
+        let presence = context.prover().presence(api).await;
         let is_gone = presence.is_gone();
         let was_gone = self.latest.replace(presence).is_some_and(|it| it.is_gone());
         let is_unconfirmed = is_gone && holds_objects && !was_gone;
@@ -79,19 +79,19 @@ impl ApiRemovalCheck {
     pub(super) async fn is_unbound_claim(
         &mut self,
         context: &Context,
-        view: &View,
+        scope: &ClusterScope,
         resource: &Resource,
     ) -> bool {
         let started = Instant::now();
         if started < self.next_claim_check {
             return self.is_unbound_claim;
         }
-        let is_claimed = list::is_claimed(&context.transport, view, resource).await;
+        let is_claimed = list::is_claimed(&context.transport, scope, resource).await;
         if is_claimed.is_ok() {
             self.next_claim_check = backoff::after(started.elapsed() * REST_FACTOR);
         }
         self.is_unbound_claim = is_claimed.unwrap_or(false)
-            && context.judge().expect_ready(&view.endpoint).await.is_ok();
+            && context.prover().expect_ready(&scope.endpoint).await.is_ok();
         self.is_unbound_claim
     }
 }

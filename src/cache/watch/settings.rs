@@ -1,6 +1,6 @@
 use crate::{
     model::Resource,
-    routing::{absence::Judge, discovery::Discovery},
+    routing::{absence::Prover, discovery::Discovery},
     wire::{
         list::{Filter, PAGE_SIZE},
         transport::Transport,
@@ -98,8 +98,8 @@ pub(crate) struct Context {
 }
 
 impl Context {
-    pub(crate) fn judge(&self) -> Judge<'_> {
-        Judge::new(&self.transport, &self.discovery)
+    pub(crate) fn prover(&self) -> Prover<'_> {
+        Prover::new(&self.transport, &self.discovery)
     }
 }
 

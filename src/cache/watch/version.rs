@@ -2,8 +2,10 @@
 
 use super::settings::{Context, Spec};
 use crate::{
-    model::{ClusterName, EndpointKind, Error, ErrorKind, GroupKey, Item, Resource, Result, View},
-    routing::discovery::{Known, Trust},
+    model::{
+        ClusterName, ClusterScope, EndpointKind, Error, ErrorKind, GroupKey, Item, Resource, Result,
+    },
+    routing::discovery::{CachedGroup, Freshness},
     wire::{
         list::{Encoding, Query},
         transport::Request,
@@ -14,21 +16,21 @@ use crate::{
 /// version is only a preference.
 pub(super) async fn query<T: Item>(
     context: &Context,
-    view: &View,
+    scope: &ClusterScope,
     spec: &Spec,
     encoding: Encoding,
 ) -> Result<Query> {
     let Spec { resource, filter } = spec;
-    if T::FULL && resource.version().is_some() && view.is_shard_wildcard() {
+    if T::FULL && resource.version().is_some() && scope.is_shard_wildcard() {
         return Ok(Query {
             filter: filter.clone(),
-            ..Query::all(view, resource.clone(), encoding)
+            ..Query::all(scope, resource.clone(), encoding)
         });
     }
-    let key = GroupKey::new(view, resource.group());
-    let Known { api, failure } = context
+    let key = GroupKey::new(scope, resource.group());
+    let CachedGroup { api, failure } = context
         .discovery
-        .ask(&key, (), |known| (known.clone(), Trust::Full))
+        .ask(&key, (), |known| (known.clone(), Freshness::Full))
         .await;
     let served = api
         .as_ref()
@@ -39,7 +41,7 @@ pub(super) async fn query<T: Item>(
     let version = match (named.or(served.first().map(|api| api.version())), failure) {
         (Some(version), _) => version,
         (None, Some(failure))
-            if !view.is_shard_wildcard() && failure.kind() != ErrorKind::Forbidden =>
+            if !scope.is_shard_wildcard() && failure.kind() != ErrorKind::Forbidden =>
         {
             return Err(failure);
         }
@@ -47,7 +49,7 @@ pub(super) async fn query<T: Item>(
         (None, _) => "v1",
     };
     Ok(Query {
-        view: view.clone(),
+        scope: scope.clone(),
         resource: resource.clone().with_version(version)?,
         filter: filter.clone(),
         encoding,
@@ -58,30 +60,34 @@ pub(super) async fn query<T: Item>(
 /// The resource at the version that the next list would ask for, if discovery lists that.
 pub(super) async fn offered<T: Item>(
     context: &Context,
-    view: &View,
+    scope: &ClusterScope,
     spec: &Spec,
 ) -> Option<Resource> {
-    let wanted = query::<T>(context, view, spec, Encoding::Full)
+    let wanted = query::<T>(context, scope, spec, Encoding::Full)
         .await
         .ok()?
         .resource;
-    let is_listed = |known: &Known| {
+    let is_listed = |known: &CachedGroup| {
         let mut served = known
             .api
             .iter()
             .flat_map(|api| api.versions(wanted.plural()));
         (
             served.any(|api| Some(api.version()) == wanted.version()),
-            Trust::Full,
+            Freshness::Full,
         )
     };
-    let key = GroupKey::new(view, wanted.group());
+    let key = GroupKey::new(scope, wanted.group());
     let is_listed = context.discovery.ask(&key, (), is_listed).await;
     is_listed.then_some(wanted)
 }
 
 /// Why an API that answers 404 still has objects in the store.
-pub(super) fn stale_reason(view: &View, resource: &Resource, doubt: Option<&Error>) -> String {
+pub(super) fn stale_reason(
+    scope: &ClusterScope,
+    resource: &Resource,
+    doubt: Option<&Error>,
+) -> String {
     let why = doubt.map_or_else(
         || {
             "that may be a retired version, a schema change or one workspace's broken CRD"
@@ -90,42 +96,42 @@ pub(super) fn stale_reason(view: &View, resource: &Resource, doubt: Option<&Erro
         Error::to_string,
     );
     format!(
-        "{resource} is no longer served in {view}, and its objects are kept until it is known to be gone: {why}"
+        "{resource} is no longer served in {scope}, and its objects are kept until it is known to be gone: {why}"
     )
 }
 
 /// Why a list may have answered 404.
-pub(super) fn reason<T: Item>(view: &View, resource: &Resource) -> String {
-    let advice = match view.endpoint.kind() {
+pub(super) fn reason<T: Item>(scope: &ClusterScope, resource: &Resource) -> String {
+    let advice = match scope.endpoint.kind() {
         EndpointKind::Export => {
             "no workspace there has bound the export yet, or it neither provides nor claims that resource and version"
         }
-        _ if view.is_shard_wildcard() && T::FULL && resource.identity().is_none() => {
+        _ if scope.is_shard_wildcard() && T::FULL && resource.identity().is_none() => {
             "no such API exists yet, or it is a custom resource, whose full objects a shard serves only with an export's identity"
         }
         _ => "no CRD or APIBinding provides it yet, or the name is misspelt",
     };
-    format!("{resource} is not served in {view}: {advice}")
+    format!("{resource} is not served in {scope}: {advice}")
 }
 
 /// Fails if the server has no `/clusters/*` but does serve an API at its root.
-pub(crate) async fn expect_kcp(context: &Context, view: &View) -> Result<()> {
-    let status = async |view: &View| {
+pub(crate) async fn expect_kcp(context: &Context, scope: &ClusterScope) -> Result<()> {
+    let status = async |scope: &ClusterScope| {
         let reply = context
             .transport
             .call(
-                &Request::discovery(view, "", Some("v1"))?,
+                &Request::discovery(scope, "", Some("v1"))?,
                 context.transport.limits.discovery_bytes,
             )
             .await;
         reply.map(drop)
     };
-    if view.is_shard_wildcard()
-        && status(view)
+    if scope.is_shard_wildcard()
+        && status(scope)
             .await
             .is_err_and(|error| error.kind() == ErrorKind::NotServed)
-        && status(&View::single(
-            view.endpoint.clone(),
+        && status(&ClusterScope::single(
+            scope.endpoint.clone(),
             ClusterName::implicit(),
         ))
         .await
@@ -134,7 +140,7 @@ pub(crate) async fn expect_kcp(context: &Context, view: &View) -> Result<()> {
         let message = format!(
             "{} does not serve /clusters/*, so it is not a kcp shard, or its URL is already that of a workspace; \
              use a single-cluster source for it",
-            view.endpoint
+            scope.endpoint
         );
         return Err(Error::new(ErrorKind::Config, message));
     }

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     cache::{
-        informer::{Informer, Lanes},
+        informer::{Endpoints, Informer},
         store::Event,
         watch::Context,
     },
@@ -29,7 +29,7 @@ const CONCURRENT_READS: usize = 16;
 pub(super) struct Shared {
     pub(super) context: Context,
     pub(super) bindings: Informer<Full<Binding>>,
-    pub(super) lanes: Arc<Lanes>,
+    pub(super) lanes: Arc<Endpoints>,
     pub(super) workspace_of: Box<dyn Fn(&Object) -> Workspace + Send + Sync>,
     pub(super) roster: Mutex<Roster>,
 }
@@ -60,7 +60,7 @@ impl Shared {
             && set
                 .lanes
                 .iter()
-                .all(|lane| is_followed(&lane.view.endpoint))
+                .all(|lane| is_followed(&lane.scope.endpoint))
     }
 
     fn follows_none(&self) -> bool {
@@ -69,12 +69,14 @@ impl Shared {
 
     fn follows(&self, endpoint: &Endpoint) -> bool {
         let set = self.lanes.current.borrow();
-        set.lanes.iter().any(|lane| lane.view.endpoint == *endpoint)
+        set.lanes
+            .iter()
+            .any(|lane| lane.scope.endpoint == *endpoint)
     }
 
     async fn confirm(&self, binding: Object) -> (Object, Presence) {
         let unlisted = Subject::UnlistedBinding(&binding);
-        let presence = self.context.judge().presence(unlisted).await;
+        let presence = self.context.prover().presence(unlisted).await;
         (binding, presence)
     }
 }

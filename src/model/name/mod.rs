@@ -4,8 +4,8 @@ mod cluster;
 mod endpoint;
 mod fields;
 mod key;
-mod origin;
 mod resource;
+mod scope;
 mod selector;
 pub(crate) mod syntax;
 
@@ -14,6 +14,6 @@ pub use endpoint::Endpoint;
 pub(crate) use endpoint::EndpointKind;
 pub(crate) use fields::FieldSelector;
 pub use key::Key;
-pub(crate) use origin::{GroupKey, Origin, View};
 pub use resource::Resource;
+pub(crate) use scope::{ClusterScope, GroupKey, ObjectSource};
 pub use selector::Selector;

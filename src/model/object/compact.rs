@@ -3,7 +3,7 @@ use super::{
     packed::Parts,
     shape::{CLUSTER_ANNOTATION, CLUSTER_IMPLIED, DELETING, ORIGINAL_VERSION_ANNOTATION, Shape},
 };
-use crate::model::{ClusterName, Endpoint, Key, Origin, Resource, Selector};
+use crate::model::{ClusterName, Endpoint, Key, ObjectSource, Resource, Selector};
 use k8s_openapi::jiff::Timestamp;
 use std::{fmt, hint::black_box, iter, sync::Arc};
 use triomphe::HeaderSlice;
@@ -32,7 +32,7 @@ pub(super) struct Header {
     /// In Unix seconds; out of a timestamp's range if absent.
     pub(super) created: i64,
     pub(super) generation: i64,
-    pub(super) origin: Arc<Origin>,
+    pub(super) source: Arc<ObjectSource>,
     pub(super) shape: Arc<Shape>,
 }
 
@@ -51,8 +51,8 @@ impl Object {
     }
 
     #[inline]
-    pub(crate) fn origin(&self) -> &Origin {
-        &self.0.header.origin
+    pub(crate) fn source(&self) -> &ObjectSource {
+        &self.0.header.source
     }
 
     #[inline]
@@ -95,19 +95,19 @@ impl Object {
     /// The logical cluster that holds the object.
     #[inline]
     pub fn cluster(&self) -> &ClusterName {
-        &self.origin().cluster
+        &self.source().cluster
     }
 
     /// The endpoint that it was seen through, and that writes go back to.
     #[inline]
     pub fn endpoint(&self) -> &Endpoint {
-        &self.origin().endpoint
+        &self.source().endpoint
     }
 
     /// Its resource, with the version that it was read at. A write may go to another version.
     #[inline]
     pub fn resource(&self) -> &Resource {
-        &self.origin().resource
+        &self.source().resource
     }
 
     /// Cluster, resource, namespace and name.

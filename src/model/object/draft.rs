@@ -9,7 +9,7 @@ use super::{
         ORIGINAL_VERSION_ANNOTATION, Shape,
     },
 };
-use crate::model::Origin;
+use crate::model::ObjectSource;
 use std::sync::Arc;
 
 /// Buffers that one unusual object blew up beyond this many entries are not kept for the next.
@@ -177,7 +177,7 @@ impl Packer {
         &mut self,
         draft: &Draft,
         input: &[u8],
-        origin: Arc<Origin>,
+        source: Arc<ObjectSource>,
         shape: impl FnOnce(&[u8]) -> Option<Arc<Shape>>,
     ) -> Result<Object, &'static str> {
         const NOT_UTF8: &str = "its metadata is not valid UTF-8";
@@ -199,7 +199,7 @@ impl Packer {
         if ends[0] == ends[1] {
             return Err("it has no name");
         }
-        self.pack_collections(draft, input, origin.cluster.as_str());
+        self.pack_collections(draft, input, source.cluster.as_str());
         self.pack_extras(draft, input);
 
         let text = str::from_utf8(&self.text).map_err(|_| NOT_UTF8)?;
@@ -210,7 +210,7 @@ impl Packer {
             ends,
             created: draft.created.unwrap_or(i64::MIN),
             generation: draft.generation,
-            origin,
+            source,
             shape: shape(&self.shape).ok_or(NOT_UTF8)?,
         };
         Ok(Object::new(header, text))

@@ -5,12 +5,12 @@ use super::{
     draft::{Draft, OwnerDraft, Packer, Span},
     shape::Shape,
 };
-use crate::model::{Error, Origin, Result};
+use crate::model::{Error, ObjectSource, Result};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use std::{collections::BTreeMap, sync::Arc};
 
 impl Object {
-    pub(crate) fn from_meta(origin: Origin, meta: &ObjectMeta) -> Result<Self> {
+    pub(crate) fn from_meta(source: ObjectSource, meta: &ObjectMeta) -> Result<Self> {
         let mut copied = Vec::new();
         let mut copy = |text: &str| Span::copy(&mut copied, |out| out.extend(text.as_bytes()));
         let [labels, annotations] = [&meta.labels, &meta.annotations].map(|map| {
@@ -54,7 +54,7 @@ impl Object {
             ..Draft::default()
         };
         Packer::default()
-            .pack(&draft, &[], Arc::new(origin), |text| {
+            .pack(&draft, &[], Arc::new(source), |text| {
                 Shape::new(text).map(Arc::new)
             })
             .map_err(|why| Error::invalid(format!("cannot use the object: {why}")))

@@ -1,7 +1,7 @@
 //! From a workspace's path to its cluster's name.
 
 use super::{compact::Object, shape::CLUSTER_ANNOTATION};
-use crate::model::{ClusterName, View};
+use crate::model::{ClusterName, ClusterScope};
 
 impl Object {
     /// An object that was read by path, with the cluster that kcp has put into its annotation.
@@ -11,7 +11,7 @@ impl Object {
         let Some(Ok(name)) = named.map(ClusterName::from_server) else {
             return self;
         };
-        let origin = (self.origin()).moved_to(View::single(self.endpoint().clone(), name));
-        Self::from_meta(origin, &self.to_meta()).unwrap_or(self)
+        let source = (self.source()).moved_to(ClusterScope::single(self.endpoint().clone(), name));
+        Self::from_meta(source, &self.to_meta()).unwrap_or(self)
     }
 }

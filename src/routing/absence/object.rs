@@ -1,18 +1,18 @@
 //! Whether an object that a server did not find is gone.
 
 use super::{
-    judge::{Judge, Verdict, hidden},
     presence::Gone,
+    prover::{Prover, Verdict, hidden},
 };
-use crate::model::{Binding, EndpointKind, ErrorKind, Full, Object, Origin};
+use crate::model::{Binding, EndpointKind, ErrorKind, Full, Object, ObjectSource};
 
-impl Judge<'_> {
-    pub(super) async fn missing_object(&self, origin: &Origin) -> Verdict {
-        let (endpoint, resource) = (&origin.endpoint, &origin.resource);
+impl Prover<'_> {
+    pub(super) async fn missing_object(&self, source: &ObjectSource) -> Verdict {
+        let (endpoint, resource) = (&source.endpoint, &source.resource);
         if let Some(export) = endpoint.export() {
             // A claimed object outside the claim's selector gets the same 404 as a missing one.
             let provides = |it: &Full<Binding>| it.is_to(export) && it.binds(resource);
-            return match self.bindings(&origin.view()).await {
+            return match self.bindings(&source.scope()).await {
                 Ok(bindings) if bindings.iter().any(provides) => Ok(Some(Gone::Object)),
                 Err(error) if error.kind() != ErrorKind::Forbidden => Err(error),
                 _ => Err(hidden(
@@ -21,9 +21,9 @@ impl Judge<'_> {
             };
         }
         match endpoint.kind() {
-            EndpointKind::Server if origin.cluster.is_implicit() => Ok(Some(Gone::Object)),
+            EndpointKind::Server if source.cluster.is_implicit() => Ok(Some(Gone::Object)),
             EndpointKind::Server => {
-                let gone = self.host_of_denied(&origin.view()).await?;
+                let gone = self.host_of_denied(&source.scope()).await?;
                 Ok(gone.or(Some(Gone::Object)))
             }
             _ if endpoint.proxies(resource) => Ok(Some(Gone::Object)),
@@ -36,8 +36,11 @@ impl Judge<'_> {
     /// The lists have spoken, so it is enough that a ready server does not contradict them.
     pub(super) async fn unlisted_binding(&self, binding: &Object) -> Verdict {
         self.expect_ready(binding.endpoint()).await?;
-        let view = binding.origin().view();
-        match self.get(&view, &Binding::resource()?, binding.name()).await {
+        let scope = binding.source().scope();
+        match self
+            .get(&scope, &Binding::resource()?, binding.name())
+            .await
+        {
             Ok(Some(_)) => Ok(None),
             Ok(None) => Ok(Some(Gone::Object)),
             // A virtual workspace's answer for a cluster without a binding, and a shard's for a

@@ -1,8 +1,8 @@
 //! The live reads that proofs are made of. They name their versions, and so need no discovery.
 
-use super::judge::Judge;
+use super::prover::Prover;
 use crate::{
-    model::{Binding, Error, ErrorKind, Full, Item, Resource, Result, View, parse},
+    model::{Binding, ClusterScope, Error, ErrorKind, Full, Item, Resource, Result, parse},
     wire::{
         list::{self, Encoding, METADATA_JSON, Query},
         transport::{JSON, Request},
@@ -13,41 +13,41 @@ use serde_json::Value;
 /// Whether `error` is a 404 about one of `plural` by name, and not about a URL.
 pub(crate) fn names(error: &Error, plural: &str) -> bool {
     error
-        .refusal()
+        .api_status()
         .is_some_and(|reply| reply.code == 404 && reply.plural == plural && !reply.name.is_empty())
 }
 
-impl Judge<'_> {
+impl Prover<'_> {
     /// The metadata of a cluster-scoped object; `None` if the server says that it is missing.
     pub(super) async fn metadata(
         &self,
-        view: &View,
+        scope: &ClusterScope,
         resource: &str,
         name: &str,
     ) -> Result<Option<Value>> {
-        self.read(view, &resource.parse()?, name, METADATA_JSON)
+        self.read(scope, &resource.parse()?, name, METADATA_JSON)
             .await
     }
 
     /// As [`metadata`](Self::metadata), for the whole object.
     pub(super) async fn get(
         &self,
-        view: &View,
+        scope: &ClusterScope,
         resource: &Resource,
         name: &str,
     ) -> Result<Option<Value>> {
-        self.read(view, resource, name, JSON).await
+        self.read(scope, resource, name, JSON).await
     }
 
     async fn read(
         &self,
-        view: &View,
+        scope: &ClusterScope,
         resource: &Resource,
         name: &str,
         accept: &'static str,
     ) -> Result<Option<Value>> {
         let version = resource.version().unwrap_or_default();
-        let request = Request::collection(view, resource, version, None)?.named(name, None)?;
+        let request = Request::collection(scope, resource, version, None)?.named(name, None)?;
         let max_bytes = self.transport.limits.object_bytes;
         match self
             .transport
@@ -60,8 +60,8 @@ impl Judge<'_> {
         }
     }
 
-    pub(super) async fn bindings(&self, view: &View) -> Result<Vec<Full<Binding>>> {
-        let query = Query::all(view, Binding::resource()?, Encoding::Full);
+    pub(super) async fn bindings(&self, scope: &ClusterScope) -> Result<Vec<Full<Binding>>> {
+        let query = Query::all(scope, Binding::resource()?, Encoding::Full);
         list::list_all(self.transport, &query).await
     }
 
@@ -76,5 +76,5 @@ impl Judge<'_> {
 
 /// A shard answers for a path that it cannot resolve as for a missing Workspace of that name.
 pub(super) fn names_path(error: &Error) -> bool {
-    names(error, "workspaces") && error.refusal().is_some_and(|it| it.name.contains(':'))
+    names(error, "workspaces") && error.api_status().is_some_and(|it| it.name.contains(':'))
 }

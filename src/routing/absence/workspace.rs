@@ -1,14 +1,14 @@
 //! Whether a workspace exists, and on which shard.
 
 use super::{
-    judge::{Judge, Verdict, hidden},
     presence::Gone,
+    prover::{Prover, Verdict, hidden},
     reads::names,
 };
 use crate::{
     model::{
-        CLUSTER_ANNOTATION, ClusterName, Endpoint, EndpointKind, Error, ErrorKind, Full, Result,
-        View,
+        CLUSTER_ANNOTATION, ClusterName, ClusterScope, Endpoint, EndpointKind, Error, ErrorKind,
+        Full, Result,
     },
     wire::{
         list::{self, Encoding, Query},
@@ -32,31 +32,31 @@ enum Answer {
     Refuses(Error),
 }
 
-impl Judge<'_> {
-    pub(super) async fn workspace(&self, view: &View) -> Verdict {
-        match self.locate(view).await? {
+impl Prover<'_> {
+    pub(super) async fn workspace(&self, scope: &ClusterScope) -> Verdict {
+        match self.locate(scope).await? {
             None => Ok(Some(Gone::Workspace)),
-            Some(host) if host.endpoint == view.endpoint => Ok(None),
+            Some(host) if host.endpoint == scope.endpoint => Ok(None),
             Some(host) => Err(hidden(format!(
-                "{view} is on the shard {}, not on {}",
-                host.endpoint, view.endpoint
+                "{scope} is on the shard {}, not on {}",
+                host.endpoint, scope.endpoint
             ))),
         }
     }
 
     /// For something in the workspace that the server has denied. A server that has neither
     /// LogicalClusters nor namespaces is no shard, and cannot be the wrong one.
-    pub(super) async fn host_of_denied(&self, view: &View) -> Verdict {
-        match self.workspace(view).await {
+    pub(super) async fn host_of_denied(&self, scope: &ClusterScope) -> Verdict {
+        match self.workspace(scope).await {
             Err(error) if error.kind() == ErrorKind::NotServed => Ok(None),
             verdict => verdict,
         }
     }
 
     /// The workspace by its cluster's name, behind an endpoint that serves it; `None` if it is gone.
-    pub(crate) async fn locate(&self, view: &View) -> Result<Option<View>> {
-        let (endpoint, Some(cluster)) = (&view.endpoint, &view.cluster) else {
-            return Ok(Some(view.clone()));
+    pub(crate) async fn locate(&self, scope: &ClusterScope) -> Result<Option<ClusterScope>> {
+        let (endpoint, Some(cluster)) = (&scope.endpoint, &scope.cluster) else {
+            return Ok(Some(scope.clone()));
         };
         let mut answer = self.ask(endpoint, cluster).await?;
         if !matches!(answer, Answer::Serves(_)) {
@@ -65,7 +65,7 @@ impl Judge<'_> {
             answer = self.ask(endpoint, cluster).await?;
         }
         let refusal = match answer {
-            Answer::Serves(name) => return Ok(Some(View::single(endpoint.clone(), name))),
+            Answer::Serves(name) => return Ok(Some(ClusterScope::single(endpoint.clone(), name))),
             Answer::Lacks => None,
             Answer::Refuses(error) => Some(error),
         };
@@ -78,17 +78,17 @@ impl Judge<'_> {
             };
             return Err(match refusal {
                 Some(error) => error.hint(format_args!("the workspace likely {why}")),
-                None => hidden(format!("{view} {why}")),
+                None => hidden(format!("{scope} {why}")),
             });
         }
         match (self.ask_parent(endpoint, cluster).await?, refusal) {
             (Parent::Lacks, _) => Ok(None),
             (Parent::Has(_), Some(error)) => Err(error),
             (Parent::Has(Some(name)), None) if self.shard_list.is_some() => {
-                Box::pin(self.locate(&View::single(endpoint.clone(), name))).await
+                Box::pin(self.locate(&ClusterScope::single(endpoint.clone(), name))).await
             }
             (Parent::Has(_), None) => Err(hidden(format!(
-                "{view} exists, but is not ready or is on another shard than {endpoint}"
+                "{scope} exists, but is not ready or is on another shard than {endpoint}"
             ))),
             (Parent::CannotTell, Some(error)) => Err(error.hint(
                 "the workspace has likely been deleted, unless it is new or these credentials may not enter it",
@@ -98,16 +98,16 @@ impl Judge<'_> {
     }
 
     async fn ask(&self, endpoint: &Endpoint, cluster: &ClusterName) -> Result<Answer> {
-        let view = View::single(endpoint.clone(), cluster.clone());
+        let scope = ClusterScope::single(endpoint.clone(), cluster.clone());
         let found = match endpoint.kind() {
             // Every shard has these, without a LogicalCluster.
             EndpointKind::Server if cluster.is_system() => Ok(Some(Value::Null)),
-            EndpointKind::Server => self.landmark(&view, cluster).await,
+            EndpointKind::Server => self.landmark(&scope, cluster).await,
             EndpointKind::Export => {
-                let bindings = self.bindings(&view).await;
+                let bindings = self.bindings(&scope).await;
                 bindings.map(|all| (!all.is_empty()).then_some(Value::Null))
             }
-            EndpointKind::Virtual => self.metadata(&view, LOGICAL_CLUSTERS, "cluster").await,
+            EndpointKind::Virtual => self.metadata(&scope, LOGICAL_CLUSTERS, "cluster").await,
         };
         match found {
             Ok(Some(object)) => {
@@ -128,9 +128,9 @@ impl Judge<'_> {
 
     /// Something that only a cluster which exists has. To its admin, a shard answers for any other
     /// name as if that cluster were empty.
-    async fn landmark(&self, view: &View, cluster: &ClusterName) -> Result<Option<Value>> {
-        let default = async || self.metadata(view, "namespaces.v1", "default").await;
-        match self.metadata(view, LOGICAL_CLUSTERS, "cluster").await {
+    async fn landmark(&self, scope: &ClusterScope, cluster: &ClusterName) -> Result<Option<Value>> {
+        let default = async || self.metadata(scope, "namespaces.v1", "default").await;
+        match self.metadata(scope, LOGICAL_CLUSTERS, "cluster").await {
             Ok(None) if cluster.is_implicit() => default().await,
             // Not kcp.
             Err(error) if error.kind() == ErrorKind::NotServed => default().await,
@@ -138,7 +138,7 @@ impl Judge<'_> {
             Err(error) if error.kind() == ErrorKind::Forbidden => match default().await {
                 Ok(namespace) => Ok(Some(namespace.unwrap_or_default())),
                 Err(error) if error.kind() == ErrorKind::Forbidden => {
-                    let versions = Request::discovery(view, "", None)?;
+                    let versions = Request::discovery(scope, "", None)?;
                     let max_bytes = self.transport.limits.discovery_bytes;
                     self.transport.call(&versions, max_bytes).await?;
                     Ok(Some(Value::Null))
@@ -155,7 +155,7 @@ impl Judge<'_> {
             return Ok(Parent::CannotTell);
         };
         let read = async {
-            let parent = View::single(endpoint.clone(), parent.parse()?);
+            let parent = ClusterScope::single(endpoint.clone(), parent.parse()?);
             match Box::pin(self.locate(&parent)).await? {
                 Some(parent) => self.get(&parent, &WORKSPACES.parse()?, name).await,
                 None => Ok(None),
@@ -178,13 +178,13 @@ impl Judge<'_> {
         &self,
         denier: &Endpoint,
         cluster: &ClusterName,
-    ) -> Result<Option<View>> {
+    ) -> Result<Option<ClusterScope>> {
         let unproven = || {
             hidden(format!(
                 "{denier} does not have the workspace {cluster}, which has likely been deleted or is on another shard"
             ))
         };
-        let own_root = View::single(denier.clone(), "root".parse()?);
+        let own_root = ClusterScope::single(denier.clone(), "root".parse()?);
         let root = self.shard_list.unwrap_or(&own_root);
         let query = Query::all(root, SHARDS.parse()?, Encoding::Full);
         let shards = match list::list_all::<Full<Value>>(self.transport, &query).await {
@@ -213,11 +213,11 @@ impl Judge<'_> {
         doubt.map_or(Ok(None), Err)
     }
 
-    async fn ask_shard(&self, url: &str, cluster: &ClusterName) -> Result<Option<View>> {
+    async fn ask_shard(&self, url: &str, cluster: &ClusterName) -> Result<Option<ClusterScope>> {
         let (shard, _) = Endpoint::parse(url)?;
         self.expect_ready(&shard).await?;
         match self.ask(&shard, cluster).await? {
-            Answer::Serves(name) => Ok(Some(View::single(shard, name))),
+            Answer::Serves(name) => Ok(Some(ClusterScope::single(shard, name))),
             Answer::Lacks => Ok(None),
             Answer::Refuses(error) => Err(hidden(format!(
                 "cannot tell whether {shard} has the workspace {cluster}: {error}"

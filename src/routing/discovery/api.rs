@@ -65,12 +65,12 @@ impl ServedApi {
 
     /// Whether the storage supports `verb`. That says nothing of the caller's rights.
     pub fn supports(&self, verb: &str) -> bool {
-        self.0.verbs.iter().any(|known| known == verb)
+        self.0.verbs.iter().any(|cached| cached == verb)
     }
 
     /// Whether it has this subresource, such as `status`.
     pub fn has_subresource(&self, name: &str) -> bool {
-        self.0.subresources.iter().any(|known| known == name)
+        self.0.subresources.iter().any(|cached| cached == name)
     }
 }
 
@@ -94,7 +94,9 @@ impl GroupApi {
     /// The versions at which `plural` is served, the preferred one first.
     #[inline]
     pub(crate) fn versions(&self, plural: &str) -> &[ServedApi] {
-        let found = self.0.binary_search_by(|(known, _)| (**known).cmp(plural));
+        let found = self
+            .0
+            .binary_search_by(|(cached, _)| (**cached).cmp(plural));
         found.map_or(&[], |index| &self.0[index].1)
     }
 

@@ -10,7 +10,7 @@ pub(super) const MAX_QUESTIONS: usize = 16;
 
 /// The result of the latest fetch.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Known {
+pub(crate) struct CachedGroup {
     /// From the latest fetch that worked.
     pub(crate) api: Option<Arc<GroupApi>>,
     /// Why the latest fetch did not.
@@ -19,7 +19,7 @@ pub(crate) struct Known {
 
 /// How far an answer from the map can be believed. What is missing may have been added since.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Trust {
+pub(crate) enum Freshness {
     Full,
     /// It works, but rests on something missing: checked once, then believed for a TTL.
     Fallback,
@@ -29,17 +29,17 @@ pub(crate) enum Trust {
 
 /// Orders fetches against the requests that they correct.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Ticket(pub(super) u64);
+pub(crate) struct Generation(pub(super) u64);
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Settings {
+pub(crate) struct DiscoveryOptions {
     pub(crate) capacity: usize,
     pub(crate) ttl: Duration,
     pub(crate) negative_ttl: Duration,
     pub(crate) concurrent_fetches: usize,
 }
 
-impl Default for Settings {
+impl Default for DiscoveryOptions {
     fn default() -> Self {
         Self {
             capacity: 65_536,
@@ -51,8 +51,8 @@ impl Default for Settings {
 }
 
 pub(super) struct Entry {
-    pub(super) known: Known,
-    pub(super) started: Ticket,
+    pub(super) cached: CachedGroup,
+    pub(super) started: Generation,
     pub(super) refresh_at: Instant,
     /// False once invalidated. The entry then serves only as the last known state.
     pub(super) valid: bool,
@@ -65,21 +65,21 @@ impl Entry {
     pub(super) fn settles(
         &self,
         question: u64,
-        trust: Trust,
+        freshness: Freshness,
         now: Instant,
-        settings: &Settings,
+        options: &DiscoveryOptions,
     ) -> bool {
-        let lifetime = if trust == Trust::Fallback {
-            settings.ttl
+        let lifetime = if freshness == Freshness::Fallback {
+            options.ttl
         } else {
-            settings.negative_ttl
+            options.negative_ttl
         };
         let within = |at: &Instant, limit| now.duration_since(*at) < limit;
         let flooded = self.checked.len() >= MAX_QUESTIONS
             && self
                 .checked
                 .last()
-                .is_some_and(|(_, at)| within(at, settings.negative_ttl));
+                .is_some_and(|(_, at)| within(at, options.negative_ttl));
         flooded
             || self
                 .checked

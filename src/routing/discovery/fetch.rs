@@ -2,7 +2,7 @@
 
 use super::api::{GroupApi, Inner, ServedApi};
 use crate::{
-    model::{Error, ErrorKind, Resource, Result, View, parse, syntax},
+    model::{ClusterScope, Error, ErrorKind, Resource, Result, parse, syntax},
     wire::{
         readiness::Readiness,
         transport::{Request, Transport},
@@ -49,13 +49,16 @@ struct Listed {
     verbs: Option<Vec<String>>,
 }
 
-/// The names of all groups that `view` serves, the core group first.
-pub(crate) async fn group_names(transport: &Transport, view: &View) -> Result<Vec<String>> {
+/// The names of all groups that `scope` serves, the core group first.
+pub(crate) async fn group_names(
+    transport: &Transport,
+    scope: &ClusterScope,
+) -> Result<Vec<String>> {
     let reply = transport
-        .call(&Request::groups(view)?, transport.limits.discovery_bytes)
+        .call(&Request::groups(scope)?, transport.limits.discovery_bytes)
         .await;
     let list = reply.and_then(|reply| parse::<GroupList>(reply.body()));
-    let list = list.map_err(|error| error.context(format_args!("discover the APIs of {view}")))?;
+    let list = list.map_err(|error| error.context(format_args!("discover the APIs of {scope}")))?;
     expect_kind(&list.kind, "APIGroupList")?;
     let mut names: Vec<String> = list
         .groups
@@ -69,16 +72,20 @@ pub(crate) async fn group_names(transport: &Transport, view: &View) -> Result<Ve
     Ok(names)
 }
 
-/// What `view` serves in `group`; nothing if the group is unknown there.
-pub(super) async fn group(transport: &Transport, view: &View, group: &str) -> Result<GroupApi> {
-    let versions = stream::iter(versions(transport, view, group).await?);
+/// What `scope` serves in `group`; nothing if the group is unknown there.
+pub(super) async fn group(
+    transport: &Transport,
+    scope: &ClusterScope,
+    group: &str,
+) -> Result<GroupApi> {
+    let versions = stream::iter(versions(transport, scope, group).await?);
     let lists =
-        versions.map(|version| async move { resources(transport, view, group, &version).await });
+        versions.map(|version| async move { resources(transport, scope, group, &version).await });
     let apis: Vec<ServedApi> = lists.buffered(VERSIONS_AT_ONCE).try_concat().await?;
     // While kcp starts, it denies groups that it will serve. A shard's wildcard always does.
     if apis.is_empty()
-        && !view.is_shard_wildcard()
-        && let Readiness::Starting(error) = Readiness::of(transport, &view.endpoint).await
+        && !scope.is_shard_wildcard()
+        && let Readiness::Starting(error) = Readiness::of(transport, &scope.endpoint).await
     {
         return Err(error);
     }
@@ -86,12 +93,12 @@ pub(super) async fn group(transport: &Transport, view: &View, group: &str) -> Re
 }
 
 /// A group's versions, most preferred first.
-async fn versions(transport: &Transport, view: &View, group: &str) -> Result<Vec<String>> {
+async fn versions(transport: &Transport, scope: &ClusterScope, group: &str) -> Result<Vec<String>> {
     if group.is_empty() {
         return Ok(vec!["v1".to_owned()]);
     }
     let Some(document) =
-        document::<Group>(transport, Request::discovery(view, group, None)?).await?
+        document::<Group>(transport, Request::discovery(scope, group, None)?).await?
     else {
         return Ok(Vec::new());
     };
@@ -118,12 +125,12 @@ async fn versions(transport: &Transport, view: &View, group: &str) -> Result<Vec
 
 async fn resources(
     transport: &Transport,
-    view: &View,
+    scope: &ClusterScope,
     group: &str,
     version: &str,
 ) -> Result<Vec<ServedApi>> {
     let Some(list) =
-        document::<ResourceList>(transport, Request::discovery(view, group, Some(version))?)
+        document::<ResourceList>(transport, Request::discovery(scope, group, Some(version))?)
             .await?
     else {
         return Ok(Vec::new());

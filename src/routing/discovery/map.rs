@@ -3,7 +3,7 @@
 use super::{
     alarm::Alarm,
     api::GroupApi,
-    entry::{Entry, Known, MAX_QUESTIONS, Settings, Ticket, Trust},
+    entry::{CachedGroup, DiscoveryOptions, Entry, Freshness, Generation, MAX_QUESTIONS},
     fetch,
     stats::DiscoveryStats,
 };
@@ -28,25 +28,25 @@ use tokio::{
 };
 
 /// The map is split so that threads rarely meet, but only where that barely changes LRU order.
-const MAX_PARTS: usize = 16;
+const MAX_PARTITIONS: usize = 16;
 const MIN_PART_CAPACITY: usize = 1024;
 /// Distinct API groups whose value is shared between workspaces.
 const SHARED_VALUES: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 
 pub(crate) struct Discovery {
     transport: Arc<Transport>,
-    settings: Settings,
-    parts: Box<[Mutex<Part>]>,
+    options: DiscoveryOptions,
+    partitions: Box<[Mutex<Partition>]>,
     permits: Semaphore,
     clock: AtomicU64,
     ignored_annotations: AtomicU64,
     hasher: DefaultHashBuilder,
 }
 
-struct Part {
+struct Partition {
     /// Unbounded in type only, so that it allocates as it fills; `store` keeps it in capacity.
     entries: LruCache<GroupKey, Entry>,
-    flights: HashMap<GroupKey, Flight>,
+    flights: HashMap<GroupKey, InFlight>,
     /// Per part, so that threads do not all count references on one value.
     shared: LruCache<Arc<GroupApi>, Arc<GroupApi>>,
     stats: DiscoveryStats,
@@ -56,23 +56,23 @@ struct Part {
 }
 
 /// A fetch in progress, in a task of its own so that it outlives whoever asked first.
-struct Flight {
-    started: Ticket,
+struct InFlight {
+    started: Generation,
     questions: Vec<u64>,
-    result: watch::Receiver<Option<Known>>,
+    result: watch::Receiver<Option<CachedGroup>>,
 }
 
 impl Discovery {
-    pub(crate) fn new(transport: Arc<Transport>, settings: Settings) -> Arc<Self> {
-        let capacity = settings.capacity.max(1);
-        let count = (capacity / MIN_PART_CAPACITY).clamp(1, MAX_PARTS);
-        let part = |index| {
+    pub(crate) fn new(transport: Arc<Transport>, options: DiscoveryOptions) -> Arc<Self> {
+        let capacity = options.capacity.max(1);
+        let count = (capacity / MIN_PART_CAPACITY).clamp(1, MAX_PARTITIONS);
+        let partition = |index| {
             let capacity = capacity / count + usize::from(index < capacity % count);
             let stats = DiscoveryStats {
                 capacity,
                 ..DiscoveryStats::default()
             };
-            Mutex::new(Part {
+            Mutex::new(Partition {
                 entries: LruCache::unbounded(),
                 flights: HashMap::new(),
                 shared: LruCache::new(SHARED_VALUES),
@@ -83,9 +83,9 @@ impl Discovery {
         };
         Arc::new(Self {
             transport,
-            settings,
-            parts: (0..count).map(part).collect(),
-            permits: Semaphore::new(settings.concurrent_fetches.clamp(1, Semaphore::MAX_PERMITS)),
+            options,
+            partitions: (0..count).map(partition).collect(),
+            permits: Semaphore::new(options.concurrent_fetches.clamp(1, Semaphore::MAX_PERMITS)),
             clock: AtomicU64::new(0),
             ignored_annotations: AtomicU64::new(0),
             hasher: DefaultHashBuilder::default(),
@@ -99,62 +99,62 @@ impl Discovery {
         key: &GroupKey,
         answer: impl FnOnce(&GroupApi) -> Option<T>,
     ) -> Option<T> {
-        let part = &mut *self.part(key).lock();
-        let entry = part.entries.get(key)?;
-        if part.alarm.has_rung() {
-            part.horizon = backoff::after(self.settings.ttl / 16);
-            part.alarm.set(part.horizon);
+        let partition = &mut *self.partition(key).lock();
+        let entry = partition.entries.get(key)?;
+        if partition.alarm.has_rung() {
+            partition.horizon = backoff::after(self.options.ttl / 16);
+            partition.alarm.set(partition.horizon);
         }
-        if !entry.valid || entry.known.failure.is_some() || entry.refresh_at <= part.horizon {
+        if !entry.valid || entry.cached.failure.is_some() || entry.refresh_at <= partition.horizon {
             return None;
         }
-        let answer = answer(entry.known.api.as_ref()?)?;
-        part.stats.hits += 1;
+        let answer = answer(entry.cached.api.as_ref()?)?;
+        partition.stats.hits += 1;
         count!("kcp_kube_discovery_hits_total");
         Some(answer)
     }
 
-    /// Answers `question` with `judge`, from the map if that can be believed and otherwise after
+    /// Answers `question` with `decide`, from the map if that can be believed and otherwise after
     /// one fetch. A hit does no I/O and allocates nothing.
     pub(crate) async fn ask<T>(
         self: &Arc<Self>,
         key: &GroupKey,
         question: impl Hash,
-        judge: impl Fn(&Known) -> (T, Trust),
+        decide: impl Fn(&CachedGroup) -> (T, Freshness),
     ) -> T {
-        let mut flight = match self.look_up(key, &question, &judge) {
+        let mut flight = match self.look_up(key, &question, &decide) {
             Ok(answer) => return answer,
             Err(flight) => flight,
         };
-        let known = flight
+        let cached = flight
             .wait_for(Option::is_some)
             .await
             .ok()
-            .and_then(|known| known.clone());
-        let known = known.unwrap_or_else(|| Known {
+            .and_then(|cached| cached.clone());
+        let cached = cached.unwrap_or_else(|| CachedGroup {
             api: None,
             failure: Some(Error::new(
                 ErrorKind::Unavailable,
                 "the runtime shut down during discovery",
             )),
         });
-        judge(&known).0
+        decide(&cached).0
     }
 
     /// What the server says now, for callers to whom the last known state proves nothing.
     pub(crate) async fn fresh(self: &Arc<Self>, key: &GroupKey) -> Result<Arc<GroupApi>> {
         self.invalidate(key);
-        let known = self
-            .ask(key, (), |known| (known.clone(), Trust::Full))
+        let cached = self
+            .ask(key, (), |cached| (cached.clone(), Freshness::Full))
             .await;
-        known
+        cached
             .failure
-            .map_or_else(|| Ok(known.api.unwrap_or_default()), Err)
+            .map_or_else(|| Ok(cached.api.unwrap_or_default()), Err)
     }
 
     /// Taken before a request, to tell later which fetches began after it.
-    pub(crate) fn now(&self) -> Ticket {
-        Ticket(self.clock.load(Ordering::Acquire))
+    pub(crate) fn now(&self) -> Generation {
+        Generation(self.clock.load(Ordering::Acquire))
     }
 
     pub(crate) fn invalidate(&self, key: &GroupKey) {
@@ -163,28 +163,28 @@ impl Discovery {
 
     /// Stops believing an entry whose last fetch failed, since the server is back.
     pub(crate) fn invalidate_failure(&self, key: &GroupKey) {
-        if let Some(entry) = self.part(key).lock().entries.peek_mut(key) {
-            entry.valid &= entry.known.failure.is_none();
+        if let Some(entry) = self.partition(key).lock().entries.peek_mut(key) {
+            entry.valid &= entry.cached.failure.is_none();
         }
     }
 
-    /// Stops believing what was fetched before `ticket`. Many requests that fail on one stale
+    /// Stops believing what was fetched before `generation`. Many requests that fail on one stale
     /// route thus share one new fetch.
-    pub(crate) fn invalidate_before(&self, key: &GroupKey, ticket: Ticket) {
-        let mut part = self.part(key).lock();
-        if let Some(entry) = part
+    pub(crate) fn invalidate_before(&self, key: &GroupKey, generation: Generation) {
+        let mut partition = self.partition(key).lock();
+        if let Some(entry) = partition
             .entries
             .peek_mut(key)
-            .filter(|entry| entry.started <= ticket)
+            .filter(|entry| entry.started <= generation)
         {
             entry.valid = false;
         }
-        if part
+        if partition
             .flights
             .get(key)
-            .is_some_and(|flight| flight.started <= ticket)
+            .is_some_and(|flight| flight.started <= generation)
         {
-            part.flights.remove(key);
+            partition.flights.remove(key);
         }
     }
 
@@ -199,24 +199,24 @@ impl Discovery {
             ignored_annotations,
             ..DiscoveryStats::default()
         };
-        for part in &self.parts {
-            let part = part.lock();
-            total.hits += part.stats.hits;
-            total.misses += part.stats.misses;
-            total.fetches += part.stats.fetches;
-            total.failures += part.stats.failures;
-            total.evictions += part.stats.evictions;
-            total.capacity += part.stats.capacity;
-            total.entries += part.entries.len();
+        for partition in &self.partitions {
+            let partition = partition.lock();
+            total.hits += partition.stats.hits;
+            total.misses += partition.stats.misses;
+            total.fetches += partition.stats.fetches;
+            total.failures += partition.stats.failures;
+            total.evictions += partition.stats.evictions;
+            total.capacity += partition.stats.capacity;
+            total.entries += partition.entries.len();
         }
         total
     }
 
     #[inline]
-    fn part(&self, key: &GroupKey) -> &Mutex<Part> {
+    fn partition(&self, key: &GroupKey) -> &Mutex<Partition> {
         // The tables within a part use the lowest and the highest bits.
         let fraction = usize::from((key.hash >> 32) as u16);
-        &self.parts[(fraction * self.parts.len()) >> u16::BITS]
+        &self.partitions[(fraction * self.partitions.len()) >> u16::BITS]
     }
 
     #[inline]
@@ -224,35 +224,38 @@ impl Discovery {
         self: &Arc<Self>,
         key: &GroupKey,
         question: &impl Hash,
-        judge: &impl Fn(&Known) -> (T, Trust),
-    ) -> Result<T, watch::Receiver<Option<Known>>> {
+        decide: &impl Fn(&CachedGroup) -> (T, Freshness),
+    ) -> Result<T, watch::Receiver<Option<CachedGroup>>> {
         let now = Instant::now();
-        let part = &mut *self.part(key).lock();
-        if let Some(entry) = part.entries.get(key).filter(|entry| entry.valid) {
-            let (answer, trust) = judge(&entry.known);
+        let partition = &mut *self.partition(key).lock();
+        if let Some(entry) = partition.entries.get(key).filter(|entry| entry.valid) {
+            let (answer, freshness) = decide(&entry.cached);
             let due = now >= entry.refresh_at;
-            let believed = match (&entry.known.failure, trust) {
+            let believed = match (&entry.cached.failure, freshness) {
                 // While discovery is down, a usable answer does not wait for each new attempt.
-                (Some(_), Trust::Fallback) => true,
-                (Some(_), Trust::Full) => !due || entry.known.api.is_some(),
-                (Some(_), Trust::Negative) => !due,
-                (None, Trust::Full) => true,
-                (None, _) => {
-                    entry.settles(self.hasher.hash_one(question), trust, now, &self.settings)
-                }
+                (Some(_), Freshness::Fallback) => true,
+                (Some(_), Freshness::Full) => !due || entry.cached.api.is_some(),
+                (Some(_), Freshness::Negative) => !due,
+                (None, Freshness::Full) => true,
+                (None, _) => entry.settles(
+                    self.hasher.hash_one(question),
+                    freshness,
+                    now,
+                    &self.options,
+                ),
             };
             if believed {
-                part.stats.hits += 1;
+                partition.stats.hits += 1;
                 count!("kcp_kube_discovery_hits_total");
                 if due {
-                    self.flight(part, key);
+                    self.flight(partition, key);
                 }
                 return Ok(answer);
             }
         }
-        part.stats.misses += 1;
+        partition.stats.misses += 1;
         count!("kcp_kube_discovery_misses_total");
-        let (flight, question) = (self.flight(part, key), self.hasher.hash_one(question));
+        let (flight, question) = (self.flight(partition, key), self.hasher.hash_one(question));
         if flight.questions.len() < MAX_QUESTIONS && !flight.questions.contains(&question) {
             flight.questions.push(question);
         }
@@ -261,25 +264,29 @@ impl Discovery {
 
     /// The fetch in progress for `key`, started now if there is none.
     #[cold]
-    fn flight<'a>(self: &Arc<Self>, part: &'a mut Part, key: &GroupKey) -> &'a mut Flight {
+    fn flight<'a>(
+        self: &Arc<Self>,
+        partition: &'a mut Partition,
+        key: &GroupKey,
+    ) -> &'a mut InFlight {
         // A flight whose runtime has shut down never lands.
-        if part
+        if partition
             .flights
             .get(key)
             .is_some_and(|flight| flight.result.has_changed().is_err())
         {
-            part.flights.remove(key);
+            partition.flights.remove(key);
         }
-        part.flights.entry(key.clone()).or_insert_with(|| {
-            part.stats.fetches += 1;
-            let started = Ticket(self.clock.fetch_add(1, Ordering::AcqRel) + 1);
+        partition.flights.entry(key.clone()).or_insert_with(|| {
+            partition.stats.fetches += 1;
+            let started = Generation(self.clock.fetch_add(1, Ordering::AcqRel) + 1);
             let (sender, result) = watch::channel(None);
             let (map, key) = (self.clone(), key.clone());
             tokio::spawn(async move {
                 let fetched = map.fetch(&key).await;
                 sender.send_replace(Some(map.store(key, started, fetched)));
             });
-            Flight {
+            InFlight {
                 started,
                 questions: Vec::new(),
                 result,
@@ -290,55 +297,60 @@ impl Discovery {
     async fn fetch(&self, key: &GroupKey) -> Result<Arc<GroupApi>> {
         let fetch = async {
             let _permit = self.permits.acquire().await;
-            fetch::group(&self.transport, key.view(), key.group()).await
+            fetch::group(&self.transport, key.scope(), key.group()).await
         };
         let fetched = self.transport.within_timeout(fetch).await;
         fetched.map(Arc::new).map_err(|error| {
             error.context(format_args!(
                 "discover the API group {:?} in {}",
                 key.group(),
-                key.view()
+                key.scope()
             ))
         })
     }
 
-    fn store(&self, key: GroupKey, started: Ticket, fetched: Result<Arc<GroupApi>>) -> Known {
-        let part = &mut *self.part(&key).lock();
-        let (known, lifetime) = match fetched {
+    fn store(
+        &self,
+        key: GroupKey,
+        started: Generation,
+        fetched: Result<Arc<GroupApi>>,
+    ) -> CachedGroup {
+        let partition = &mut *self.partition(&key).lock();
+        let (cached, lifetime) = match fetched {
             Ok(api) => (
-                Known {
-                    api: Some(part.shared.get_or_insert(api.clone(), || api).clone()),
+                CachedGroup {
+                    api: Some(partition.shared.get_or_insert(api.clone(), || api).clone()),
                     failure: None,
                 },
-                backoff::jitter(self.settings.ttl),
+                backoff::jitter(self.options.ttl),
             ),
             Err(error) => {
                 tracing::debug!(%error, "discovery failed");
-                part.stats.failures += 1;
-                let api = part
+                partition.stats.failures += 1;
+                let api = partition
                     .entries
                     .peek(&key)
-                    .and_then(|entry| entry.known.api.clone());
+                    .and_then(|entry| entry.cached.api.clone());
                 (
-                    Known {
+                    CachedGroup {
                         api,
                         failure: Some(error),
                     },
-                    self.settings.negative_ttl,
+                    self.options.negative_ttl,
                 )
             }
         };
         // An invalidation during the fetch disowned it: its waiters use it, the map does not.
-        let flight = match part.flights.entry(key.clone()) {
+        let flight = match partition.flights.entry(key.clone()) {
             Occupied(flight) if flight.get().started == started => flight.remove(),
-            _ => return known,
+            _ => return cached,
         };
-        let mut checked = part
+        let mut checked = partition
             .entries
             .pop(&key)
             .map(|entry| entry.checked)
             .unwrap_or_default();
-        if known.failure.is_none() {
+        if cached.failure.is_none() {
             checked.retain(|(question, _)| !flight.questions.contains(question));
             checked.extend(
                 flight
@@ -349,21 +361,21 @@ impl Discovery {
             checked.drain(..checked.len().saturating_sub(MAX_QUESTIONS));
             checked.shrink_to_fit();
         }
-        if part.entries.len() >= part.stats.capacity {
-            part.entries.pop_lru();
-            part.stats.evictions += 1;
+        if partition.entries.len() >= partition.stats.capacity {
+            partition.entries.pop_lru();
+            partition.stats.evictions += 1;
         }
         let refresh_at = backoff::after(lifetime);
-        part.entries.put(
+        partition.entries.put(
             key,
             Entry {
-                known: known.clone(),
+                cached: cached.clone(),
                 started,
                 refresh_at,
                 valid: true,
                 checked,
             },
         );
-        known
+        cached
     }
 }

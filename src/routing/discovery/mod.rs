@@ -10,7 +10,7 @@ mod suggest;
 
 pub(crate) use api::GroupApi;
 pub use api::ServedApi;
-pub(crate) use entry::{Known, Settings, Ticket, Trust};
+pub(crate) use entry::{CachedGroup, DiscoveryOptions, Freshness, Generation};
 pub(crate) use fetch::group_names;
 pub(crate) use map::Discovery;
 pub use stats::DiscoveryStats;

@@ -1,8 +1,8 @@
 //! Finds the group that a resource's name was probably meant to have.
 
-use super::{Discovery, Known, Trust, group_names};
+use super::{CachedGroup, Discovery, Freshness, group_names};
 use crate::{
-    model::{GroupKey, Resource, Result, View, parse},
+    model::{ClusterScope, GroupKey, Resource, Result, parse},
     wire::transport::{Request, Transport},
 };
 use futures_util::{StreamExt, stream};
@@ -17,12 +17,12 @@ const DEFINITIONS: usize = 200;
 const SUGGESTIONS: usize = 3;
 
 impl Discovery {
-    /// "did you mean widgets.example.io?", for a `resource` without a group that `view` does not
+    /// "did you mean widgets.example.io?", for a `resource` without a group that `scope` does not
     /// serve. One with a group costs no request.
     pub(crate) async fn did_you_mean(
         self: &Arc<Self>,
         transport: &Transport,
-        view: &View,
+        scope: &ClusterScope,
         resource: &Resource,
     ) -> Option<String> {
         if !resource.group().is_empty() {
@@ -30,10 +30,10 @@ impl Discovery {
         }
         let plural = resource.plural();
         let search = async {
-            let mut groups = self.groups_serving(transport, view, plural).await;
+            let mut groups = self.groups_serving(transport, scope, plural).await;
             // A shard's wildcard discovery lacks custom resources.
-            if groups.is_empty() && view.is_shard_wildcard() {
-                groups = groups_defining(transport, view, plural).await.ok()?;
+            if groups.is_empty() && scope.is_shard_wildcard() {
+                groups = groups_defining(transport, scope, plural).await.ok()?;
             }
             Some(groups)
         };
@@ -54,19 +54,19 @@ impl Discovery {
     async fn groups_serving(
         self: &Arc<Self>,
         transport: &Transport,
-        view: &View,
+        scope: &ClusterScope,
         plural: &str,
     ) -> BTreeSet<String> {
-        let serves = |known: &Known| {
-            let api = known.api.as_ref();
+        let serves = |cached: &CachedGroup| {
+            let api = cached.api.as_ref();
             (
                 api.is_some_and(|api| !api.versions(plural).is_empty()),
-                Trust::Full,
+                Freshness::Full,
             )
         };
-        let groups = group_names(transport, view).await.unwrap_or_default();
+        let groups = group_names(transport, scope).await.unwrap_or_default();
         let asked = stream::iter(groups).take(GROUPS).map(|group| async move {
-            let key = GroupKey::new(view, &group);
+            let key = GroupKey::new(scope, &group);
             self.ask(&key, (), serves).await.then_some(group)
         });
         asked
@@ -80,11 +80,11 @@ impl Discovery {
 /// By the first CRDs and bindings of a shard.
 async fn groups_defining(
     transport: &Transport,
-    view: &View,
+    scope: &ClusterScope,
     plural: &str,
 ) -> Result<BTreeSet<String>> {
     let first = async |group, plural, version| {
-        let request = Request::collection(view, &Resource::new(group, plural)?, version, None)?;
+        let request = Request::collection(scope, &Resource::new(group, plural)?, version, None)?;
         let request = request.param("limit", DEFINITIONS);
         parse::<Value>(
             transport

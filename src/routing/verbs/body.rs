@@ -1,6 +1,6 @@
 //! Checks and completes the JSON that callers hand in.
 
-use super::target::Subject;
+use super::builder::ObjectRef;
 use crate::model::{Error, Result, syntax};
 use serde::Serialize;
 use serde_json::{Map, Value};
@@ -38,12 +38,12 @@ pub(super) fn drop_original_version(annotations: Option<&mut Value>) {
     }
 }
 
-/// Refuses a body that describes some other object than `subject`.
-pub(super) fn check_identity(metadata: &Map<String, Value>, subject: &Subject) -> Result<()> {
-    let uid = subject.observed().map(|object| object.uid());
-    let namespace = subject.namespace().unwrap_or_default();
+/// Refuses a body that describes some other object than `object_ref`.
+pub(super) fn check_identity(metadata: &Map<String, Value>, object_ref: &ObjectRef) -> Result<()> {
+    let uid = object_ref.observed().map(|object| object.uid());
+    let namespace = object_ref.namespace().unwrap_or_default();
     for (field, expected) in [
-        ("name", Some(subject.name())),
+        ("name", Some(object_ref.name())),
         ("namespace", Some(namespace)),
         ("uid", uid),
     ] {
@@ -59,13 +59,13 @@ pub(super) fn check_identity(metadata: &Map<String, Value>, subject: &Subject) -
 }
 
 /// The version that a whole object's `apiVersion` names.
-pub(super) fn version_of(body: &Value, subject: &Subject) -> Result<String> {
+pub(super) fn version_of(body: &Value, object_ref: &ObjectRef) -> Result<String> {
     let (Some(api_version), Some(kind)) = (body["apiVersion"].as_str(), body["kind"].as_str())
     else {
         return Err(Error::invalid("the body needs an apiVersion and a kind"));
     };
     let (group, version) = syntax::split_api_version(api_version);
-    if group != subject.origin().resource.group() {
+    if group != object_ref.source().resource.group() {
         return Err(Error::invalid(format!(
             "the body is a {kind:?} of {api_version:?}, which is another API group"
         )));

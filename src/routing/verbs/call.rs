@@ -1,15 +1,15 @@
 //! One operation on one route: sends its requests and works out what a refusal means.
 
 use super::{
+    builder::{ObjectRef, RequestOptions},
     outcome::{Absence, Outcome, Written},
     router::Router,
-    target::{Options, Subject},
 };
 use crate::{
     model::{Error, ErrorKind, Object, Result, parse},
     routing::{
         absence::{self, Presence, names},
-        discovery::Ticket,
+        discovery::Generation,
         route::Route,
     },
     wire::{
@@ -40,10 +40,10 @@ pub(super) enum Reply {
     },
 }
 
-pub(super) struct Call<'a> {
+pub(super) struct RoutedCall<'a> {
     router: &'a Router,
-    pub(super) subject: &'a Subject,
-    pub(super) options: &'a Options,
+    pub(super) object_ref: &'a ObjectRef,
+    pub(super) options: &'a RequestOptions,
     pub(super) route: Route,
     /// Whether an earlier request may have taken effect, though it failed.
     pub(super) lost_reply: bool,
@@ -52,11 +52,11 @@ pub(super) struct Call<'a> {
     deadline: Instant,
 }
 
-impl<'a> Call<'a> {
+impl<'a> RoutedCall<'a> {
     pub(super) fn new(
         router: &'a Router,
-        subject: &'a Subject,
-        options: &'a Options,
+        object_ref: &'a ObjectRef,
+        options: &'a RequestOptions,
         route: Route,
     ) -> Self {
         record(&route);
@@ -64,7 +64,7 @@ impl<'a> Call<'a> {
         let conflicts = Backoff::new(Duration::from_millis(4), Duration::from_millis(500));
         Self {
             router,
-            subject,
+            object_ref,
             options,
             route,
             lost_reply: false,
@@ -75,24 +75,24 @@ impl<'a> Call<'a> {
     }
 
     pub(super) fn collection(&self) -> Result<Request> {
-        let origin = self.subject.origin();
+        let source = self.object_ref.source();
         Request::collection(
-            &origin.view(),
-            &origin.resource,
+            &source.scope(),
+            &source.resource,
             self.route.version(),
-            self.subject.namespace(),
+            self.object_ref.namespace(),
         )
     }
 
     /// A GET of the object or its subresource.
     pub(super) fn request(&self) -> Result<Request> {
         self.collection()?
-            .named(self.subject.name(), self.options.subresource.as_deref())
+            .named(self.object_ref.name(), self.options.subresource.as_deref())
     }
 
     /// Adds the parameters of a POST, PUT or PATCH.
     pub(super) fn with_write_params(&self, request: Request) -> Request {
-        let Options {
+        let RequestOptions {
             dry_run,
             field_manager,
             validation,
@@ -113,34 +113,34 @@ impl<'a> Call<'a> {
     }
 
     pub(super) async fn send(&mut self, request: Request) -> Result<Reply> {
-        let ticket = self.router.discovery.now();
+        let generation = self.router.discovery.now();
         let error = match self.transport(&request).await {
             Ok(reply) => return Ok(Reply::Accepted(reply)),
             Err(error) if error.kind() == ErrorKind::Uncertain => return Err(error),
             Err(error) => error,
         };
         self.lost_reply |= error.may_have_taken_effect();
-        let observed = self.subject.observed().is_some();
+        let observed = self.object_ref.observed().is_some();
         match error.status_code() {
             // A virtual workspace answers a PATCH at an unserved version as if the object were missing.
             Some(404)
                 if self.options.subresource.is_some()
                     || self.is_forwarded(&request, Method::PATCH) =>
             {
-                self.check_object(error, ticket).await
+                self.check_object(error, generation).await
             }
             Some(404) if self.names_object(&error) => self.absence().await,
             Some(404) if observed && names(&error, "namespaces") => {
-                self.check_object(error, ticket).await
+                self.check_object(error, generation).await
             }
-            Some(404) => self.reroute(error, ticket).await,
-            Some(409 | 422) if observed => self.check_object(error, ticket).await,
+            Some(404) => self.reroute(error, generation).await,
+            Some(409 | 422) if observed => self.check_object(error, generation).await,
             Some(409) if self.is_forwarded(&request, Method::PATCH) => {
-                self.check_object(error, ticket).await
+                self.check_object(error, generation).await
             }
             // It answers 403 to the delete of a claimed object that it does not show.
             Some(403) if self.is_forwarded(&request, Method::DELETE) => {
-                match self.check_object(error.clone(), ticket).await {
+                match self.check_object(error.clone(), generation).await {
                     Ok(Reply::Absent(absence)) => Ok(Reply::Absent(absence)),
                     _ => Err(error),
                 }
@@ -152,33 +152,33 @@ impl<'a> Call<'a> {
     /// Whether this is a `method` request to an export's virtual workspace, which makes a GET and
     /// a write of its own out of it.
     fn is_forwarded(&self, request: &Request, method: Method) -> bool {
-        request.method == method && self.subject.origin().endpoint.export().is_some()
+        request.method == method && self.object_ref.source().endpoint.export().is_some()
     }
 
     /// Decodes the metadata of a reply.
     pub(super) fn decode(&self, json: &[u8]) -> Result<Object> {
-        let origin = self.subject.origin();
-        let resource = origin.resource.clone().with_version(self.route.version())?;
+        let source = self.object_ref.source();
+        let resource = source.resource.clone().with_version(self.route.version())?;
         Decoder::new(
-            origin.view(),
+            source.scope(),
             resource,
             self.router.transport.limits,
             Arc::default(),
         )
         .object(json)
         .map(|object| {
-            if !self.options.is_opened || !origin.cluster.is_path() {
+            if !self.options.is_opened || !source.cluster.is_path() {
                 return object;
             }
             let object = object.by_cluster_name();
             let paths = &self.router.transport.paths;
-            paths.record(object.cluster(), origin.cluster.as_str());
+            paths.record(object.cluster(), source.cluster.as_str());
             object
         })
     }
 
     pub(super) fn is_namesake(&self, live: &Object) -> bool {
-        self.subject
+        self.object_ref
             .observed()
             .is_some_and(|seen| !seen.uid().is_empty() && seen.uid() != live.uid())
     }
@@ -193,7 +193,7 @@ impl<'a> Call<'a> {
     }
 
     pub(super) fn ended(&self, outcome: impl Into<Outcome>) -> Written {
-        Written::without_object(outcome.into(), self.route.clone(), self.subject.key())
+        Written::without_object(outcome.into(), self.route.clone(), self.object_ref.key())
     }
 
     pub(super) fn written(&self, outcome: Outcome, object: Object, json: Bytes) -> Written {
@@ -239,22 +239,22 @@ impl<'a> Call<'a> {
     /// Whether `error` is the server's word that this very object is missing. A 403 names it too.
     fn names_object(&self, error: &Error) -> bool {
         let resource = self.route.resource();
-        error.refusal().is_some_and(|reply| {
+        error.api_status().is_some_and(|reply| {
             // A shard may answer with the `plural:identity` that it was asked for.
             let plural = reply.plural.split(':').next().unwrap_or_default();
             reply.code == 404
                 && !reply.name.is_empty()
-                && reply.name == self.subject.name()
+                && reply.name == self.object_ref.name()
                 && reply.group == resource.group()
                 && (plural == resource.plural() || Some(plural) == self.route.kind())
         })
     }
 
     /// Reads the object itself, to tell what `error` meant.
-    async fn check_object(&mut self, error: Error, ticket: Ticket) -> Result<Reply> {
+    async fn check_object(&mut self, error: Error, generation: Generation) -> Result<Reply> {
         let request = self
             .collection()?
-            .named(self.subject.name(), None)?
+            .named(self.object_ref.name(), None)?
             .accept(METADATA_JSON);
         let live = match self.transport(&request).await {
             Ok(reply) => self.decode(reply.body())?,
@@ -262,7 +262,7 @@ impl<'a> Call<'a> {
                 return self.absence().await;
             }
             Err(stale) if stale.status_code() == Some(404) => {
-                return self.reroute(stale, ticket).await;
+                return self.reroute(stale, generation).await;
             }
             Err(unread) => {
                 // The refusal may only mean a namesake, which another try can still find out.
@@ -290,12 +290,12 @@ impl<'a> Call<'a> {
         }
     }
 
-    async fn reroute(&mut self, error: Error, ticket: Ticket) -> Result<Reply> {
+    async fn reroute(&mut self, error: Error, generation: Generation) -> Result<Reply> {
         if names(&error, "workspaces") || names(&error, "namespaces") {
             return Err(error);
         }
-        let origin = self.subject.origin();
-        if origin.endpoint.proxies(&origin.resource) {
+        let source = self.object_ref.source();
+        if source.endpoint.proxies(&source.resource) {
             return Err(error.with_kind(ErrorKind::NotServed).hint(
                 "this URL has no discovery for a workspace's content, so name the resource's version",
             ));
@@ -308,16 +308,16 @@ impl<'a> Call<'a> {
         }
         self.router
             .discovery
-            .invalidate_before(&self.subject.origin().group_key, ticket);
-        self.route = self.subject.route(self.router, self.options).await?;
+            .invalidate_before(&self.object_ref.source().group_key, generation);
+        self.route = self.object_ref.route(self.router, self.options).await?;
         record(&self.route);
         Ok(Reply::Rerouted)
     }
 
     /// What a 404 that names the object means.
     async fn absence(&self) -> Result<Reply> {
-        let missing = absence::Subject::MissingObject(self.subject.origin());
-        match self.router.judge().presence(missing).await {
+        let missing = absence::Subject::MissingObject(self.object_ref.source());
+        match self.router.prover().presence(missing).await {
             Presence::Gone(gone) => Ok(Reply::Absent(Absence::Gone(gone))),
             Presence::Unknown(why) if why.kind() == ErrorKind::NotFound => {
                 Ok(Reply::Absent(Absence::NotVisible(why)))

@@ -1,15 +1,15 @@
 use super::{
     body,
-    call::{Call, Reply},
+    builder::{ObjectRef, RequestBuilder, setters},
+    call::{Reply, RoutedCall},
     outcome::{Outcome, Written},
     patch::Patch,
     perform::Operation,
     router::Router,
     send_patch::PatchRequest,
-    target::{Subject, Target, setters},
 };
 use crate::{
-    model::{Error, ErrorKind, Origin, Result, parse},
+    model::{Error, ErrorKind, ObjectSource, Result, parse},
     wire::transport::{JSON, Repeat},
 };
 use futures_util::future::BoxFuture;
@@ -25,7 +25,7 @@ use std::sync::Arc;
 /// [`Uncertain`](crate::ErrorKind::Uncertain).
 #[must_use = "a request does nothing until it is awaited"]
 pub struct Create {
-    target: Target,
+    builder: RequestBuilder,
     creation: Creation,
 }
 
@@ -34,12 +34,12 @@ struct Creation(Value);
 /// The request for a whole object, which says itself what it is called and which version it has.
 fn target_of(
     router: &Arc<Router>,
-    origin: Result<Origin>,
+    source: Result<ObjectSource>,
     is_opened: bool,
     body: &impl Serialize,
-) -> (Target, Value) {
+) -> (RequestBuilder, Value) {
     let prepare = || {
-        let (origin, mut body) = (Arc::new(origin?), body::to_json(body)?);
+        let (source, mut body) = (Arc::new(source?), body::to_json(body)?);
         let metadata = body::metadata(&mut body)?;
         body::drop_original_version(metadata.get_mut("annotations"));
         let text = |field| {
@@ -49,45 +49,45 @@ fn target_of(
                 .filter(|text| !text.is_empty())
                 .map(str::to_owned)
         };
-        let subject = Subject::Named {
-            origin,
+        let object_ref = ObjectRef::Named {
+            source,
             namespace: text("namespace"),
             name: text("name").unwrap_or_default(),
         };
-        Ok((body::version_of(&body, &subject)?, subject, body))
+        Ok((body::version_of(&body, &object_ref)?, object_ref, body))
     };
     match prepare() {
-        Ok((version, subject, body)) => {
-            let mut target = Target::new(router, Ok(subject)).opened(is_opened);
-            target.options.may_create = true;
-            target.options.versions = vec![version];
-            (target, body)
+        Ok((version, object_ref, body)) => {
+            let mut builder = RequestBuilder::new(router, Ok(object_ref)).opened(is_opened);
+            builder.options.may_create = true;
+            builder.options.versions = vec![version];
+            (builder, body)
         }
-        Err(error) => (Target::new(router, Err(error)), Value::Null),
+        Err(error) => (RequestBuilder::new(router, Err(error)), Value::Null),
     }
 }
 
 /// A server-side apply by name, which may create the object.
 pub(crate) fn apply(
     router: &Arc<Router>,
-    origin: Result<Origin>,
+    source: Result<ObjectSource>,
     is_opened: bool,
     body: &impl Serialize,
 ) -> PatchRequest {
-    let (target, body) = target_of(router, origin, is_opened, body);
-    PatchRequest::new(target, Patch::apply(body))
+    let (builder, body) = target_of(router, source, is_opened, body);
+    PatchRequest::new(builder, Patch::apply(body))
 }
 
 impl Create {
     pub(crate) fn new(
         router: &Arc<Router>,
-        origin: Result<Origin>,
+        source: Result<ObjectSource>,
         is_opened: bool,
         body: &impl Serialize,
     ) -> Self {
-        let (target, body) = target_of(router, origin, is_opened, body);
+        let (builder, body) = target_of(router, source, is_opened, body);
         Self {
-            target,
+            builder,
             creation: Creation(body),
         }
     }
@@ -100,7 +100,7 @@ impl IntoFuture for Create {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        self.target.perform(self.creation)
+        self.builder.perform(self.creation)
     }
 }
 
@@ -108,7 +108,7 @@ impl Operation for Creation {
     const VERB: &'static str = "create";
     type Output = Written;
 
-    async fn run(&mut self, call: &mut Call<'_>) -> Result<Written> {
+    async fn run(&mut self, call: &mut RoutedCall<'_>) -> Result<Written> {
         loop {
             let request =
                 call.collection()?

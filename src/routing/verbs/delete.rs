@@ -1,8 +1,8 @@
 use super::{
-    call::{Call, Reply},
+    builder::{RequestBuilder, setters},
+    call::{Reply, RoutedCall},
     outcome::{Outcome, Written},
     perform::Operation,
-    target::{Target, setters},
 };
 use crate::{
     model::{Result, parse},
@@ -18,7 +18,7 @@ use std::time::Duration;
 /// A delete of one observed object, and never of a namesake. Await it for a [`Written`].
 #[must_use = "a request does nothing until it is awaited"]
 pub struct Delete {
-    target: Target,
+    builder: RequestBuilder,
     deletion: Deletion,
 }
 
@@ -29,10 +29,10 @@ struct Deletion {
 }
 
 impl Delete {
-    pub(crate) fn new(mut target: Target) -> Self {
-        target.options.is_schema_free = true;
+    pub(crate) fn new(mut builder: RequestBuilder) -> Self {
+        builder.options.is_schema_free = true;
         Self {
-            target,
+            builder,
             deletion: Deletion::default(),
         }
     }
@@ -57,7 +57,7 @@ impl IntoFuture for Delete {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        self.target.perform(self.deletion)
+        self.builder.perform(self.deletion)
     }
 }
 
@@ -65,8 +65,8 @@ impl Operation for Deletion {
     const VERB: &'static str = "delete";
     type Output = Written;
 
-    async fn run(&mut self, call: &mut Call<'_>) -> Result<Written> {
-        let seen = call.subject.guard()?;
+    async fn run(&mut self, call: &mut RoutedCall<'_>) -> Result<Written> {
+        let seen = call.object_ref.guard()?;
         let mut options = json!({"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": {"uid": seen.uid()}});
         if call.options.if_unchanged {
             options["preconditions"]["resourceVersion"] = seen.resource_version().into();
@@ -106,7 +106,7 @@ impl Operation for Deletion {
 }
 
 /// The reply is a Status, or the object: one that lingers, or for some resources its last state.
-fn accepted(call: &Call, body: Bytes) -> Result<Written> {
+fn accepted(call: &RoutedCall, body: Bytes) -> Result<Written> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Type {

@@ -9,27 +9,27 @@ use crate::{
     model::{
         Error,
         ErrorKind::{Forbidden, NotFound, NotServed, Unavailable, VersionNotServed},
-        Origin,
+        ObjectSource,
     },
     routing::absence::{self, Presence, Subject},
     wire::readiness::Readiness,
 };
 
-pub(super) struct Explanation {
+pub(super) struct Diagnosis {
     /// For a caller that needs the workspace.
     pub(super) error: Error,
     /// For one that only wants an object in it, if the workspace is why there is none.
     pub(super) absence: Option<Absence>,
 }
 
-pub(super) async fn explain(router: &Router, origin: &Origin, error: Error) -> Explanation {
-    let stands = |error| Explanation {
+pub(super) async fn explain(router: &Router, source: &ObjectSource, error: Error) -> Diagnosis {
+    let stands = |error| Diagnosis {
         error,
         absence: None,
     };
     let may_mislead = match error.kind() {
         // The transport has found the cause of that one.
-        Forbidden => !error.refusal().is_some_and(|reply| reply.lacks_binding),
+        Forbidden => !error.api_status().is_some_and(|reply| reply.lacks_binding),
         NotServed | VersionNotServed => true,
         NotFound => !absence::names(&error, "namespaces"),
         _ => false,
@@ -37,16 +37,16 @@ pub(super) async fn explain(router: &Router, origin: &Origin, error: Error) -> E
     if !may_mislead {
         return stands(error);
     }
-    if let Readiness::Starting(why) = Readiness::of(&router.transport, &origin.endpoint).await {
-        router.discovery.invalidate(&origin.group_key);
+    if let Readiness::Starting(why) = Readiness::of(&router.transport, &source.endpoint).await {
+        router.discovery.invalidate(&source.group_key);
         return stands(Error::new(Unavailable, why.to_string()).with_source(error));
     }
-    if origin.cluster.is_implicit() {
+    if source.cluster.is_implicit() {
         return stands(error);
     }
-    let view = origin.view();
-    let (error, absence) = match router.judge().presence(Subject::Workspace(&view)).await {
-        Presence::Gone(gone) => (deleted(&view).with_source(error), Absence::Gone(gone)),
+    let scope = source.scope();
+    let (error, absence) = match router.prover().presence(Subject::Workspace(&scope)).await {
+        Presence::Gone(gone) => (deleted(&scope).with_source(error), Absence::Gone(gone)),
         Presence::Unknown(why) if why.kind() == NotFound => {
             (why.clone().with_source(error), Absence::NotVisible(why))
         }
@@ -57,7 +57,7 @@ pub(super) async fn explain(router: &Router, origin: &Origin, error: Error) -> E
         }
         Presence::There(()) | Presence::Unknown(_) => return stands(error),
     };
-    Explanation {
+    Diagnosis {
         error,
         absence: Some(absence),
     }

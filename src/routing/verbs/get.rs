@@ -1,11 +1,11 @@
 use super::{
-    call::{Call, Reply},
+    builder::{ObjectRef, RequestBuilder, setters},
+    call::{Reply, RoutedCall},
     outcome::{Absence, Lookup},
     perform::Operation,
-    target::{Subject, Target, setters},
 };
 use crate::{
-    model::{ErrorKind, Full, Item, Object, Origin, Result},
+    model::{ErrorKind, Full, Item, Object, ObjectSource, Result},
     routing::absence::{Presence, Subject::Api},
     wire::list::METADATA_JSON,
 };
@@ -18,16 +18,16 @@ use std::marker::PhantomData;
 /// A live read of one object, as JSON unless told otherwise. Await it for a [`Lookup`].
 #[must_use = "a request does nothing until it is awaited"]
 pub struct Get<T = Full<Value>> {
-    target: Target,
+    builder: RequestBuilder,
     read: Read<T>,
 }
 
 struct Read<T>(PhantomData<fn() -> T>);
 
 impl<T> Get<T> {
-    pub(crate) fn new(target: Target) -> Self {
+    pub(crate) fn new(builder: RequestBuilder) -> Self {
         Self {
-            target,
+            builder,
             read: Read(PhantomData),
         }
     }
@@ -36,17 +36,17 @@ impl<T> Get<T> {
 
     /// Reads only the metadata.
     pub fn metadata(self) -> Get<Object> {
-        Get::new(self.target)
+        Get::new(self.builder)
     }
 
     /// Reads a [`DynamicObject`].
     pub fn dynamic(self) -> Get<Full<DynamicObject>> {
-        Get::new(self.target)
+        Get::new(self.builder)
     }
 
     /// Reads any `K`, such as a struct of just the fields that matter, at the routed version.
     pub fn full<K: DeserializeOwned>(self) -> Get<Full<K>> {
-        Get::new(self.target)
+        Get::new(self.builder)
     }
 
     /// Reads a `K`, at `K`'s version.
@@ -54,8 +54,8 @@ impl<T> Get<T> {
     where
         K: kube::Resource<DynamicType = ()> + DeserializeOwned,
     {
-        self.target.require_type::<K>();
-        Get::new(self.target)
+        self.builder.require_type::<K>();
+        Get::new(self.builder)
     }
 }
 
@@ -63,17 +63,17 @@ impl<T: Item> Get<T> {
     /// Reads the object, or proves what is gone: the object, its API or its workspace. Use this
     /// before deleting anything because the object is missing.
     pub async fn presence(self) -> Presence<T> {
-        let router = self.target.router.clone();
-        let origin = self.target.subject.as_ref().ok().map(Subject::origin);
-        let api = origin.map(|origin| (origin.view(), origin.resource.clone()));
+        let router = self.builder.router.clone();
+        let source = self.builder.object_ref.as_ref().ok().map(ObjectRef::source);
+        let api = source.map(|source| (source.scope(), source.resource.clone()));
         let error = match self.send().await {
             Ok(Ok(found)) => return Presence::There(found),
             Ok(Err(absence)) => return absence.into(),
             Err(error) => error,
         };
-        if let Some((view, resource)) = &api
+        if let Some((scope, resource)) = &api
             && matches!(error.kind(), ErrorKind::NotServed | ErrorKind::NotFound)
-            && let Presence::Gone(gone) = router.judge().presence(Api(view, resource)).await
+            && let Presence::Gone(gone) = router.prover().presence(Api(scope, resource)).await
         {
             return Presence::Gone(gone);
         }
@@ -82,14 +82,14 @@ impl<T: Item> Get<T> {
 
     fn send(mut self) -> BoxFuture<'static, Result<Result<T, Absence>>> {
         // Whoever asks by name for a body at one version depends on its schema.
-        if let Ok(Subject::Named { origin, .. }) = &self.target.subject
+        if let Ok(ObjectRef::Named { source, .. }) = &self.builder.object_ref
             && T::FULL
-            && self.target.options.versions.is_empty()
+            && self.builder.options.versions.is_empty()
         {
-            let named = origin.resource.version().map(str::to_owned);
-            self.target.options.versions.extend(named);
+            let named = source.resource.version().map(str::to_owned);
+            self.builder.options.versions.extend(named);
         }
-        self.target.perform(self.read)
+        self.builder.perform(self.read)
     }
 }
 
@@ -107,7 +107,7 @@ impl<T: Item> Operation for Read<T> {
     const VERB: &'static str = "get";
     type Output = Result<T, Absence>;
 
-    async fn run(&mut self, call: &mut Call<'_>) -> Result<Self::Output> {
+    async fn run(&mut self, call: &mut RoutedCall<'_>) -> Result<Self::Output> {
         loop {
             let request = call.request()?;
             match call
@@ -139,18 +139,18 @@ impl<T: Item> Operation for Read<T> {
 
 /// Without a resourceVersion, every write refuses it.
 fn unwritable(partial: &Object) -> Result<Object> {
-    let Origin {
+    let ObjectSource {
         endpoint,
         cluster,
         resource,
         ..
-    } = partial.origin();
+    } = partial.source();
     let meta = ObjectMeta {
         resource_version: None,
         ..partial.to_meta()
     };
     Object::from_meta(
-        Origin::new(endpoint.clone(), cluster.clone(), resource.clone()),
+        ObjectSource::new(endpoint.clone(), cluster.clone(), resource.clone()),
         &meta,
     )
 }

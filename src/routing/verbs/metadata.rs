@@ -1,9 +1,9 @@
 use super::{
     body::ORIGINAL_API_VERSION,
-    call::{Call, Reply},
+    builder::{RequestBuilder, setters},
+    call::{Reply, RoutedCall},
     outcome::{Outcome, Written},
     perform::Operation,
-    target::{Target, setters},
 };
 use crate::{
     model::{Error, ErrorKind, Object, Result, syntax},
@@ -21,7 +21,7 @@ use std::collections::BTreeMap;
 /// those edits carry the observed resourceVersion, and are worked out again after a conflict.
 #[must_use = "a request does nothing until it is awaited"]
 pub struct EditMetadata {
-    target: Target,
+    builder: RequestBuilder,
     changes: Changes,
 }
 
@@ -35,10 +35,10 @@ struct Changes {
 }
 
 impl EditMetadata {
-    pub(crate) fn new(mut target: Target) -> Self {
-        target.options.is_schema_free = true;
+    pub(crate) fn new(mut builder: RequestBuilder) -> Self {
+        builder.options.is_schema_free = true;
         Self {
-            target,
+            builder,
             changes: Changes::default(),
         }
     }
@@ -49,7 +49,7 @@ impl EditMetadata {
     pub fn label(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         let (key, value) = (key.into(), value.into());
         if !syntax::is_label_key(&key) || !syntax::is_label_value(&value) {
-            self.target.refuse(Error::invalid(format!(
+            self.builder.refuse(Error::invalid(format!(
                 "{key:?}={value:?} is not a valid label"
             )));
         }
@@ -67,7 +67,7 @@ impl EditMetadata {
     pub fn annotation(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         let key = key.into();
         if key == ORIGINAL_API_VERSION {
-            self.target
+            self.builder
                 .refuse(Error::invalid(format!("{key} is the server's to set")));
         }
         self.changes.annotations.insert(key, Some(value.into()));
@@ -110,7 +110,7 @@ impl IntoFuture for EditMetadata {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        self.target.perform(self.changes)
+        self.builder.perform(self.changes)
     }
 }
 
@@ -170,8 +170,8 @@ impl Operation for Changes {
     const VERB: &'static str = "edit the metadata of";
     type Output = Written;
 
-    async fn run(&mut self, call: &mut Call<'_>) -> Result<Written> {
-        let mut base = call.subject.guard()?;
+    async fn run(&mut self, call: &mut RoutedCall<'_>) -> Result<Written> {
+        let mut base = call.object_ref.guard()?;
         let if_unchanged = call.options.if_unchanged;
         let needs_version = if_unchanged || !self.finalizers.is_empty() || !self.owners.is_empty();
         let repeat = if if_unchanged {

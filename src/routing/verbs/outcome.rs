@@ -104,13 +104,13 @@ impl Written {
             Outcome::Replaced => (ErrorKind::Conflict, "has been replaced by a namesake"),
             _ => return Ok(self),
         };
-        let subject = match &self.key {
+        let object_ref = match &self.key {
             Some(key) => key.to_string(),
             None => "the object".to_owned(),
         };
         Err(Error::new(
             kind,
-            format!("nothing was written: {subject} {why}"),
+            format!("nothing was written: {object_ref} {why}"),
         ))
     }
 

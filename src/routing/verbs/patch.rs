@@ -1,6 +1,6 @@
 //! The kinds of patch, and the guard that each one takes.
 
-use super::{body, target::Subject};
+use super::{body, builder::ObjectRef};
 use crate::model::{Error, Result};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -71,7 +71,7 @@ impl Patch {
     }
 
     /// Checks the patch against the object that it is for.
-    pub(super) fn prepare(self, subject: &Subject) -> Result<(Vec<String>, Prepared)> {
+    pub(super) fn prepare(self, object_ref: &ObjectRef) -> Result<(Vec<String>, PreparedPatch)> {
         let (mut versions, mut body) = (self.versions, self.body?);
         if self.kind == PatchKind::Json {
             let operations = body
@@ -82,7 +82,7 @@ impl Patch {
                 .try_for_each(keep_out_original_version)?;
             return Ok((
                 versions,
-                Prepared {
+                PreparedPatch {
                     kind: self.kind,
                     body,
                     resource_version: None,
@@ -95,16 +95,16 @@ impl Patch {
                     "an apply is for the one version in its apiVersion",
                 ));
             }
-            versions.push(body::version_of(&body, subject)?);
+            versions.push(body::version_of(&body, object_ref)?);
         }
         let metadata = body::metadata(&mut body)?;
-        body::check_identity(metadata, subject)?;
+        body::check_identity(metadata, object_ref)?;
         body::drop_original_version(metadata.get_mut("annotations"));
         if self.kind == PatchKind::Apply {
             metadata.remove("managedFields");
-            metadata.insert("name".into(), subject.name().into());
+            metadata.insert("name".into(), object_ref.name().into());
             metadata.extend(
-                subject
+                object_ref
                     .namespace()
                     .map(|namespace| ("namespace".into(), namespace.into())),
             );
@@ -116,7 +116,7 @@ impl Patch {
         let resource_version = resource_version.map(str::to_owned);
         Ok((
             versions,
-            Prepared {
+            PreparedPatch {
                 kind: self.kind,
                 body,
                 resource_version,
@@ -154,14 +154,14 @@ fn keep_out_original_version(operation: &mut Value) -> Result<()> {
     Ok(())
 }
 
-pub(super) struct Prepared {
+pub(super) struct PreparedPatch {
     pub(super) kind: PatchKind,
     body: Value,
     /// A precondition that the caller put into the body.
     pub(super) resource_version: Option<String>,
 }
 
-impl Prepared {
+impl PreparedPatch {
     pub(super) fn content_type(&self) -> &'static str {
         match self.kind {
             PatchKind::Merge => "application/merge-patch+json",

@@ -2,11 +2,11 @@
 
 use super::storage::StorageVersions;
 use crate::{
-    model::{ClusterName, Endpoint, Error, ErrorKind, Object, Origin, Result, View},
+    model::{ClusterName, ClusterScope, Endpoint, Error, ErrorKind, Object, ObjectSource, Result},
     routing::{
-        absence::Judge,
-        discovery::{Discovery, Known, Trust},
-        route::{Annotation, Question, Route, RouteReason},
+        absence::Prover,
+        discovery::{CachedGroup, Discovery, Freshness},
+        route::{Annotation, Route, RouteQuery, RouteReason},
     },
     wire::{backoff, transport::Transport},
 };
@@ -20,7 +20,7 @@ const REMEMBERED_HOSTS: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 const HOST_LIFETIME: Duration = Duration::from_secs(2);
 
 /// Where each workspace was last found, and until when that is believed.
-type Hosts = LruCache<View, (Option<View>, Instant)>;
+type Hosts = LruCache<ClusterScope, (Option<ClusterScope>, Instant)>;
 
 /// What every request of one client shares.
 #[derive(Clone)]
@@ -29,7 +29,7 @@ pub(crate) struct Router {
     pub(crate) discovery: Arc<Discovery>,
     pub(crate) field_manager: String,
     /// Where the Shards are listed, if the source is all shards.
-    shard_list: Option<View>,
+    shard_list: Option<ClusterScope>,
     hosts: Arc<Mutex<Hosts>>,
     storage: Arc<StorageVersions>,
 }
@@ -51,7 +51,7 @@ impl Router {
         }
     }
 
-    pub(crate) fn across_shards(&self, shard_list: Option<View>) -> Self {
+    pub(crate) fn across_shards(&self, shard_list: Option<ClusterScope>) -> Self {
         Self {
             shard_list,
             hosts: Arc::new(Mutex::new(LruCache::sparse(REMEMBERED_HOSTS))),
@@ -59,53 +59,57 @@ impl Router {
         }
     }
 
-    pub(crate) fn judge(&self) -> Judge<'_> {
-        Judge::new(&self.transport, &self.discovery).across_shards(self.shard_list.as_ref())
+    pub(crate) fn prover(&self) -> Prover<'_> {
+        Prover::new(&self.transport, &self.discovery).across_shards(self.shard_list.as_ref())
     }
 
-    /// Where a request by name has to go instead of `view`, if anywhere: a workspace that the user
+    /// Where a request by name has to go instead of `scope`, if anywhere: a workspace that the user
     /// opened under a source of all shards may be on any of them.
-    pub(crate) async fn host(&self, view: &View, is_opened: bool) -> Result<Option<View>> {
+    pub(crate) async fn host(
+        &self,
+        scope: &ClusterScope,
+        is_opened: bool,
+    ) -> Result<Option<ClusterScope>> {
         if !is_opened || self.shard_list.is_none() {
             return Ok(None);
         }
-        let host = self.locate(view).await?;
-        Ok(host.filter(|host| host.endpoint != view.endpoint))
+        let host = self.locate(scope).await?;
+        Ok(host.filter(|host| host.endpoint != scope.endpoint))
     }
 
-    /// Fails if `view` names a cluster that its shard does not have. To its admin, the shard would
+    /// Fails if `scope` names a cluster that its shard does not have. To its admin, the shard would
     /// list that as empty, and create objects in it that nobody finds.
-    pub(crate) async fn expect_hosted(&self, view: &View) -> Result<()> {
+    pub(crate) async fn expect_hosted(&self, scope: &ClusterScope) -> Result<()> {
         // A shard does not resolve the path of such a cluster.
-        if view.is_path() {
+        if scope.is_path() {
             return Ok(());
         }
-        match self.locate(view).await? {
-            Some(host) if host.endpoint != view.endpoint => Err(Error::new(
+        match self.locate(scope).await? {
+            Some(host) if host.endpoint != scope.endpoint => Err(Error::new(
                 ErrorKind::NotFound,
-                format!("{view} is on the shard {}", host.endpoint),
+                format!("{scope} is on the shard {}", host.endpoint),
             )),
             _ => Ok(()),
         }
     }
 
     /// `None` where there is no shard to choose, or the server checks the caller's choice itself.
-    async fn locate(&self, view: &View) -> Result<Option<View>> {
-        if view.endpoint.is_virtual_workspace()
-            || view.cluster.as_ref().is_none_or(ClusterName::is_implicit)
+    async fn locate(&self, scope: &ClusterScope) -> Result<Option<ClusterScope>> {
+        if scope.endpoint.is_virtual_workspace()
+            || scope.cluster.as_ref().is_none_or(ClusterName::is_implicit)
         {
             return Ok(None);
         }
-        let last = self.hosts.lock().get(view).cloned();
+        let last = self.hosts.lock().get(scope).cloned();
         let start = match last {
             Some((host, until)) if Instant::now() < until => return Ok(host),
             // A path may have passed to a new cluster.
-            Some((Some(host), _)) if !view.is_path() => host,
-            _ => view.clone(),
+            Some((Some(host), _)) if !scope.is_path() => host,
+            _ => scope.clone(),
         };
-        let host = match Box::pin(self.judge().locate(&start)).await {
+        let host = match Box::pin(self.prover().locate(&start)).await {
             Ok(Some(host)) => Ok(Some(host)),
-            Ok(None) => Err(deleted(view)),
+            Ok(None) => Err(deleted(scope)),
             Err(error) if matches!(error.kind(), ErrorKind::Forbidden | ErrorKind::NotServed) => {
                 Ok(None)
             }
@@ -113,8 +117,8 @@ impl Router {
         };
         let mut hosts = self.hosts.lock();
         match &host {
-            Ok(host) => hosts.put(view.clone(), (host.clone(), backoff::after(HOST_LIFETIME))),
-            Err(_) => hosts.pop(view),
+            Ok(host) => hosts.put(scope.clone(), (host.clone(), backoff::after(HOST_LIFETIME))),
+            Err(_) => hosts.pop(scope),
         };
         host
     }
@@ -122,10 +126,10 @@ impl Router {
     /// The route, if it is cached and takes no judgement.
     #[inline]
     pub(crate) fn direct(&self, object: &Object) -> Option<Route> {
-        let (origin, annotation) = (object.origin(), object.original_api_version());
+        let (source, annotation) = (object.source(), object.original_api_version());
         let namespaced = object.namespace().is_some();
-        self.discovery.peek(&origin.group_key, |api| {
-            Route::direct(api, &origin.resource, annotation, namespaced)
+        self.discovery.peek(&source.group_key, |api| {
+            Route::direct(api, &source.resource, annotation, namespaced)
         })
     }
 
@@ -133,25 +137,25 @@ impl Router {
         if let Some(route) = handles.is_empty().then(|| self.direct(object)).flatten() {
             return Ok(route);
         }
-        let origin = object.origin();
-        let annotation = Annotation::read(object.original_api_version(), origin.resource.group());
+        let source = object.source();
+        let annotation = Annotation::read(object.original_api_version(), source.resource.group());
         if annotation == Annotation::Ignored {
             self.discovery.count_ignored_annotation();
             tracing::warn!(object = %object.key(), "ignoring kcp.io/original-api-version, which is malformed or names another group");
         }
         let namespaced = Some(object.namespace().is_some());
-        self.decide(origin, annotation, namespaced, handles).await
+        self.decide(source, annotation, namespaced, handles).await
     }
 
     /// The route for a delete or a metadata edit, which any version can carry out, but only the
     /// storage version without loss.
     pub(crate) async fn route_to_storage(&self, object: &Object) -> Result<Route> {
-        let (route, origin) = (self.route(object, &[]).await?, object.origin());
-        let annotation = Annotation::read(object.original_api_version(), origin.resource.group());
+        let (route, source) = (self.route(object, &[]).await?, object.source());
+        let annotation = Annotation::read(object.original_api_version(), source.resource.group());
         // A virtual workspace's annotation only repeats the version of the URL.
         let is_telling =
-            matches!(annotation, Annotation::Version(_)) && !origin.endpoint.is_virtual_workspace();
-        let is_only_version = route.is_only_version() && !origin.endpoint.proxies(&origin.resource);
+            matches!(annotation, Annotation::Version(_)) && !source.endpoint.is_virtual_workspace();
+        let is_only_version = route.is_only_version() && !source.endpoint.proxies(&source.resource);
         if is_telling || is_only_version {
             return Ok(route);
         }
@@ -161,7 +165,7 @@ impl Router {
         };
         let namespaced = Some(object.namespace().is_some());
         let handles = [storage];
-        let stored = self.decide(origin, Annotation::Absent, namespaced, &handles);
+        let stored = self.decide(source, Annotation::Absent, namespaced, &handles);
         // The storage version need not be served.
         Ok((stored.await).map_or(route, |route| route.because(RouteReason::Storage)))
     }
@@ -169,48 +173,44 @@ impl Router {
     /// The route for a request that is not about an observed object.
     pub(crate) async fn route_by_name(
         &self,
-        origin: &Origin,
+        source: &ObjectSource,
         namespaced: Option<bool>,
         handles: &[String],
     ) -> Result<Route> {
-        self.decide(origin, Annotation::Absent, namespaced, handles)
+        self.decide(source, Annotation::Absent, namespaced, handles)
             .await
     }
 
     async fn decide(
         &self,
-        origin: &Origin,
+        source: &ObjectSource,
         annotation: Annotation<'_>,
         namespaced: Option<bool>,
         handles: &[String],
     ) -> Result<Route> {
-        let question = Question {
-            resource: &origin.resource,
+        let query = RouteQuery {
+            resource: &source.resource,
             annotation,
             namespaced,
             handles,
         };
-        if origin.endpoint.proxies(&origin.resource) {
-            return question.guess();
+        if source.endpoint.proxies(&source.resource) {
+            return query.guess();
         }
-        let decide = |known: &Known| -> (Result<Route>, Trust) { question.decide(known) };
-        match self
-            .discovery
-            .ask(&origin.group_key, question, decide)
-            .await
-        {
+        let decide = |cached: &CachedGroup| -> (Result<Route>, Freshness) { query.decide(cached) };
+        match self.discovery.ask(&source.group_key, query, decide).await {
             Err(error) if error.kind() == ErrorKind::NotServed => {
-                Err(Box::pin(self.suggest(origin, error)).await)
+                Err(Box::pin(self.suggest(source, error)).await)
             }
             route => route,
         }
     }
 
-    async fn suggest(&self, origin: &Origin, error: Error) -> Error {
-        let (view, resource) = (origin.view(), &origin.resource);
+    async fn suggest(&self, source: &ObjectSource, error: Error) -> Error {
+        let (scope, resource) = (source.scope(), &source.resource);
         match self
             .discovery
-            .did_you_mean(&self.transport, &view, resource)
+            .did_you_mean(&self.transport, &scope, resource)
             .await
         {
             Some(suggestion) => error.hint(suggestion),
@@ -220,7 +220,7 @@ impl Router {
 }
 
 /// The error for a request that needs a workspace which is proven gone.
-pub(crate) fn deleted(view: &View) -> Error {
-    let message = format!("{view} is not found: it has been deleted, or its name is misspelt");
+pub(crate) fn deleted(scope: &ClusterScope) -> Error {
+    let message = format!("{scope} is not found: it has been deleted, or its name is misspelt");
     Error::new(ErrorKind::NotFound, message)
 }

@@ -1,9 +1,9 @@
 use super::{
-    call::{Call, Reply},
+    builder::{RequestBuilder, setters},
+    call::{Reply, RoutedCall},
     outcome::{Outcome, Written},
-    patch::{Patch, PatchKind, Prepared},
+    patch::{Patch, PatchKind, PreparedPatch},
     perform::Operation,
-    target::{Target, setters},
 };
 use crate::{
     model::{Error, ErrorKind, Result},
@@ -17,20 +17,20 @@ use futures_util::future::BoxFuture;
 /// object back. A `metadata.resourceVersion` in the body acts as `if_unchanged`.
 #[must_use = "a request does nothing until it is awaited"]
 pub struct PatchRequest {
-    target: Target,
+    builder: RequestBuilder,
     patch: Patch,
     force: bool,
 }
 
 struct Patching {
-    patch: Prepared,
+    patch: PreparedPatch,
     force: bool,
 }
 
 impl PatchRequest {
-    pub(crate) fn new(target: Target, patch: Patch) -> Self {
+    pub(crate) fn new(builder: RequestBuilder, patch: Patch) -> Self {
         Self {
-            target,
+            builder,
             patch,
             force: false,
         }
@@ -58,26 +58,26 @@ impl IntoFuture for PatchRequest {
 
     fn into_future(self) -> Self::IntoFuture {
         let Self {
-            mut target,
+            mut builder,
             patch,
             force,
         } = self;
-        let prepared = target
-            .subject
+        let prepared = builder
+            .object_ref
             .as_ref()
             .map_err(Error::clone)
-            .and_then(|subject| {
+            .and_then(|object_ref| {
                 if force && patch.kind != PatchKind::Apply {
                     return Err(Error::invalid("only an apply can be forced"));
                 }
                 patch
-                    .prepare(subject)
-                    .map_err(|error| error.context(subject.key()))
+                    .prepare(object_ref)
+                    .map_err(|error| error.context(object_ref.key()))
             });
         match prepared {
             Ok((versions, patch)) => {
-                target.options.versions = versions;
-                target.perform(Patching { patch, force })
+                builder.options.versions = versions;
+                builder.perform(Patching { patch, force })
             }
             Err(error) => Box::pin(std::future::ready(Err(error.context(Patching::VERB)))),
         }
@@ -88,9 +88,9 @@ impl Operation for Patching {
     const VERB: &'static str = "patch";
     type Output = Written;
 
-    async fn run(&mut self, call: &mut Call<'_>) -> Result<Written> {
-        let is_guarded = call.subject.observed().is_some() || call.options.if_unchanged;
-        let seen = is_guarded.then(|| call.subject.guard()).transpose()?;
+    async fn run(&mut self, call: &mut RoutedCall<'_>) -> Result<Written> {
+        let is_guarded = call.object_ref.observed().is_some() || call.options.if_unchanged;
+        let seen = is_guarded.then(|| call.object_ref.guard()).transpose()?;
         let seen_version = seen.as_ref().map(|seen| seen.resource_version());
         let required = self
             .patch
@@ -164,7 +164,7 @@ impl Operation for Patching {
 }
 
 fn is_ownership_conflict(error: &Error) -> bool {
-    error.refusal().is_some_and(|reply| {
+    error.api_status().is_some_and(|reply| {
         reply
             .causes
             .iter()

@@ -5,8 +5,8 @@
 
 use crate::{
     model::{
-        Binding, BoundResource, ClusterName, Endpoint, Error, ErrorKind, Object, Resource, Result,
-        View, parse,
+        Binding, BoundResource, ClusterName, ClusterScope, Endpoint, Error, ErrorKind, Object,
+        Resource, Result, parse,
     },
     wire::{
         backoff,
@@ -31,7 +31,7 @@ pub(crate) struct StorageVersions {
     transport: Arc<Transport>,
     /// The client's own URL, where a provider can read its schemas.
     home: Endpoint,
-    lookups: Mutex<LruCache<(View, Resource), Arc<Lookup>>>,
+    lookups: Mutex<LruCache<(ClusterScope, Resource), Arc<Lookup>>>,
     /// By UID. A schema never changes.
     schemas: Mutex<LruCache<String, String>>,
     warned: Mutex<LruCache<Resource, ()>>,
@@ -63,8 +63,8 @@ impl StorageVersions {
 
     /// The storage version of `object`'s resource in its workspace, if that can be learned.
     pub(super) async fn of(&self, object: &Object) -> Option<String> {
-        let origin = object.origin();
-        let key = (origin.view(), origin.resource.group_resource());
+        let source = object.source();
+        let key = (source.scope(), source.resource.group_resource());
         let written_at = object.resource_version().parse().unwrap_or(0);
         let mut outdated = None;
         loop {
@@ -79,7 +79,11 @@ impl StorageVersions {
         }
     }
 
-    fn lookup(&self, key: &(View, Resource), outdated: Option<&Arc<Lookup>>) -> Arc<Lookup> {
+    fn lookup(
+        &self,
+        key: &(ClusterScope, Resource),
+        outdated: Option<&Arc<Lookup>>,
+    ) -> Arc<Lookup> {
         let mut lookups = self.lookups.lock();
         let is_current = |lookup: &&Arc<Lookup>| {
             Instant::now() < lookup.expires && outdated.is_none_or(|old| !Arc::ptr_eq(old, lookup))
@@ -95,8 +99,8 @@ impl StorageVersions {
         lookup
     }
 
-    async fn answer(&self, view: &View, resource: &Resource, written_at: u64) -> Answer {
-        let error = match self.read(view, resource).await {
+    async fn answer(&self, scope: &ClusterScope, resource: &Resource, written_at: u64) -> Answer {
+        let error = match self.read(scope, resource).await {
             Ok(answer) => {
                 let as_of = answer.as_of.max(written_at);
                 return Answer { as_of, ..answer };
@@ -119,28 +123,28 @@ impl StorageVersions {
     }
 
     /// A binding hides a CRD of the same name.
-    async fn read(&self, view: &View, resource: &Resource) -> Result<Answer> {
+    async fn read(&self, scope: &ClusterScope, resource: &Resource) -> Result<Answer> {
         let bindings = self
-            .get::<Bindings>(view, &Binding::resource()?, None)
+            .get::<Bindings>(scope, &Binding::resource()?, None)
             .await;
         let all = bindings.as_ref().map_or(&[][..], |list| &list.items);
         let as_of = bindings.as_ref().map_or(0, Bindings::resource_version);
         if let Some((binding, bound)) = all.iter().find_map(|it| Some((it, it.bound(resource)?))) {
             let version = match bound.storage_versions.as_deref() {
                 Some([only]) => only.clone(),
-                _ => self.of_schema(&view.endpoint, binding, bound).await?,
+                _ => self.of_schema(&scope.endpoint, binding, bound).await?,
             };
             let version = Some(version);
             return Ok(Answer { version, as_of });
         }
-        if view.endpoint.export().is_some() {
+        if scope.endpoint.export().is_some() {
             bindings?;
             let why =
                 "it is a claimed resource, whose definition a virtual workspace does not show";
             return Err(Error::new(ErrorKind::Forbidden, why));
         }
         let (crds, name) = (CRDS.parse()?, resource.crd_name());
-        match self.get::<Definition>(view, &crds, Some(&name)).await {
+        match self.get::<Definition>(scope, &crds, Some(&name)).await {
             Ok(crd) => Ok(Answer {
                 version: crd.storage_version(),
                 as_of,
@@ -169,7 +173,7 @@ impl StorageVersions {
             return Ok(version.clone());
         }
         let provider = ClusterName::from_server(binding.export_cluster())?;
-        let provider = View::single(self.home.clone(), provider);
+        let provider = ClusterScope::single(self.home.clone(), provider);
         let schema = self.get(&provider, &SCHEMAS.parse()?, Some(name)).await;
         let mut definition = schema.and_then(|schema: Definition| {
             let why = || format!("the APIResourceSchema {name:?} is no longer the bound one");
@@ -178,7 +182,7 @@ impl StorageVersions {
         });
         // A shard's admin has the shard's own copy, wherever the export lies.
         if definition.is_err() && !endpoint.is_virtual_workspace() {
-            let copies = View::single(endpoint.clone(), "system:bound-crds".parse()?);
+            let copies = ClusterScope::single(endpoint.clone(), "system:bound-crds".parse()?);
             let copy = self.get(&copies, &CRDS.parse()?, Some(uid)).await;
             definition = copy.or(definition);
         }
@@ -192,12 +196,12 @@ impl StorageVersions {
 
     async fn get<T: DeserializeOwned>(
         &self,
-        view: &View,
+        scope: &ClusterScope,
         resource: &Resource,
         name: Option<&str>,
     ) -> Result<T> {
         let version = resource.version().unwrap_or_default();
-        let mut request = Request::collection(view, resource, version, None)?;
+        let mut request = Request::collection(scope, resource, version, None)?;
         if let Some(name) = name {
             request = request.named(name, None)?;
         }

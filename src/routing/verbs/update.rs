@@ -1,10 +1,10 @@
 use super::{
     body,
-    call::{Call, Reply},
+    builder::{RequestBuilder, setters},
+    call::{Reply, RoutedCall},
     outcome::{Outcome, Written},
     overlay::overlay,
     perform::Operation,
-    target::{Target, setters},
 };
 use crate::{
     model::{BoxError, Error, ErrorKind, Result, parse},
@@ -32,7 +32,7 @@ const FIXED: [&str; 6] = [
 /// [`Uncertain`](crate::ErrorKind::Uncertain), so that no edit is applied twice.
 #[must_use = "a request does nothing until it is awaited"]
 pub struct Update<'a> {
-    target: Target,
+    builder: RequestBuilder,
     edit: Edit<'a>,
 }
 
@@ -42,24 +42,24 @@ struct Edit<'a>(Box<EditFn<'a>>);
 
 impl<'a> Update<'a> {
     pub(crate) fn new(
-        target: Target,
+        builder: RequestBuilder,
         edit: impl FnMut(&mut Value, &str) -> Result<(), BoxError> + Send + 'a,
     ) -> Self {
         Self {
-            target,
+            builder,
             edit: Edit(Box::new(edit)),
         }
     }
 
     pub(crate) fn typed<K>(
-        mut target: Target,
+        mut builder: RequestBuilder,
         mut edit: impl FnMut(&mut K) -> Result<(), BoxError> + Send + 'a,
     ) -> Self
     where
         K: kube::Resource<DynamicType = ()> + DeserializeOwned + Serialize,
     {
-        target.require_type::<K>();
-        Self::new(target, move |raw, version| {
+        builder.require_type::<K>();
+        Self::new(builder, move |raw, version| {
             if version != K::version(&()) {
                 return Err(Error::invalid(
                     "a typed update can only be made at its type's version",
@@ -90,7 +90,7 @@ impl<'a> IntoFuture for Update<'a> {
     type IntoFuture = BoxFuture<'a, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        self.target.perform(self.edit)
+        self.builder.perform(self.edit)
     }
 }
 
@@ -98,8 +98,8 @@ impl Operation for Edit<'_> {
     const VERB: &'static str = "update";
     type Output = Written;
 
-    async fn run(&mut self, call: &mut Call<'_>) -> Result<Written> {
-        let seen = call.subject.guard()?;
+    async fn run(&mut self, call: &mut RoutedCall<'_>) -> Result<Written> {
+        let seen = call.object_ref.guard()?;
         loop {
             let json = match call.send(call.request()?).await? {
                 Reply::Accepted(reply) => reply.into_body(),

@@ -1,12 +1,12 @@
 //! From a parser's draft to an object, whatever the format was.
 
 use super::{
-    intern::{Origins, Shapes},
+    intern::{ObjectSources, Shapes},
     output::{Decoded, Frame, Item, Undecodable, broken},
 };
 use crate::model::{
-    CLUSTER_ANNOTATION, Draft, Key, Limits, ORIGINAL_VERSION_ANNOTATION, Object, Origin, Packer,
-    Resource, Result, View,
+    CLUSTER_ANNOTATION, ClusterScope, Draft, Key, Limits, ORIGINAL_VERSION_ANNOTATION, Object,
+    ObjectSource, Packer, Resource, Result,
 };
 use std::sync::Arc;
 
@@ -15,13 +15,13 @@ const INITIAL_EVENTS_END: &str = "k8s.io/initial-events-end";
 /// Makes the objects of one resource in one view. It lives across lists and watches, so that all
 /// its objects share their origins and shapes.
 pub(crate) struct Decoder {
-    view: View,
+    scope: ClusterScope,
     resource: Resource,
     pub(super) limits: Limits,
     drop_annotations: Arc<[String]>,
     /// The origin of all objects, unless the view is a wildcard.
-    fixed_origin: Option<Arc<Origin>>,
-    origins: Origins,
+    fixed_source: Option<Arc<ObjectSource>>,
+    sources: ObjectSources,
     shapes: Shapes,
     packer: Packer,
     pub(super) draft: Draft,
@@ -31,19 +31,19 @@ impl Decoder {
     /// `resource` carries the version being read. A trailing `*` in one of `drop_annotations`
     /// matches a prefix; kcp's two annotations are never dropped.
     pub(crate) fn new(
-        view: View,
+        scope: ClusterScope,
         resource: Resource,
         limits: Limits,
         drop_annotations: Arc<[String]>,
     ) -> Self {
-        let origin = |cluster| Origin::new(view.endpoint.clone(), cluster, resource.clone());
+        let source = |cluster| ObjectSource::new(scope.endpoint.clone(), cluster, resource.clone());
         Self {
-            fixed_origin: view.cluster.clone().map(origin).map(Arc::new),
-            view,
+            fixed_source: scope.cluster.clone().map(source).map(Arc::new),
+            scope,
             resource,
             limits,
             drop_annotations,
-            origins: Origins::default(),
+            sources: ObjectSources::default(),
             shapes: Shapes::default(),
             packer: Packer::default(),
             draft: Draft::default(),
@@ -63,7 +63,7 @@ impl Decoder {
         if let Some(fault) = self.draft.fault {
             return Err(fault);
         }
-        let origin = self.origin(input)?;
+        let source = self.source(input)?;
         if !self.drop_annotations.is_empty() {
             let Draft {
                 annotations,
@@ -75,34 +75,35 @@ impl Decoder {
         }
         self.draft.sort(input);
         self.packer
-            .pack(&self.draft, input, origin, |text| self.shapes.get(text))
+            .pack(&self.draft, input, source, |text| self.shapes.get(text))
     }
 
     #[inline]
-    fn origin(&mut self, input: &[u8]) -> Result<Arc<Origin>, &'static str> {
-        if let Some(origin) = &self.fixed_origin {
-            return Ok(origin.clone());
+    fn source(&mut self, input: &[u8]) -> Result<Arc<ObjectSource>, &'static str> {
+        if let Some(source) = &self.fixed_source {
+            return Ok(source.clone());
         }
         let cluster = self.draft.annotation(input, CLUSTER_ANNOTATION).ok_or(
             "it has no kcp.io/cluster annotation, which kcp sets on all that a wildcard returns",
         )?;
-        let make = |name| Origin::new(self.view.endpoint.clone(), name, self.resource.clone());
-        self.origins
+        let make =
+            |name| ObjectSource::new(self.scope.endpoint.clone(), name, self.resource.clone());
+        self.sources
             .get(cluster, make)
             .ok_or("its kcp.io/cluster annotation is no cluster name")
     }
 
     #[cold]
     fn salvage(&mut self, input: &[u8], why: &str) -> Undecodable {
-        let origin = self.origin(input).ok();
+        let source = self.source(input).ok();
         let draft = &self.draft;
         let text = |span| str::from_utf8(draft.get(input, span)).ok();
         let filled = |span| text(span).filter(|text| !text.is_empty());
         let namespace = text(draft.namespace).filter(|_| !draft.namespace_unknown);
-        let key = match (origin, namespace, filled(draft.name)) {
-            (Some(origin), Some(namespace), Some(name)) => Some(Key::new(
+        let key = match (source, namespace, filled(draft.name)) {
+            (Some(source), Some(namespace), Some(name)) => Some(Key::new(
                 &self.resource,
-                &origin.cluster,
+                &source.cluster,
                 Some(namespace),
                 name,
             )),

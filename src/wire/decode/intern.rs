@@ -1,7 +1,7 @@
 //! Tables that let objects share origins and shapes. They hold weak references, so each value is
 //! freed with its last object.
 
-use crate::model::{ClusterName, Origin, Shape};
+use crate::model::{ClusterName, ObjectSource, Shape};
 use hashbrown::{DefaultHashBuilder, HashTable};
 use std::{
     hash::BuildHasher,
@@ -68,26 +68,26 @@ impl Shapes {
 
 /// One origin for each cluster that has objects, so there is no cap. kcp chooses the names.
 #[derive(Default)]
-pub(super) struct Origins {
-    table: WeakTable<Origin>,
+pub(super) struct ObjectSources {
+    table: WeakTable<ObjectSource>,
     hasher: DefaultHashBuilder,
     /// Lists are sorted by cluster, so this is most often the next one too.
-    last: Option<Arc<Origin>>,
+    last: Option<Arc<ObjectSource>>,
 }
 
-impl Origins {
+impl ObjectSources {
     /// `None` unless `cluster` is a cluster's name.
     #[inline]
     pub(super) fn get(
         &mut self,
         cluster: &[u8],
-        make: impl FnOnce(ClusterName) -> Origin,
-    ) -> Option<Arc<Origin>> {
-        let is_it = |origin: &Arc<Origin>| origin.cluster.as_str().as_bytes() == cluster;
+        make: impl FnOnce(ClusterName) -> ObjectSource,
+    ) -> Option<Arc<ObjectSource>> {
+        let is_it = |source: &Arc<ObjectSource>| source.cluster.as_str().as_bytes() == cluster;
         if !self.last.as_ref().is_some_and(is_it) {
             let hash = self.hasher.hash_one(cluster);
             self.last = Some(match self.table.get(hash).filter(is_it) {
-                Some(origin) => origin,
+                Some(source) => source,
                 None => {
                     let name = ClusterName::from_server(str::from_utf8(cluster).ok()?).ok()?;
                     self.table.insert(hash, make(name))

@@ -5,23 +5,23 @@ use super::{
     query::{Encoding, Query},
 };
 use crate::{
-    model::{Binding, Full, Resource, Result, View},
+    model::{Binding, ClusterScope, Full, Resource, Result},
     wire::transport::Transport,
 };
 
-/// Whether the export behind `view` claims `resource` instead of providing it.
+/// Whether the export behind `scope` claims `resource` instead of providing it.
 ///
 /// A virtual workspace answers without a resourceVersion both while nobody has bound a claimed
 /// resource, which then has no objects, and during a schema change, which hides them.
 pub(crate) async fn is_claimed(
     transport: &Transport,
-    view: &View,
+    scope: &ClusterScope,
     resource: &Resource,
 ) -> Result<bool> {
-    let Some(export) = view.endpoint.export() else {
+    let Some(export) = scope.endpoint.export() else {
         return Ok(false);
     };
-    let query = Query::all(view, Binding::resource()?, Encoding::Full);
+    let query = Query::all(scope, Binding::resource()?, Encoding::Full);
     let mut bindings = list_all::<Full<Binding>>(transport, &query).await?;
     bindings.retain(|binding| binding.is_to(export));
     let resource = resource.group_resource();

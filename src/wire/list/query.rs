@@ -1,7 +1,9 @@
 //! What to list or watch, and the requests for it.
 
 use crate::{
-    model::{Error, FieldSelector, Limits, Object, Resource, Result, Selector, View, syntax},
+    model::{
+        ClusterScope, Error, FieldSelector, Limits, Object, Resource, Result, Selector, syntax,
+    },
     wire::{
         decode::Decoder,
         transport::{JSON, Request},
@@ -78,7 +80,7 @@ pub(crate) enum Encoding {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Query {
-    pub(crate) view: View,
+    pub(crate) scope: ClusterScope,
     /// With the version to read at.
     pub(crate) resource: Resource,
     pub(crate) filter: Filter,
@@ -88,10 +90,10 @@ pub(crate) struct Query {
 }
 
 impl Query {
-    /// Everything of a versioned `resource` in `view`.
-    pub(crate) fn all(view: &View, resource: Resource, encoding: Encoding) -> Self {
+    /// Everything of a versioned `resource` in `scope`.
+    pub(crate) fn all(scope: &ClusterScope, resource: Resource, encoding: Encoding) -> Self {
         Self {
-            view: view.clone(),
+            scope: scope.clone(),
             resource,
             filter: Filter::default(),
             encoding,
@@ -102,12 +104,12 @@ impl Query {
     /// Whether this asks a shard for the metadata of all its workspaces. Its watch cache and etcd
     /// order such a list differently, so that paging it loses objects without an error.
     pub(crate) fn is_wildcard_metadata(&self) -> bool {
-        self.view.is_shard_wildcard() && self.encoding != Encoding::Full
+        self.scope.is_shard_wildcard() && self.encoding != Encoding::Full
     }
 
     pub(crate) fn decoder(&self, limits: Limits) -> Decoder {
         Decoder::new(
-            self.view.clone(),
+            self.scope.clone(),
             self.resource.clone(),
             limits,
             self.filter.drop_annotations.clone(),
@@ -144,7 +146,7 @@ impl Query {
     }
 
     fn request(&self, [full, json, protobuf]: [&'static str; 3]) -> Result<Request> {
-        let (namespace, fields) = match self.view.cluster {
+        let (namespace, fields) = match self.scope.cluster {
             None => (None, self.filter.fields.without_names()),
             Some(_) => (
                 self.filter.namespace.as_deref().filter(|_| self.namespaced),
@@ -157,7 +159,7 @@ impl Query {
             Encoding::MetadataProtobuf => protobuf,
         };
         let version = self.resource.version().unwrap_or_default();
-        let request = Request::collection(&self.view, &self.resource, version, namespace)?;
+        let request = Request::collection(&self.scope, &self.resource, version, namespace)?;
         Ok(request
             .accept(accept)
             .param("labelSelector", &self.filter.labels)

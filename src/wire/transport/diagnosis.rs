@@ -1,7 +1,7 @@
 //! Names the cause where kcp's answer does not.
 
 use super::{Request, Transport};
-use crate::model::{Error, ErrorKind, Resource, Result, View};
+use crate::model::{ClusterScope, Error, ErrorKind, Resource, Result};
 use serde_json::Value;
 use std::time::Duration;
 
@@ -35,7 +35,7 @@ impl Transport {
             return error;
         }
         // Admission says so to a shard's admin, whom no authorizer stops.
-        if error.refusal().is_some_and(|reply| reply.lacks_binding) {
+        if error.api_status().is_some_and(|reply| reply.lacks_binding) {
             return error.hint(NO_BINDING);
         }
         if !error.to_string().contains("access denied") {
@@ -65,7 +65,7 @@ impl Transport {
         let (endpoint, cluster) = (request.endpoint.clone(), request.cluster.clone()?);
         let is_denied = |error: &Error| error.kind() == ErrorKind::Forbidden;
         match self
-            .first_binding(&View::single(endpoint.clone(), cluster.clone()))
+            .first_binding(&ClusterScope::single(endpoint.clone(), cluster.clone()))
             .await
         {
             Ok(Value::Null) => Some(NO_BINDING.to_owned()),
@@ -76,7 +76,7 @@ impl Transport {
             }
             // A wildcard needs the same rule, and no binding.
             Err(error) if is_denied(&error) => match self
-                .first_binding(&View::wildcard(endpoint))
+                .first_binding(&ClusterScope::wildcard(endpoint))
                 .await
             {
                 Ok(_) => Some(NO_BINDING.to_owned()),
@@ -87,9 +87,9 @@ impl Transport {
     }
 
     /// Null if there is none. A virtual workspace shows only the bindings to its own export.
-    async fn first_binding(&self, view: &View) -> Result<Value> {
+    async fn first_binding(&self, scope: &ClusterScope) -> Result<Value> {
         let bindings = Resource::new("apis.kcp.io", "apibindings")?;
-        let request = Request::collection(view, &bindings, "v1alpha1", None)?.param("limit", 1);
+        let request = Request::collection(scope, &bindings, "v1alpha1", None)?.param("limit", 1);
         self.admit_request(&request).await;
         let mut response = self
             .attempt(&request)

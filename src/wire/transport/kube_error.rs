@@ -1,6 +1,6 @@
 //! Turns kube's errors into ours, without the credentials and objects that they quote.
 
-use super::refusal;
+use super::status;
 use crate::model::{BoxError, Error, ErrorKind, redact};
 use kube::config::KubeconfigError;
 
@@ -49,7 +49,7 @@ fn from_kube(error: kube::Error) -> Error {
             if status.reason == "Failed to parse error data" {
                 status.reason.clear();
             }
-            refusal::from_watch_event(&status, true)
+            status::from_watch_event(&status, true)
         }
         kube::Error::SerdeError(why) => Error::new(
             ErrorKind::Decode,

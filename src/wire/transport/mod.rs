@@ -10,23 +10,23 @@ mod paths;
 mod pinned;
 mod proxy;
 mod rate;
-mod refusal;
 mod request;
 mod response;
 mod retry;
+mod status;
 mod warnings;
 
 pub(crate) use connections::Connections;
-pub(crate) use paths::Paths;
+pub(crate) use paths::WorkspacePaths;
 pub(crate) use proxy::proxy_from_environment;
 pub(crate) use rate::RateLimit;
-pub(crate) use refusal::from_watch_event;
 pub(crate) use request::{JSON, Repeat, Request};
 pub(crate) use response::Response;
+pub(crate) use status::from_watch_event;
 pub(crate) use warnings::Warnings;
 
 use crate::{
-    model::{BoxError, Error, ErrorKind, Limits, Result, View, redact},
+    model::{BoxError, ClusterScope, Error, ErrorKind, Limits, Result, redact},
     wire::{
         backoff,
         telemetry::{count, observe},
@@ -43,14 +43,14 @@ pub(crate) struct Transport {
     pub(crate) connections: Connections,
     pub(crate) rate_limit: Option<RateLimit>,
     pub(crate) limits: Limits,
-    pub(crate) paths: Paths,
+    pub(crate) paths: WorkspacePaths,
     pub(crate) warnings: Warnings,
     /// For one request with its retries, and for each pause within a list.
     pub(crate) timeout: Duration,
 }
 
 /// One failed attempt.
-struct Failure {
+struct FailedAttempt {
     error: Error,
     /// Whether the server may have carried out the request all the same.
     maybe_done: bool,
@@ -80,16 +80,19 @@ impl Transport {
         loop {
             let attempt = async {
                 let mut response = self.attempt(request).await?;
-                let body = response.collect(max_bytes).await.map_err(|error| Failure {
-                    error,
-                    maybe_done: true,
-                })?;
+                let body = response
+                    .collect(max_bytes)
+                    .await
+                    .map_err(|error| FailedAttempt {
+                        error,
+                        maybe_done: true,
+                    })?;
                 Ok(http::Response::from_parts(response.head, body))
             };
             let failure = match timeout_at(retry.deadline(), attempt).await {
                 Ok(Ok(reply)) => return Ok(reply),
                 Ok(Err(failure)) => failure,
-                Err(_) => Failure {
+                Err(_) => FailedAttempt {
                     error: self.timed_out(),
                     maybe_done: true,
                 },
@@ -137,11 +140,11 @@ impl Transport {
     }
 
     /// A plain kube-rs client for one cluster, on our connections and rate limit.
-    pub(crate) fn kube_client(self: &Arc<Self>, view: &View) -> Result<kube::Client> {
+    pub(crate) fn kube_client(self: &Arc<Self>, scope: &ClusterScope) -> Result<kube::Client> {
         let (transport, endpoint, base) = (
             self.clone(),
-            view.endpoint.clone(),
-            request::view_path(view)?,
+            scope.endpoint.clone(),
+            request::scope_path(scope)?,
         );
         let service = tower::service_fn(move |mut request: http::Request<kube::client::Body>| {
             let (transport, endpoint) = (transport.clone(), endpoint.clone());
@@ -187,8 +190,8 @@ impl Transport {
     }
 
     /// Returns the start of the reply, and what it was sent with.
-    async fn exchange(&self, request: &Request) -> Result<(Response, Sender), Failure> {
-        let unsent = |error| Failure {
+    async fn exchange(&self, request: &Request) -> Result<(Response, Sender), FailedAttempt> {
+        let unsent = |error| FailedAttempt {
             error,
             maybe_done: false,
         };
@@ -206,15 +209,15 @@ impl Transport {
             if maybe_done {
                 error = diagnosis::explain_wildcard(request, error);
             }
-            Failure { error, maybe_done }
+            FailedAttempt { error, maybe_done }
         })?;
         self.warnings.log(response.headers(), |warning| {
-            refusal::warning_text(request, sender.secret(), warning)
+            status::warning_text(request, sender.secret(), warning)
         });
         Ok((Response::new(response), sender))
     }
 
-    async fn attempt(&self, request: &Request) -> Result<Response, Failure> {
+    async fn attempt(&self, request: &Request) -> Result<Response, FailedAttempt> {
         let (mut response, mut sender) = self.exchange(request).await?;
         if sender.renew_after(response.head.status) {
             (response, sender) = self.exchange(request).await?;
@@ -227,10 +230,10 @@ impl Transport {
             .collect(self.limits.object_bytes)
             .await
             .unwrap_or_default();
-        let error = refusal::from_reply(request, sender.secret(), &response.head, &body);
+        let error = status::from_reply(request, sender.secret(), &response.head, &body);
         let error = diagnosis::explain_wildcard(request, error);
         let turned_away = error.status_code() == Some(503) && error.retry_after().is_some();
-        Err(Failure {
+        Err(FailedAttempt {
             maybe_done: response.head.status.is_server_error() && !turned_away,
             error,
         })

@@ -7,16 +7,16 @@ use parking_lot::Mutex;
 const CAPACITY: usize = 16_384;
 
 /// Only for people to read: no request is ever routed by it.
-pub(crate) struct Paths(Mutex<LruCache<ClusterName, ClusterName>>);
+pub(crate) struct WorkspacePaths(Mutex<LruCache<ClusterName, ClusterName>>);
 
-impl Default for Paths {
+impl Default for WorkspacePaths {
     fn default() -> Self {
         // A bounded one would take all its memory at once.
         Self(Mutex::new(LruCache::unbounded()))
     }
 }
 
-impl Paths {
+impl WorkspacePaths {
     /// Notes that the cluster `name` is the workspace at `path`, unless that is no path.
     pub(crate) fn record(&self, name: &ClusterName, path: &str) {
         let path = ClusterName::from_server(path).ok();

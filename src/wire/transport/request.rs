@@ -1,6 +1,8 @@
 //! Builds requests. Every part of a path is a validated name or is escaped here.
 
-use crate::model::{ClusterName, Endpoint, EndpointKind, Error, Resource, Result, View, syntax};
+use crate::model::{
+    ClusterName, ClusterScope, Endpoint, EndpointKind, Error, Resource, Result, syntax,
+};
 use bytes::Bytes;
 use http::{Method, header};
 
@@ -34,13 +36,13 @@ pub(crate) struct Request {
     uncompressed: bool,
 }
 
-/// The path under which `view` serves `/api` and `/apis`.
-pub(super) fn view_path(view: &View) -> Result<String> {
-    let prefix = view.endpoint.prefix();
-    match &view.cluster {
+/// The path under which `scope` serves `/api` and `/apis`.
+pub(super) fn scope_path(scope: &ClusterScope) -> Result<String> {
+    let prefix = scope.endpoint.prefix();
+    match &scope.cluster {
         None => Ok(format!("{prefix}/clusters/*")),
         Some(cluster) if cluster.is_implicit() => Ok(prefix.to_owned()),
-        Some(cluster) if cluster.is_path() && view.endpoint.kind() != EndpointKind::Server => {
+        Some(cluster) if cluster.is_path() && scope.endpoint.kind() != EndpointKind::Server => {
             Err(Error::invalid(format!(
                 "a virtual workspace takes a cluster's name, not the path {cluster}"
             )))
@@ -67,11 +69,11 @@ impl Request {
         }
     }
 
-    fn get(view: &View, tail: &str) -> Result<Self> {
+    fn get(scope: &ClusterScope, tail: &str) -> Result<Self> {
         Ok(Self {
-            cluster: view.cluster.clone(),
-            on_shard_wildcard: view.is_shard_wildcard(),
-            ..Self::at(&view.endpoint, view_path(view)? + tail)
+            cluster: scope.cluster.clone(),
+            on_shard_wildcard: scope.is_shard_wildcard(),
+            ..Self::at(&scope.endpoint, scope_path(scope)? + tail)
         })
     }
 
@@ -87,12 +89,16 @@ impl Request {
     }
 
     /// The list of API groups.
-    pub(crate) fn groups(view: &View) -> Result<Self> {
-        Self::get(view, "/apis")
+    pub(crate) fn groups(scope: &ClusterScope) -> Result<Self> {
+        Self::get(scope, "/apis")
     }
 
     /// A group's discovery document, or that of one of its versions.
-    pub(crate) fn discovery(view: &View, group: &str, version: Option<&str>) -> Result<Self> {
+    pub(crate) fn discovery(
+        scope: &ClusterScope,
+        group: &str,
+        version: Option<&str>,
+    ) -> Result<Self> {
         let mut tail = match group {
             "" => "/api".to_owned(),
             _ if syntax::is_dns_subdomain(group) => format!("/apis/{group}"),
@@ -105,16 +111,16 @@ impl Request {
         if let Some(version) = version {
             tail = format!("{tail}/{}", syntax::dns_label("API version", version)?);
         }
-        Self::get(view, &tail)
+        Self::get(scope, &tail)
     }
 
     pub(crate) fn collection(
-        view: &View,
+        scope: &ClusterScope,
         resource: &Resource,
         version: &str,
         namespace: Option<&str>,
     ) -> Result<Self> {
-        let mut request = Self::discovery(view, resource.group(), Some(version))?;
+        let mut request = Self::discovery(scope, resource.group(), Some(version))?;
         if let Some(namespace) = namespace {
             request = request
                 .push("namespaces")
@@ -124,7 +130,7 @@ impl Request {
         // An export's virtual workspace appends the identity itself.
         if let Some(identity) = resource
             .identity()
-            .filter(|_| view.endpoint.kind() != EndpointKind::Export)
+            .filter(|_| scope.endpoint.kind() != EndpointKind::Export)
         {
             request.path = format!("{}:{identity}", request.path);
         }
@@ -234,7 +240,7 @@ mod tests {
     fn uri(url: &str, resource: &str, namespace: Option<&str>) -> Result<String> {
         let (endpoint, cluster) = Endpoint::parse(url)?;
         let request = Request::collection(
-            &View { endpoint, cluster },
+            &ClusterScope { endpoint, cluster },
             &resource.parse()?,
             "v1",
             namespace,

@@ -1,6 +1,6 @@
 use super::{explain::explain, router::Router};
 use crate::{
-    model::{Error, ErrorKind, FieldSelector, Full, Item, Object, Origin, Result, Selector},
+    model::{Error, ErrorKind, FieldSelector, Full, Item, Object, ObjectSource, Result, Selector},
     wire::list::{self, Encoding, Filter, Query},
 };
 use futures_util::future::BoxFuture;
@@ -16,24 +16,24 @@ use tracing::Instrument;
 #[must_use = "a request does nothing until it is awaited"]
 pub struct List<T = Full<Value>> {
     router: Arc<Router>,
-    wanted: Result<(Origin, Filter)>,
+    wanted: Result<(ObjectSource, Filter)>,
     is_opened: bool,
     item: PhantomData<fn() -> T>,
 }
 
 impl<T> List<T> {
-    pub(crate) fn new(router: &Arc<Router>, origin: Result<Origin>, is_opened: bool) -> Self {
+    pub(crate) fn new(router: &Arc<Router>, source: Result<ObjectSource>, is_opened: bool) -> Self {
         Self {
             router: router.clone(),
-            wanted: origin.map(|origin| (origin, Filter::default())),
+            wanted: source.map(|source| (source, Filter::default())),
             is_opened,
             item: PhantomData,
         }
     }
 
-    fn edit<U>(self, edit: impl FnOnce(&mut Origin, &mut Filter) -> Result<()>) -> List<U> {
-        let wanted = self.wanted.and_then(|(mut origin, mut filter)| {
-            edit(&mut origin, &mut filter).map(|()| (origin, filter))
+    fn edit<U>(self, edit: impl FnOnce(&mut ObjectSource, &mut Filter) -> Result<()>) -> List<U> {
+        let wanted = self.wanted.and_then(|(mut source, mut filter)| {
+            edit(&mut source, &mut filter).map(|()| (source, filter))
         });
         List {
             router: self.router,
@@ -80,11 +80,11 @@ impl<T> List<T> {
     where
         K: kube::Resource<DynamicType = ()> + DeserializeOwned,
     {
-        self.edit(|origin, _| {
-            origin
+        self.edit(|source, _| {
+            source
                 .resource
                 .at_version_of::<K>()
-                .map(|resource| origin.resource = resource)
+                .map(|resource| source.resource = resource)
         })
     }
 }
@@ -95,21 +95,21 @@ impl<T: Item> IntoFuture for List<T> {
 
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move {
-            let (origin, filter) = self.wanted.map_err(|error| error.context("list"))?;
-            let span = tracing::info_span!("request", verb = "list", cluster = %origin.cluster, resource = %origin.resource);
+            let (source, filter) = self.wanted.map_err(|error| error.context("list"))?;
+            let span = tracing::info_span!("request", verb = "list", cluster = %source.cluster, resource = %source.resource);
             let listed = async {
                 let router = &self.router;
-                let host = router.host(&origin.view(), self.is_opened).await?;
-                let moved = host.map(|host| origin.moved_to(host));
-                let origin = moved.as_ref().unwrap_or(&origin);
-                let mut items: Vec<T> = match list_rerouted(router, origin, &filter).await {
+                let host = router.host(&source.scope(), self.is_opened).await?;
+                let moved = host.map(|host| source.moved_to(host));
+                let source = moved.as_ref().unwrap_or(&source);
+                let mut items: Vec<T> = match list_rerouted(router, source, &filter).await {
                     Ok(items) => items,
-                    Err(error) => return Err(explain(router, origin, error).await.error),
+                    Err(error) => return Err(explain(router, source, error).await.error),
                 };
                 if items.is_empty() {
                     // To its admin, a shard lists a cluster that it does not have as empty.
-                    router.expect_hosted(&origin.view()).await?;
-                } else if self.is_opened && origin.cluster.is_path() {
+                    router.expect_hosted(&source.scope()).await?;
+                } else if self.is_opened && source.cluster.is_path() {
                     let by_name = |item: T| item.map_object(Object::by_cluster_name);
                     items = items.into_iter().map(by_name).collect();
                 }
@@ -119,8 +119,8 @@ impl<T: Item> IntoFuture for List<T> {
             listed.map_err(|error| {
                 error.context(format_args!(
                     "list {} in {}",
-                    origin.resource,
-                    origin.view()
+                    source.resource,
+                    source.scope()
                 ))
             })
         })
@@ -129,33 +129,37 @@ impl<T: Item> IntoFuture for List<T> {
 
 async fn list_rerouted<T: Item>(
     router: &Router,
-    origin: &Origin,
+    source: &ObjectSource,
     filter: &Filter,
 ) -> Result<Vec<T>> {
-    let ticket = router.discovery.now();
-    match list_once(router, origin, filter).await {
+    let generation = router.discovery.now();
+    match list_once(router, source, filter).await {
         Err(error) if error.kind() == ErrorKind::NotServed && error.status_code().is_some() => {
             router
                 .discovery
-                .invalidate_before(&origin.group_key, ticket);
-            list_once(router, origin, filter).await
+                .invalidate_before(&source.group_key, generation);
+            list_once(router, source, filter).await
         }
         listed => listed,
     }
 }
 
-async fn list_once<T: Item>(router: &Router, origin: &Origin, filter: &Filter) -> Result<Vec<T>> {
+async fn list_once<T: Item>(
+    router: &Router,
+    source: &ObjectSource,
+    filter: &Filter,
+) -> Result<Vec<T>> {
     let handles = Vec::from_iter(
-        origin
+        source
             .resource
             .version()
             .filter(|_| T::FULL)
             .map(str::to_owned),
     );
     let route = router
-        .route_by_name(origin, filter.namespace.as_ref().map(|_| true), &handles)
+        .route_by_name(source, filter.namespace.as_ref().map(|_| true), &handles)
         .await?;
-    let resource = origin.resource.clone().with_version(route.version())?;
+    let resource = source.resource.clone().with_version(route.version())?;
     let encoding = if T::FULL {
         Encoding::Full
     } else {
@@ -163,12 +167,12 @@ async fn list_once<T: Item>(router: &Router, origin: &Origin, filter: &Filter) -
     };
     let query = Query {
         filter: filter.clone(),
-        ..Query::all(&origin.view(), resource, encoding)
+        ..Query::all(&source.scope(), resource, encoding)
     };
     match list::list_all(&router.transport, &query).await {
         Err(error) if error.kind() == ErrorKind::NotServed && error.status_code().is_none() => {
-            router.judge().expect_ready(&origin.endpoint).await?;
-            let is_claimed = list::is_claimed(&router.transport, &query.view, &query.resource);
+            router.prover().expect_ready(&source.endpoint).await?;
+            let is_claimed = list::is_claimed(&router.transport, &query.scope, &query.resource);
             is_claimed.await?.then(Vec::new).ok_or(error)
         }
         listed => listed,

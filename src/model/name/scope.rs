@@ -13,13 +13,13 @@ use std::{
 
 /// One cluster behind an endpoint, or all of them.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct View {
+pub(crate) struct ClusterScope {
     pub(crate) endpoint: Endpoint,
     /// `None` is the wildcard.
     pub(crate) cluster: Option<ClusterName>,
 }
 
-impl View {
+impl ClusterScope {
     pub(crate) fn wildcard(endpoint: Endpoint) -> Self {
         Self {
             endpoint,
@@ -44,7 +44,7 @@ impl View {
     }
 }
 
-impl fmt::Display for View {
+impl fmt::Display for ClusterScope {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.cluster {
             None => write!(f, "all workspaces of {}", self.endpoint),
@@ -59,23 +59,23 @@ impl fmt::Display for View {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct GroupKey {
     pub(crate) hash: u64,
-    place: Arc<(View, Box<str>)>,
+    place: Arc<(ClusterScope, Box<str>)>,
 }
 
 impl GroupKey {
-    pub(crate) fn new(view: &View, group: &str) -> Self {
+    pub(crate) fn new(scope: &ClusterScope, group: &str) -> Self {
         static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
-        let view = match view.endpoint.kind() {
-            EndpointKind::Export => View::wildcard(view.endpoint.clone()),
-            _ => view.clone(),
+        let scope = match scope.endpoint.kind() {
+            EndpointKind::Export => ClusterScope::wildcard(scope.endpoint.clone()),
+            _ => scope.clone(),
         };
         Self {
-            hash: HASHER.hash_one((&view, group)),
-            place: Arc::new((view, group.into())),
+            hash: HASHER.hash_one((&scope, group)),
+            place: Arc::new((scope, group.into())),
         }
     }
 
-    pub(crate) fn view(&self) -> &View {
+    pub(crate) fn scope(&self) -> &ClusterScope {
         &self.place.0
     }
 
@@ -92,7 +92,7 @@ impl Hash for GroupKey {
 
 /// What all objects of one resource in one cluster have in common.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Origin {
+pub(crate) struct ObjectSource {
     pub(crate) endpoint: Endpoint,
     pub(crate) cluster: ClusterName,
     /// With the version that the objects were read at, where that is known.
@@ -100,10 +100,10 @@ pub(crate) struct Origin {
     pub(crate) group_key: GroupKey,
 }
 
-impl Origin {
+impl ObjectSource {
     pub(crate) fn new(endpoint: Endpoint, cluster: ClusterName, resource: Resource) -> Self {
-        let view = View::single(endpoint.clone(), cluster.clone());
-        let group_key = GroupKey::new(&view, resource.group());
+        let scope = ClusterScope::single(endpoint.clone(), cluster.clone());
+        let group_key = GroupKey::new(&scope, resource.group());
         Self {
             endpoint,
             cluster,
@@ -113,12 +113,12 @@ impl Origin {
     }
 
     /// The same resource in another place.
-    pub(crate) fn moved_to(&self, View { endpoint, cluster }: View) -> Self {
+    pub(crate) fn moved_to(&self, ClusterScope { endpoint, cluster }: ClusterScope) -> Self {
         let cluster = cluster.unwrap_or_else(|| self.cluster.clone());
         Self::new(endpoint, cluster, self.resource.clone())
     }
 
-    pub(crate) fn view(&self) -> View {
-        View::single(self.endpoint.clone(), self.cluster.clone())
+    pub(crate) fn scope(&self) -> ClusterScope {
+        ClusterScope::single(self.endpoint.clone(), self.cluster.clone())
     }
 }

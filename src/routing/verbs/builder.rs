@@ -2,29 +2,29 @@
 
 use super::router::Router;
 use crate::{
-    model::{Error, Key, Object, Origin, Result},
-    routing::route::{Annotation, Question, Route},
+    model::{Error, Key, Object, ObjectSource, Result},
+    routing::route::{Annotation, Route, RouteQuery},
 };
 use kube::core::params::ValidationDirective;
 use std::sync::Arc;
 
 #[derive(Clone)]
-pub(crate) enum Subject {
+pub(crate) enum ObjectRef {
     /// Seen before, so its UID guards every write.
     Observed(Object),
     /// Known by name alone, which is empty for a create with `generateName`.
     Named {
-        origin: Arc<Origin>,
+        source: Arc<ObjectSource>,
         namespace: Option<String>,
         name: String,
     },
 }
 
-impl Subject {
-    pub(super) fn origin(&self) -> &Origin {
+impl ObjectRef {
+    pub(super) fn source(&self) -> &ObjectSource {
         match self {
-            Self::Observed(object) => object.origin(),
-            Self::Named { origin, .. } => origin,
+            Self::Observed(object) => object.source(),
+            Self::Named { source, .. } => source,
         }
     }
 
@@ -44,8 +44,8 @@ impl Subject {
 
     pub(super) fn key(&self) -> Key {
         Key::new(
-            &self.origin().resource,
-            &self.origin().cluster,
+            &self.source().resource,
+            &self.source().cluster,
             self.namespace(),
             self.name(),
         )
@@ -70,7 +70,7 @@ impl Subject {
         })
     }
 
-    pub(super) async fn route(&self, router: &Router, options: &Options) -> Result<Route> {
+    pub(super) async fn route(&self, router: &Router, options: &RequestOptions) -> Result<Route> {
         let handles = &options.versions;
         match self {
             Self::Observed(object) if options.is_schema_free => {
@@ -78,10 +78,10 @@ impl Subject {
             }
             Self::Observed(object) => router.route(object, handles).await,
             Self::Named {
-                origin, namespace, ..
+                source, namespace, ..
             } => {
                 router
-                    .route_by_name(origin, Some(namespace.is_some()), handles)
+                    .route_by_name(source, Some(namespace.is_some()), handles)
                     .await
             }
         }
@@ -89,20 +89,20 @@ impl Subject {
 
     /// For the outcome of a request that found no workspace to be routed in.
     pub(super) fn assumed_route(&self) -> Result<Route> {
-        let resource = &self.origin().resource;
+        let resource = &self.source().resource;
         let annotation = self.observed().and_then(Object::original_api_version);
-        let question = Question {
+        let query = RouteQuery {
             resource,
             annotation: Annotation::read(annotation, resource.group()),
             namespaced: Some(self.namespace().is_some()),
             handles: &[],
         };
-        question.guess()
+        query.guess()
     }
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Options {
+pub(super) struct RequestOptions {
     /// The versions that the caller can handle; empty for any.
     pub(super) versions: Vec<String>,
     /// A delete or a metadata edit.
@@ -118,7 +118,7 @@ pub(super) struct Options {
     pub(super) validation: Option<ValidationDirective>,
 }
 
-impl Options {
+impl RequestOptions {
     /// A subresource such as `scale` lacks its object's finalizers and owners, and a write that
     /// began from its metadata would remove them.
     pub(super) fn gives_whole_metadata(&self) -> bool {
@@ -127,18 +127,18 @@ impl Options {
 }
 
 /// The state of a request builder. Bad input is kept until the request is awaited.
-pub(crate) struct Target {
+pub(crate) struct RequestBuilder {
     pub(super) router: Arc<Router>,
-    pub(super) subject: Result<Subject>,
-    pub(super) options: Options,
+    pub(super) object_ref: Result<ObjectRef>,
+    pub(super) options: RequestOptions,
 }
 
-impl Target {
-    pub(crate) fn new(router: &Arc<Router>, subject: Result<Subject>) -> Self {
+impl RequestBuilder {
+    pub(crate) fn new(router: &Arc<Router>, object_ref: Result<ObjectRef>) -> Self {
         Self {
             router: router.clone(),
-            subject,
-            options: Options::default(),
+            object_ref,
+            options: RequestOptions::default(),
         }
     }
 
@@ -148,29 +148,29 @@ impl Target {
     }
 
     pub(super) fn refuse(&mut self, error: Error) {
-        if let Ok(subject) = &self.subject {
-            self.subject = Err(error.context(subject.key()));
+        if let Ok(object_ref) = &self.object_ref {
+            self.object_ref = Err(error.context(object_ref.key()));
         }
     }
 
     /// Ties the request to the version of `K`, which must be a type of this resource.
     pub(super) fn require_type<K: kube::Resource<DynamicType = ()>>(&mut self) {
         self.options.versions = vec![K::version(&()).into_owned()];
-        if let Ok(subject) = &self.subject
-            && let Err(error) = subject.origin().resource.at_version_of::<K>()
+        if let Ok(object_ref) = &self.object_ref
+            && let Err(error) = object_ref.source().resource.at_version_of::<K>()
         {
             self.refuse(error);
         }
     }
 }
 
-/// Writes the setters that request builders have in common, for a builder with a `target`.
+/// Writes the setters that request builders have in common, for a builder with a `builder`.
 macro_rules! setters {
-    ($($setter:ident),*) => { $($crate::routing::verbs::target::setters!(@$setter);)* };
+    ($($setter:ident),*) => { $($crate::routing::verbs::builder::setters!(@$setter);)* };
     (@dry_run) => {
         /// Has the server check the write in full, and store nothing.
         pub fn dry_run(mut self) -> Self {
-            self.target.options.dry_run = true;
+            self.builder.options.dry_run = true;
             self
         }
     };
@@ -178,14 +178,14 @@ macro_rules! setters {
         /// Writes only if the object is exactly as it was observed; otherwise the outcome is
         /// [`Changed`](crate::Outcome::Changed). Use it whenever the cache made the decision.
         pub fn if_unchanged(mut self) -> Self {
-            self.target.options.if_unchanged = true;
+            self.builder.options.if_unchanged = true;
             self
         }
     };
     (@subresource) => {
         /// Addresses a subresource, such as `scale`, instead of the object itself.
         pub fn subresource(mut self, name: impl Into<String>) -> Self {
-            self.target.options.subresource = Some(name.into());
+            self.builder.options.subresource = Some(name.into());
             self
         }
     };
@@ -200,9 +200,9 @@ macro_rules! setters {
         /// is none of them, the first that its workspace serves is used; failing that, the error
         /// is [`VersionNotServed`](crate::ErrorKind::VersionNotServed).
         pub fn versions(mut self, versions: impl IntoIterator<Item = impl Into<String>>) -> Self {
-            self.target.options.versions = versions.into_iter().map(Into::into).collect();
-            if self.target.options.versions.is_empty() {
-                self.target.refuse($crate::Error::invalid("the list of versions is empty"));
+            self.builder.options.versions = versions.into_iter().map(Into::into).collect();
+            if self.builder.options.versions.is_empty() {
+                self.builder.refuse($crate::Error::invalid("the list of versions is empty"));
             }
             self
         }
@@ -210,7 +210,7 @@ macro_rules! setters {
     (@field_manager) => {
         /// Replaces the [client's field manager](crate::ClientBuilder::field_manager).
         pub fn field_manager(mut self, name: impl Into<String>) -> Self {
-            self.target.options.field_manager = Some(name.into());
+            self.builder.options.field_manager = Some(name.into());
             self
         }
     };
@@ -218,7 +218,7 @@ macro_rules! setters {
         /// What the server does with a field that this version lacks. The default, `Strict`,
         /// makes it an error instead of dropping it.
         pub fn validation(mut self, validation: kube::core::params::ValidationDirective) -> Self {
-            self.target.options.validation = Some(validation);
+            self.builder.options.validation = Some(validation);
             self
         }
     };

@@ -1,6 +1,6 @@
 use super::presence::{Gone, Presence};
 use crate::{
-    model::{Endpoint, Error, ErrorKind, Object, Origin, Resource, Result, View},
+    model::{ClusterScope, Endpoint, Error, ErrorKind, Object, ObjectSource, Resource, Result},
     routing::discovery::Discovery,
     wire::{readiness::Readiness, transport::Transport},
 };
@@ -10,30 +10,30 @@ use std::sync::Arc;
 #[derive(Clone, Copy)]
 pub(crate) enum Subject<'a> {
     /// A workspace. It is there only if this very endpoint serves it.
-    Workspace(&'a View),
+    Workspace(&'a ClusterScope),
     /// An API, in one workspace or in all behind an endpoint.
-    Api(&'a View, &'a Resource),
+    Api(&'a ClusterScope, &'a Resource),
     /// An object of this origin, for which a request got a 404 that names it.
-    MissingObject(&'a Origin),
+    MissingObject(&'a ObjectSource),
     /// An APIBinding that is in no endpoint's fresh list.
     UnlistedBinding(&'a Object),
     /// A URL that its endpoint slice has withdrawn. It is there while it shows a binding.
     Endpoint(&'a Endpoint),
 }
 
-/// Judges by live reads alone, and remembers nothing.
+/// Decides by live reads alone, and remembers nothing.
 #[derive(Clone, Copy)]
-pub(crate) struct Judge<'a> {
+pub(crate) struct Prover<'a> {
     pub(super) transport: &'a Transport,
     pub(super) discovery: &'a Arc<Discovery>,
     /// Where the Shards are listed, if the client is meant to send its credentials to them all.
-    pub(super) shard_list: Option<&'a View>,
+    pub(super) shard_list: Option<&'a ClusterScope>,
 }
 
 /// `Ok(None)` is there, and an error is unknown.
 pub(super) type Verdict = Result<Option<Gone>>;
 
-impl<'a> Judge<'a> {
+impl<'a> Prover<'a> {
     pub(crate) fn new(transport: &'a Transport, discovery: &'a Arc<Discovery>) -> Self {
         Self {
             transport,
@@ -42,7 +42,7 @@ impl<'a> Judge<'a> {
         }
     }
 
-    pub(crate) fn across_shards(self, shard_list: Option<&'a View>) -> Self {
+    pub(crate) fn across_shards(self, shard_list: Option<&'a ClusterScope>) -> Self {
         Self { shard_list, ..self }
     }
 
@@ -50,9 +50,9 @@ impl<'a> Judge<'a> {
         // Boxed, since these rare paths would otherwise enlarge the future of every write.
         let verdict = Box::pin(async {
             match subject {
-                Subject::Workspace(view) => self.workspace(view).await,
-                Subject::Api(view, resource) => self.api(view, resource).await,
-                Subject::MissingObject(origin) => self.missing_object(origin).await,
+                Subject::Workspace(scope) => self.workspace(scope).await,
+                Subject::Api(scope, resource) => self.api(scope, resource).await,
+                Subject::MissingObject(source) => self.missing_object(source).await,
                 Subject::UnlistedBinding(binding) => self.unlisted_binding(binding).await,
                 Subject::Endpoint(endpoint) => self.endpoint(endpoint).await,
             }

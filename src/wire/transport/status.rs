@@ -2,7 +2,7 @@
 
 use super::request::Request;
 use crate::model::{
-    Error, ErrorKind, Refusal,
+    ApiStatus, Error, ErrorKind,
     redact::{self, Redactor},
 };
 use http::Method;
@@ -124,11 +124,11 @@ pub(crate) fn from_watch_event(status: &Status, about_secrets: bool) -> Error {
 }
 
 fn from_status(code: u16, status: &Status, retry_after: Option<u64>, said: &str) -> Error {
-    let mut refusal = Refusal {
+    let mut refusal = ApiStatus {
         code,
         reason: redact::server_message(&status.reason, ""),
         lacks_binding: code == 403 && status.message.ends_with("no suitable binding found"),
-        ..Refusal::default()
+        ..ApiStatus::default()
     };
     let mut retry_after = retry_after;
     if let Some(details) = &status.details {
@@ -165,5 +165,5 @@ fn from_status(code: u16, status: &Status, retry_after: Option<u64>, said: &str)
         300..=399 => ErrorKind::Config,
         _ => ErrorKind::Rejected,
     };
-    Error::new(kind, format!("the server answered {code}: {said}")).with_refusal(refusal)
+    Error::new(kind, format!("the server answered {code}: {said}")).with_api_status(refusal)
 }
