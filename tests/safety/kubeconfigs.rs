@@ -201,6 +201,8 @@ async fn whatever_else_kubectl_accepts() {
     for kubeconfig in [
         unused("contexts:", "{name: old, context: {namespace: n}}"),
         unused("contexts:", "{context: null}"),
+        unused("users:", "null"),
+        format!("{plain}---\nnotes: [\n"),
         unused(
             "users:",
             "{name: old, user: {auth-provider: {name: gcp, config: null}}}",

@@ -26,9 +26,12 @@ pub(super) fn config(files: &[File], context: Option<String>) -> Result<kube::Co
             "it has no clusters and no contexts; is it a kubeconfig?",
         ));
     }
-    let find = |what: &str, list: fn(&File) -> &Vec<Entry>, name: &str| {
+    let find = |what: &str, list: fn(&File) -> &Vec<Option<Entry>>, name: &str| {
         let found = files.iter().find_map(|file| {
-            let entry = list(file).iter().find(|entry| entry.name.0 == name)?;
+            let entry = list(file)
+                .iter()
+                .flatten()
+                .find(|entry| entry.name.0 == name)?;
             Some((entry, &file.folder))
         });
         found.ok_or_else(|| refuse(format!("it has no {what} named {name:?}")))

@@ -46,9 +46,9 @@ pub(super) struct File {
     #[serde(skip)]
     pub(super) folder: PathBuf,
     pub(super) current_context: Text,
-    pub(super) clusters: Field<Vec<Entry>>,
-    pub(super) contexts: Field<Vec<Entry>>,
-    pub(super) users: Field<Vec<Entry>>,
+    pub(super) clusters: Field<Vec<Option<Entry>>>,
+    pub(super) contexts: Field<Vec<Option<Entry>>>,
+    pub(super) users: Field<Vec<Option<Entry>>>,
 }
 
 /// An element of any of the lists of named things.
@@ -136,13 +136,18 @@ pub(super) fn read(path: &Path) -> Result<Vec<File>> {
     folder.pop();
     let options = serde_saphyr::options! { duplicate_keys: DuplicateKeyPolicy::LastWins };
     let mut text = bytes.as_slice();
-    let documents = serde_saphyr::read_with_options(&mut text, options).map(|document| {
-        Ok(File {
+    let mut documents = serde_saphyr::read_with_options(&mut text, options).map(|document| {
+        Ok::<_, Error>(File {
             folder: folder.clone(),
             ..document.map_err(malformed)?
         })
     });
-    documents.collect()
+    // kubectl reads only the first document, so a fault in a later one is none.
+    let first = documents.next().transpose()?;
+    Ok(first
+        .into_iter()
+        .chain(documents.map_while(Result::ok))
+        .collect())
 }
 
 /// The parser's own message shows the lines around the fault, which may hold a token.
