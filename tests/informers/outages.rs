@@ -210,11 +210,11 @@ async fn an_unreadable_slice_keeps_its_urls() {
         let consumer = service.consumer(&service.kcp.root_shard(), "a");
         let client = service.provider(Source::endpoint_slice("widgets"));
         let (informer, mut replay, clusters) = follow(&client, WIDGETS).await;
-        service
-            .kcp
-            .inject(Fault::status(code).on_resource("apiexportendpointslices"));
+        let fault = Fault::status(code).on_resource("apiexportendpointslices");
+        let unreadable = service.kcp.inject(fault);
         service.kcp.cut_watches();
         says(&informer, "apiexportendpointslices").await;
+        until("several proofs", || unreadable.fired() > 20).await;
         add(&consumer, "b");
         until("the next widget", || informer.store().len() == 2).await;
         assert_eq!(replay.drain(), ["added b"]);
