@@ -144,11 +144,7 @@ impl Error {
     ///
     /// After [`ErrorKind::Uncertain`], decide again from the object's current state.
     pub fn is_retryable(&self) -> bool {
-        use ErrorKind::*;
-        matches!(
-            self.kind(),
-            NotServed | NotFound | Conflict | Expired | Unavailable | Timeout | Uncertain
-        )
+        self.kind().retry().call
     }
 
     /// Whether a write may have been carried out although it failed: an attempt's reply was lost,

@@ -9,6 +9,7 @@ mod limits;
 mod name;
 mod object;
 pub(crate) mod redact;
+mod retry;
 
 pub(crate) use binding::{Binding, BoundResource};
 pub(crate) use error::ApiStatus;

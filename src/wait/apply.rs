@@ -1,4 +1,4 @@
-use super::patience::Patience;
+use super::retry::RetryPolicy;
 use crate::{
     client::Workspace,
     model::{Resource, Result},
@@ -11,7 +11,7 @@ use serde_json::Value;
 #[must_use = "a request does nothing until it is awaited"]
 pub struct Apply {
     pub(super) workspace: Workspace,
-    pub(super) patience: Patience,
+    pub(super) policy: RetryPolicy,
     pub(super) input: Result<(Resource, Value)>,
     pub(super) force: bool,
     pub(super) field_manager: Option<String>,
@@ -49,7 +49,7 @@ impl IntoFuture for Apply {
                 }
                 request.into_future()
             };
-            self.patience.retry(goal, attempt).await
+            self.policy.retry(goal, attempt).await
         })
     }
 }

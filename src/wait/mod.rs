@@ -2,7 +2,7 @@
 //! [`Workspace::wait`](crate::Workspace::wait).
 
 mod condition;
-mod patience;
+mod retry;
 
 mod apply;
 mod object;

@@ -1,6 +1,6 @@
 use super::{
     condition,
-    patience::{MAX_PAUSE, Patience, Seen},
+    retry::{LastSeen, MAX_PAUSE, RetryPolicy},
 };
 use crate::{
     cache::{
@@ -25,7 +25,7 @@ use std::marker::PhantomData;
 use tokio::time::Instant;
 
 /// What a check makes of one state: done, or not yet because of this.
-pub(super) type Verdict<R> = std::result::Result<R, String>;
+pub(super) type CheckResult<R> = std::result::Result<R, String>;
 
 /// A wait on one object, as JSON unless told otherwise; see [`Waiter::object`](super::Waiter::object).
 ///
@@ -34,7 +34,7 @@ pub(super) type Verdict<R> = std::result::Result<R, String>;
 #[must_use = "a wait does nothing until it is told what to wait for"]
 pub struct ObjectWait<T = Full<Value>> {
     workspace: Workspace,
-    patience: Patience,
+    policy: RetryPolicy,
     resource: Result<Resource>,
     namespace: Option<String>,
     name: String,
@@ -44,14 +44,14 @@ pub struct ObjectWait<T = Full<Value>> {
 impl ObjectWait {
     pub(super) fn new(
         workspace: Workspace,
-        patience: Patience,
+        policy: RetryPolicy,
         resource: Result<Resource>,
         namespace: Option<&str>,
         name: &str,
     ) -> Self {
         Self {
             workspace,
-            patience,
+            policy,
             resource: syntax::path_segment(name).and(resource),
             namespace: namespace.map(str::to_owned),
             name: name.to_owned(),
@@ -115,7 +115,7 @@ impl ObjectWait {
     fn cast<U>(self) -> ObjectWait<U> {
         ObjectWait {
             workspace: self.workspace,
-            patience: self.patience,
+            policy: self.policy,
             resource: self.resource,
             namespace: self.namespace,
             name: self.name,
@@ -150,7 +150,7 @@ impl<T: Item> ObjectWait<T> {
     pub(super) async fn present<R>(
         self,
         goal: &str,
-        mut check: impl FnMut(&T) -> Result<Verdict<R>>,
+        mut check: impl FnMut(&T) -> Result<CheckResult<R>>,
     ) -> Result<R> {
         let check = |object: Option<&T>| match object {
             Some(object) => check(object),
@@ -162,29 +162,29 @@ impl<T: Item> ObjectWait<T> {
     async fn run<R>(
         mut self,
         goal: &str,
-        check: impl FnMut(Option<&T>) -> Result<Verdict<R>>,
+        check: impl FnMut(Option<&T>) -> Result<CheckResult<R>>,
     ) -> Result<R> {
         let resource = self.resource.clone();
         let resource = resource.map_err(|error| error.context("wait"))?;
         let (cluster, namespace) = (self.workspace.cluster(), self.namespace.as_deref());
         let key = Key::new(&resource, cluster, namespace, &self.name);
-        let (goal, mut seen) = (format!("{key} to {goal}"), Seen::Nothing);
-        let hosted = self.patience.retry(&goal, || self.workspace.hosted());
+        let (goal, mut seen) = (format!("{key} to {goal}"), LastSeen::Nothing);
+        let hosted = self.policy.retry(&goal, || self.workspace.hosted());
         let started = Instant::now();
         let hosted = hosted.await;
         self.workspace = hosted.map_err(|error| error.context(format_args!("wait for {goal}")))?;
         let followed = self.follow(resource, check, &mut seen);
-        match self.patience.since(started).limit(followed).await {
+        match self.policy.since(started).limit(followed).await {
             Some(done) => done.map_err(|error| error.context(format_args!("wait for {goal}"))),
-            None => Err(self.patience.timed_out(goal, seen)),
+            None => Err(self.policy.timed_out(goal, seen)),
         }
     }
 
     async fn follow<R>(
         &self,
         resource: Resource,
-        mut check: impl FnMut(Option<&T>) -> Result<Verdict<R>>,
-        seen: &mut Seen,
+        mut check: impl FnMut(Option<&T>) -> Result<CheckResult<R>>,
+        seen: &mut LastSeen,
     ) -> Result<R> {
         let informer = self.informer(resource)?;
         let (mut events, mut statuses) = (informer.subscribe(), informer.statuses());
@@ -219,12 +219,12 @@ impl<T: Item> ObjectWait<T> {
                 self.expect_curable(&status)?;
             }
             *seen = match (status.state(), state.clone()) {
-                (State::Failing(error), None) => Seen::Failure(error.clone()),
+                (State::Failing(error), None) => LastSeen::Failure(error.clone()),
                 (State::Failing(error), Some(state)) => {
-                    Seen::Failure(error.clone().context(format_args!("{state}; since then")))
+                    LastSeen::Failure(error.clone().context(format_args!("{state}; since then")))
                 }
-                (State::Waiting(reason), _) => Seen::State(reason.clone()),
-                (_, Some(state)) => Seen::State(state),
+                (State::Waiting(reason), _) => LastSeen::State(reason.clone()),
+                (_, Some(state)) => LastSeen::State(state),
                 (_, None) => continue,
             };
         }
@@ -250,7 +250,7 @@ impl<T: Item> ObjectWait<T> {
             return Err(error.clone());
         }
         let error = status.state().error();
-        let fatal = error.filter(|error| !self.patience.outlasts(error));
+        let fatal = error.filter(|error| !self.policy.waits_out(error));
         fatal.cloned().map_or(Ok(()), Err)
     }
 

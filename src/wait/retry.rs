@@ -11,28 +11,23 @@ use tokio::time::{Instant, sleep, timeout_at};
 pub(super) const MAX_PAUSE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Patience {
+pub(super) struct RetryPolicy {
     pub(super) timeout: Duration,
     pub(super) tolerates_forbidden: bool,
 }
 
 /// The last thing seen.
-pub(super) enum Seen {
+pub(super) enum LastSeen {
     Nothing,
     State(String),
     Failure(Error),
 }
 
-impl Patience {
+impl RetryPolicy {
     /// Whether `error` means "not yet".
-    pub(super) fn outlasts(&self, error: &Error) -> bool {
-        match error.kind() {
-            ErrorKind::Forbidden => self.tolerates_forbidden,
-            ErrorKind::VersionNotServed => true,
-            // Another field manager will not let go by itself.
-            ErrorKind::Conflict => false,
-            _ => error.is_retryable(),
-        }
+    pub(super) fn waits_out(&self, error: &Error) -> bool {
+        error.kind().retry().wait
+            || (self.tolerates_forbidden && error.kind() == ErrorKind::Forbidden)
     }
 
     /// What is left of the timeout, for a wait of several steps.
@@ -47,14 +42,14 @@ impl Patience {
         goal: impl Display,
         mut attempt: impl FnMut() -> F,
     ) -> Result<T> {
-        let mut seen = Seen::Nothing;
+        let mut seen = LastSeen::Nothing;
         let attempts = async {
             let mut backoff = Backoff::new(Duration::from_millis(50), MAX_PAUSE);
             loop {
                 match attempt().await {
-                    Err(error) if self.outlasts(&error) => {
+                    Err(error) if self.waits_out(&error) => {
                         let pause = backoff.next_delay() + error.retry_after().unwrap_or_default();
-                        seen = Seen::Failure(error);
+                        seen = LastSeen::Failure(error);
                         sleep(pause).await;
                     }
                     done => return done,
@@ -69,15 +64,15 @@ impl Patience {
         timeout_at(backoff::after(self.timeout), work).await.ok()
     }
 
-    pub(super) fn timed_out(self, goal: impl Display, seen: Seen) -> Error {
+    pub(super) fn timed_out(self, goal: impl Display, seen: LastSeen) -> Error {
         let error = |last: &dyn Display| {
             let message = format!("waited {:?} for {goal}; last seen: {last}", self.timeout);
             Error::new(ErrorKind::Timeout, message)
         };
         match seen {
-            Seen::Nothing => error(&"no answer from the server"),
-            Seen::State(state) => error(&state),
-            Seen::Failure(failure) => error(&failure).with_source(failure),
+            LastSeen::Nothing => error(&"no answer from the server"),
+            LastSeen::State(state) => error(&state),
+            LastSeen::Failure(failure) => error(&failure).with_source(failure),
         }
     }
 }

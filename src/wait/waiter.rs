@@ -1,4 +1,4 @@
-use super::{apply::Apply, condition, object::ObjectWait, patience::Patience};
+use super::{apply::Apply, condition, object::ObjectWait, retry::RetryPolicy};
 use crate::{
     client::Workspace,
     model::{Binding, Error, ErrorKind, Full, GroupKey, Resource, Result, redact},
@@ -31,7 +31,7 @@ impl Workspace {
     pub fn wait(&self, timeout: Duration) -> Waiter {
         Waiter {
             workspace: self.clone(),
-            patience: Patience {
+            policy: RetryPolicy {
                 timeout,
                 tolerates_forbidden: false,
             },
@@ -48,13 +48,13 @@ impl Workspace {
 #[must_use = "a waiter does nothing until it is told what to wait for"]
 pub struct Waiter {
     workspace: Workspace,
-    patience: Patience,
+    policy: RetryPolicy,
 }
 
 impl Waiter {
     /// Takes 403 for *not yet*, which is how a workspace that is still being set up answers.
     pub fn tolerate_forbidden(mut self) -> Self {
-        self.patience.tolerates_forbidden = true;
+        self.policy.tolerates_forbidden = true;
         self
     }
 
@@ -67,7 +67,7 @@ impl Waiter {
     ) -> ObjectWait {
         let (workspace, resource) = (self.workspace.clone(), resource.try_into());
         let resource = resource.map_err(Into::into);
-        ObjectWait::new(workspace, self.patience, resource, namespace, name)
+        ObjectWait::new(workspace, self.policy, resource, namespace, name)
     }
 
     /// Waits until discovery lists the resource, at its version if it names one.
@@ -92,7 +92,7 @@ impl Waiter {
             })
         };
         let goal = format!("{resource} to be served in {scope}");
-        self.patience.retry(goal, attempt).await
+        self.policy.retry(goal, attempt).await
     }
 
     /// Waits until the APIBinding of this name is in the phase `Bound` and its resources can be
@@ -112,7 +112,7 @@ impl Waiter {
         for resource in bound.resources() {
             let goal = format!("{resource} of the APIBinding {name:?} to be served");
             let attempt = || self.try_out(&resource);
-            self.patience.since(started).retry(goal, attempt).await?;
+            self.policy.since(started).retry(goal, attempt).await?;
         }
         Ok(binding)
     }
@@ -166,7 +166,7 @@ impl Waiter {
         let resource = resource.try_into().map_err(Into::into);
         Apply {
             workspace: self.workspace.clone(),
-            patience: self.patience,
+            policy: self.policy,
             input: resource.and_then(|resource| Ok((resource, body?))),
             force: false,
             field_manager: None,

@@ -54,7 +54,7 @@ impl fmt::Display for ClusterScope {
     }
 }
 
-/// The key of the discovery map: an API group as one view serves it. It is hashed once, and
+/// The key of the discovery map: an API group as one scope serves it. It is hashed once, and
 /// clones compare by address.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct GroupKey {

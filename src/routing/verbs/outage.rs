@@ -1,7 +1,7 @@
 //! Lets the requests of a bulk write wait for a server that is down or starting.
 
 use crate::{
-    model::{Endpoint, Error, ErrorKind},
+    model::{Endpoint, Error},
     wire::{
         backoff::{self, Backoff},
         readiness::Readiness,
@@ -57,14 +57,14 @@ pub(super) struct Pause {
 impl Pause {
     /// Waits out the outage that `error` tells of, and returns whether to try again. Outside a
     /// bulk write, that is never.
-    pub(super) async fn outlasts(
+    pub(super) async fn waits_out(
         &mut self,
         error: &Error,
         transport: &Transport,
         endpoint: &Endpoint,
     ) -> bool {
         let outages = OUTAGES.try_with(Arc::clone).ok();
-        let Some(outages) = outages.filter(|_| error.kind() == ErrorKind::Unavailable) else {
+        let Some(outages) = outages.filter(|_| error.kind().retry().request) else {
             return false;
         };
         let is_ready =

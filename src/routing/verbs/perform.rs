@@ -108,7 +108,7 @@ impl Attempts {
             }
             let (transport, endpoint) =
                 (&self.router.transport, &self.object_ref.source().endpoint);
-            if Box::pin(pause.outlasts(&error, transport, endpoint)).await {
+            if Box::pin(pause.waits_out(&error, transport, endpoint)).await {
                 let group = &self.object_ref.source().group_key;
                 self.router.discovery.invalidate_failure(group);
                 continue;

@@ -12,14 +12,14 @@ use std::sync::Arc;
 
 const INITIAL_EVENTS_END: &str = "k8s.io/initial-events-end";
 
-/// Makes the objects of one resource in one view. It lives across lists and watches, so that all
-/// its objects share their origins and shapes.
+/// Makes the objects of one resource in one scope. It lives across lists and watches, so that all
+/// its objects share their sources and shapes.
 pub(crate) struct Decoder {
     scope: ClusterScope,
     resource: Resource,
     pub(super) limits: Limits,
     drop_annotations: Arc<[String]>,
-    /// The origin of all objects, unless the view is a wildcard.
+    /// The source of all objects, unless the scope is a wildcard.
     fixed_source: Option<Arc<ObjectSource>>,
     sources: ObjectSources,
     shapes: Shapes,

@@ -66,7 +66,7 @@ impl Shapes {
     }
 }
 
-/// One origin for each cluster that has objects, so there is no cap. kcp chooses the names.
+/// One source for each cluster that has objects, so there is no cap. kcp chooses the names.
 #[derive(Default)]
 pub(super) struct ObjectSources {
     table: WeakTable<ObjectSource>,

@@ -35,7 +35,7 @@ use crate::{
 use bytes::Bytes;
 use connection::Sender;
 use http::Method;
-use retry::Retry;
+use retry::RequestRetries;
 use std::{sync::Arc, time::Duration};
 use tokio::time::{Instant, timeout_at};
 
@@ -135,8 +135,8 @@ impl Transport {
             .unwrap_or_else(|_| Err(self.timed_out()))
     }
 
-    pub(crate) fn retry(&self) -> Retry {
-        Retry::within(self.timeout)
+    pub(crate) fn retry(&self) -> RequestRetries {
+        RequestRetries::within(self.timeout)
     }
 
     /// A plain kube-rs client for one cluster, on our connections and rate limit.

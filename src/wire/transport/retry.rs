@@ -1,7 +1,7 @@
 //! When to send a request again.
 
 use crate::{
-    model::{Error, ErrorKind},
+    model::Error,
     wire::backoff::{self, Backoff},
 };
 use std::time::Duration;
@@ -11,13 +11,13 @@ const ATTEMPTS: u32 = 4;
 /// A server that names a time is throttling, not failing, and gets as many as client-go gives it.
 const THROTTLED_ATTEMPTS: u32 = 10;
 
-pub(crate) struct Retry {
+pub(crate) struct RequestRetries {
     deadline: Instant,
     backoff: Backoff,
     attempts: u32,
 }
 
-impl Retry {
+impl RequestRetries {
     pub(super) fn within(timeout: Duration) -> Self {
         let backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(2));
         Self {
@@ -42,9 +42,8 @@ impl Retry {
         };
         let resume =
             backoff::after(self.backoff.next_delay() + error.retry_after().unwrap_or_default());
-        let again = error.kind() == ErrorKind::Unavailable
-            && self.attempts < allowed
-            && resume < self.deadline;
+        let again =
+            error.kind().retry().request && self.attempts < allowed && resume < self.deadline;
         if again {
             tracing::debug!(%error, attempt = self.attempts, "retrying");
             tokio::time::sleep_until(resume).await;

@@ -124,7 +124,7 @@ pub(crate) fn from_watch_event(status: &Status, about_secrets: bool) -> Error {
 }
 
 fn from_status(code: u16, status: &Status, retry_after: Option<u64>, said: &str) -> Error {
-    let mut refusal = ApiStatus {
+    let mut reply = ApiStatus {
         code,
         reason: redact::server_message(&status.reason, ""),
         lacks_binding: code == 403 && status.message.ends_with("no suitable binding found"),
@@ -132,10 +132,10 @@ fn from_status(code: u16, status: &Status, retry_after: Option<u64>, said: &str)
     };
     let mut retry_after = retry_after;
     if let Some(details) = &status.details {
-        refusal.name = details.name.clone();
-        refusal.group = details.group.clone();
-        refusal.plural = details.kind.clone();
-        refusal.causes = details
+        reply.name = details.name.clone();
+        reply.group = details.group.clone();
+        reply.plural = details.kind.clone();
+        reply.causes = details
             .causes
             .iter()
             .map(|cause| cause.reason.clone())
@@ -143,11 +143,11 @@ fn from_status(code: u16, status: &Status, retry_after: Option<u64>, said: &str)
         retry_after =
             retry_after.or(Some(details.retry_after_seconds.into()).filter(|seconds| *seconds > 0));
     }
-    refusal.retry_after =
+    reply.retry_after =
         retry_after.map(|seconds| Duration::from_secs(seconds).min(MAX_RETRY_AFTER));
 
     // Servers before 1.17 and some proxies give only the message.
-    let too_large = refusal
+    let too_large = reply
         .causes
         .iter()
         .any(|cause| cause == "ResourceVersionTooLarge")
@@ -155,7 +155,7 @@ fn from_status(code: u16, status: &Status, retry_after: Option<u64>, said: &str)
     let kind = match code {
         401 => ErrorKind::Unauthorized,
         403 => ErrorKind::Forbidden,
-        404 if refusal.name.is_empty() => ErrorKind::NotServed,
+        404 if reply.name.is_empty() => ErrorKind::NotServed,
         404 => ErrorKind::NotFound,
         409 if status.reason == "AlreadyExists" => ErrorKind::AlreadyExists,
         409 => ErrorKind::Conflict,
@@ -165,5 +165,5 @@ fn from_status(code: u16, status: &Status, retry_after: Option<u64>, said: &str)
         300..=399 => ErrorKind::Config,
         _ => ErrorKind::Rejected,
     };
-    Error::new(kind, format!("the server answered {code}: {said}")).with_api_status(refusal)
+    Error::new(kind, format!("the server answered {code}: {said}")).with_api_status(reply)
 }
