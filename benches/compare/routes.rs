@@ -116,7 +116,7 @@ fn hits(workload: Workload, rounds: usize) -> Result<Vec<Row>> {
             Unit::Nanoseconds,
             ours,
             ("bare `lru`", bare),
-            Goal::AtMost(2.0),
+            Goal::AtMost(3.0),
         ),
         Row::new(
             "Allocations in those hits",

@@ -27,6 +27,20 @@ use std::{fmt, sync::Arc};
 /// at a version that this workspace serves, and is guarded by its UID. Clones are cheap and share
 /// connections, the discovery map and informers.
 ///
+/// # Guarantees
+/// - No write touches a namesake that has replaced the object, or brings a deleted one back.
+/// - A write that finds nothing to write to is `Ok`, with an [`Outcome`](crate::Outcome) that says
+///   why. Look at it, or call [`or_error`](crate::Written::or_error).
+/// - Only what is safe to repeat is retried.
+///
+/// # Assumptions
+/// It is used inside a tokio runtime, and its credentials suit the [`Source`]. Without
+/// `if_unchanged`, a write goes through even if the object has changed since it was observed.
+///
+/// # Errors
+/// Nothing is sent before the first request, so wrong credentials show only then. After an error
+/// that [may have taken effect](Error::may_have_taken_effect), read the object before going on.
+///
 /// ```
 /// # #[tokio::main] async fn main() -> Result<(), kcp_kube::BoxError> {
 /// # let kcp = kcp_kube::testing::Kcp::start().await?;
@@ -183,9 +197,6 @@ impl Client {
     /// or a metadata edit may go to the [storage version](crate::RouteReason::Storage) instead.
     pub async fn route(&self, object: &impl AsRef<Object>) -> Result<Route> {
         let object = object.as_ref();
-        if let Some(route) = self.router.direct(object) {
-            return Ok(route);
-        }
         self.router
             .route(object, &[])
             .await

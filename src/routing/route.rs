@@ -2,7 +2,7 @@
 
 use crate::{
     model::{Error, ErrorKind, Resource, Result, syntax},
-    routing::discovery::{CachedGroup, Freshness, GroupApi, ServedApi},
+    routing::discovery::{CachedGroup, Freshness, ServedApi},
 };
 
 /// Where requests for an object go, and why.
@@ -55,34 +55,6 @@ impl RouteReason {
 }
 
 impl Route {
-    /// The two common rows of the table, found without parsing: the object's version is served.
-    /// `None` leaves the decision to [`RouteQuery`].
-    #[inline]
-    pub(crate) fn direct(
-        group: &GroupApi,
-        resource: &Resource,
-        annotation: Option<&str>,
-        namespaced: bool,
-    ) -> Option<Self> {
-        let mut served = group.versions(resource.plural()).iter();
-        let is_only_version = served.len() == 1;
-        let (api, reason) = match annotation {
-            None | Some("") => (
-                served.find(|api| Some(api.version()) == resource.version())?,
-                RouteReason::Informer,
-            ),
-            Some(named) => (
-                served.find(|api| api.has_api_version(named))?,
-                RouteReason::Annotation,
-            ),
-        };
-        (api.is_namespaced() == namespaced).then(|| Self {
-            api: api.clone(),
-            reason,
-            is_only_version,
-        })
-    }
-
     pub(crate) fn is_only_version(&self) -> bool {
         self.is_only_version
     }
@@ -304,9 +276,6 @@ mod tests {
             failure: down.then(|| Error::new(ErrorKind::Forbidden, "no")),
         };
         let handles: Vec<String> = handles.iter().map(|version| version.to_string()).collect();
-        let healthy = cached.api.as_ref().filter(|_| !down && handles.is_empty());
-        let direct =
-            healthy.and_then(|api| super::Route::direct(api, &resource, Some(annotation), true));
         let annotation = super::Annotation::read(Some(annotation), "example.io");
         let query = RouteQuery {
             resource: &resource,
@@ -315,7 +284,6 @@ mod tests {
             handles: &handles,
         };
         let route = query.decide(&cached).0.map_err(|error| error.kind())?;
-        assert!(direct.is_none_or(|direct| direct == route));
         Ok((route.version().to_owned(), route.reason()))
     }
 

@@ -13,7 +13,7 @@ pub(crate) enum Subject<'a> {
     Workspace(&'a ClusterScope),
     /// An API, in one workspace or in all behind an endpoint.
     Api(&'a ClusterScope, &'a Resource),
-    /// An object of this origin, for which a request got a 404 that names it.
+    /// An object of this source, for which a request got a 404 that names it.
     MissingObject(&'a ObjectSource),
     /// An APIBinding that is in no endpoint's fresh list.
     UnlistedBinding(&'a Object),

@@ -24,7 +24,7 @@ const SHARDS: &str = "shards.v1alpha1.core.kcp.io";
 const SHARDS_AT_ONCE: usize = 8;
 
 /// What one endpoint says of one cluster.
-enum Answer {
+enum HostAnswer {
     /// It serves the cluster, which has this name.
     Serves(ClusterName),
     Lacks,
@@ -59,15 +59,17 @@ impl Prover<'_> {
             return Ok(Some(scope.clone()));
         };
         let mut answer = self.ask(endpoint, cluster).await?;
-        if !matches!(answer, Answer::Serves(_)) {
+        if !matches!(answer, HostAnswer::Serves(_)) {
             // Only what a server says once it is ready counts.
             self.expect_ready(endpoint).await?;
             answer = self.ask(endpoint, cluster).await?;
         }
         let refusal = match answer {
-            Answer::Serves(name) => return Ok(Some(ClusterScope::single(endpoint.clone(), name))),
-            Answer::Lacks => None,
-            Answer::Refuses(error) => Some(error),
+            HostAnswer::Serves(name) => {
+                return Ok(Some(ClusterScope::single(endpoint.clone(), name)));
+            }
+            HostAnswer::Lacks => None,
+            HostAnswer::Refuses(error) => Some(error),
         };
         if endpoint.is_virtual_workspace() {
             let why = match endpoint.kind() {
@@ -82,27 +84,27 @@ impl Prover<'_> {
             });
         }
         match (self.ask_parent(endpoint, cluster).await?, refusal) {
-            (Parent::Lacks, _) => Ok(None),
-            (Parent::Has(_), Some(error)) => Err(error),
-            (Parent::Has(Some(name)), None) if self.shard_list.is_some() => {
+            (ParentAnswer::Lacks, _) => Ok(None),
+            (ParentAnswer::Has(_), Some(error)) => Err(error),
+            (ParentAnswer::Has(Some(name)), None) if self.shard_list.is_some() => {
                 Box::pin(self.locate(&ClusterScope::single(endpoint.clone(), name))).await
             }
-            (Parent::Has(_), None) => Err(hidden(format!(
+            (ParentAnswer::Has(_), None) => Err(hidden(format!(
                 "{scope} exists, but is not ready or is on another shard than {endpoint}"
             ))),
-            (Parent::CannotTell, Some(error)) => Err(error.hint(
+            (ParentAnswer::CannotTell, Some(error)) => Err(error.hint(
                 "the workspace has likely been deleted, unless it is new or these credentials may not enter it",
             )),
-            (Parent::CannotTell, None) => self.search_shards(endpoint, cluster).await,
+            (ParentAnswer::CannotTell, None) => self.search_shards(endpoint, cluster).await,
         }
     }
 
-    async fn ask(&self, endpoint: &Endpoint, cluster: &ClusterName) -> Result<Answer> {
+    async fn ask(&self, endpoint: &Endpoint, cluster: &ClusterName) -> Result<HostAnswer> {
         let scope = ClusterScope::single(endpoint.clone(), cluster.clone());
         let found = match endpoint.kind() {
             // Every shard has these, without a LogicalCluster.
             EndpointKind::Server if cluster.is_system() => Ok(Some(Value::Null)),
-            EndpointKind::Server => self.landmark(&scope, cluster).await,
+            EndpointKind::Server => self.proof_of_existence(&scope, cluster).await,
             EndpointKind::Export => {
                 let bindings = self.bindings(&scope).await;
                 bindings.map(|all| (!all.is_empty()).then_some(Value::Null))
@@ -114,21 +116,25 @@ impl Prover<'_> {
                 let named = object["metadata"]["annotations"][CLUSTER_ANNOTATION].as_str();
                 let name = named.filter(|_| cluster.is_path());
                 let Some(name) = name.map(ClusterName::from_server).transpose()? else {
-                    return Ok(Answer::Serves(cluster.clone()));
+                    return Ok(HostAnswer::Serves(cluster.clone()));
                 };
                 self.transport.paths.record(&name, cluster.as_str());
-                Ok(Answer::Serves(name))
+                Ok(HostAnswer::Serves(name))
             }
-            Ok(None) => Ok(Answer::Lacks),
-            Err(error) if names(&error, "workspaces") => Ok(Answer::Lacks),
-            Err(error) if error.kind() == ErrorKind::Forbidden => Ok(Answer::Refuses(error)),
+            Ok(None) => Ok(HostAnswer::Lacks),
+            Err(error) if names(&error, "workspaces") => Ok(HostAnswer::Lacks),
+            Err(error) if error.kind() == ErrorKind::Forbidden => Ok(HostAnswer::Refuses(error)),
             Err(error) => Err(error),
         }
     }
 
     /// Something that only a cluster which exists has. To its admin, a shard answers for any other
     /// name as if that cluster were empty.
-    async fn landmark(&self, scope: &ClusterScope, cluster: &ClusterName) -> Result<Option<Value>> {
+    async fn proof_of_existence(
+        &self,
+        scope: &ClusterScope,
+        cluster: &ClusterName,
+    ) -> Result<Option<Value>> {
         let default = async || self.metadata(scope, "namespaces.v1", "default").await;
         match self.metadata(scope, LOGICAL_CLUSTERS, "cluster").await {
             Ok(None) if cluster.is_implicit() => default().await,
@@ -149,10 +155,10 @@ impl Prover<'_> {
         }
     }
 
-    async fn ask_parent(&self, endpoint: &Endpoint, cluster: &ClusterName) -> Result<Parent> {
+    async fn ask_parent(&self, endpoint: &Endpoint, cluster: &ClusterName) -> Result<ParentAnswer> {
         let split = cluster.as_str().rsplit_once(':');
         let Some((parent, name)) = split.filter(|_| cluster.is_path()) else {
-            return Ok(Parent::CannotTell);
+            return Ok(ParentAnswer::CannotTell);
         };
         let read = async {
             let parent = ClusterScope::single(endpoint.clone(), parent.parse()?);
@@ -165,10 +171,10 @@ impl Prover<'_> {
             Ok(Some(workspace)) => {
                 let name = workspace["spec"]["cluster"].as_str();
                 let name = name.and_then(|name| ClusterName::from_server(name).ok());
-                Ok(Parent::Has(name.filter(|name| !name.is_path())))
+                Ok(ParentAnswer::Has(name.filter(|name| !name.is_path())))
             }
-            Ok(None) => Ok(Parent::Lacks),
-            Err(error) if is_out_of_sight(&error) => Ok(Parent::CannotTell),
+            Ok(None) => Ok(ParentAnswer::Lacks),
+            Err(error) if is_out_of_sight(&error) => Ok(ParentAnswer::CannotTell),
             Err(error) => Err(error),
         }
     }
@@ -217,9 +223,9 @@ impl Prover<'_> {
         let (shard, _) = Endpoint::parse(url)?;
         self.expect_ready(&shard).await?;
         match self.ask(&shard, cluster).await? {
-            Answer::Serves(name) => Ok(Some(ClusterScope::single(shard, name))),
-            Answer::Lacks => Ok(None),
-            Answer::Refuses(error) => Err(hidden(format!(
+            HostAnswer::Serves(name) => Ok(Some(ClusterScope::single(shard, name))),
+            HostAnswer::Lacks => Ok(None),
+            HostAnswer::Refuses(error) => Err(hidden(format!(
                 "cannot tell whether {shard} has the workspace {cluster}: {error}"
             ))),
         }
@@ -227,7 +233,7 @@ impl Prover<'_> {
 }
 
 /// What a path's parent says of it.
-enum Parent {
+enum ParentAnswer {
     /// It has the Workspace, with this cluster once that is scheduled.
     Has(Option<ClusterName>),
     Lacks,

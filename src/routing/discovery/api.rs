@@ -10,7 +10,6 @@ pub struct ServedApi(pub(super) Arc<Inner>);
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(super) struct Inner {
     pub(super) resource: Resource,
-    pub(super) api_version: String,
     pub(super) kind: String,
     pub(super) namespaced: bool,
     pub(super) verbs: Vec<String>,
@@ -21,10 +20,6 @@ impl ServedApi {
     /// What is assumed of a versioned `resource` when discovery cannot be asked.
     pub(crate) fn assumed(resource: Resource, namespaced: bool) -> Self {
         Self(Arc::new(Inner {
-            api_version: syntax::join_api_version(
-                resource.group(),
-                resource.version().unwrap_or_default(),
-            ),
             resource,
             kind: String::new(),
             namespaced,
@@ -45,12 +40,7 @@ impl ServedApi {
 
     /// The `apiVersion` of its objects, such as `example.io/v2`.
     pub fn api_version(&self) -> String {
-        self.0.api_version.clone()
-    }
-
-    #[inline]
-    pub(crate) fn has_api_version(&self, api_version: &str) -> bool {
-        self.0.api_version == api_version
+        syntax::join_api_version(self.resource().group(), self.version())
     }
 
     /// The `kind` of its objects.

@@ -17,7 +17,7 @@ const VERSIONS_AT_ONCE: usize = 4;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Group {
+struct ApiGroup {
     name: String,
     versions: Option<Vec<GroupVersion>>,
     preferred_version: Option<GroupVersion>,
@@ -29,19 +29,19 @@ struct GroupVersion {
 }
 
 #[derive(Deserialize)]
-struct GroupList {
+struct ApiGroupList {
     kind: String,
-    groups: Option<Vec<Group>>,
+    groups: Option<Vec<ApiGroup>>,
 }
 
 #[derive(Deserialize)]
-struct ResourceList {
+struct ApiResourceList {
     kind: String,
-    resources: Option<Vec<Listed>>,
+    resources: Option<Vec<ApiResource>>,
 }
 
 #[derive(Deserialize)]
-struct Listed {
+struct ApiResource {
     name: String,
     kind: String,
     #[serde(default)]
@@ -57,7 +57,7 @@ pub(crate) async fn group_names(
     let reply = transport
         .call(&Request::groups(scope)?, transport.limits.discovery_bytes)
         .await;
-    let list = reply.and_then(|reply| parse::<GroupList>(reply.body()));
+    let list = reply.and_then(|reply| parse::<ApiGroupList>(reply.body()));
     let list = list.map_err(|error| error.context(format_args!("discover the APIs of {scope}")))?;
     expect_kind(&list.kind, "APIGroupList")?;
     let mut names: Vec<String> = list
@@ -98,7 +98,7 @@ async fn versions(transport: &Transport, scope: &ClusterScope, group: &str) -> R
         return Ok(vec!["v1".to_owned()]);
     }
     let Some(document) =
-        document::<Group>(transport, Request::discovery(scope, group, None)?).await?
+        document::<ApiGroup>(transport, Request::discovery(scope, group, None)?).await?
     else {
         return Ok(Vec::new());
     };
@@ -130,7 +130,7 @@ async fn resources(
     version: &str,
 ) -> Result<Vec<ServedApi>> {
     let Some(list) =
-        document::<ResourceList>(transport, Request::discovery(scope, group, Some(version))?)
+        document::<ApiResourceList>(transport, Request::discovery(scope, group, Some(version))?)
             .await?
     else {
         return Ok(Vec::new());
@@ -152,7 +152,6 @@ async fn resources(
             .filter_map(|sub| sub.name.strip_prefix(&listed.name)?.strip_prefix('/'));
         Some(ServedApi(Arc::new(Inner {
             resource,
-            api_version: syntax::join_api_version(group, version),
             kind: listed.kind,
             namespaced: listed.namespaced,
             verbs: sorted(listed.verbs.unwrap_or_default()),

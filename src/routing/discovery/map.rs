@@ -1,7 +1,6 @@
 //! The LRU map from endpoint, cluster and group to what is served there.
 
 use super::{
-    alarm::Alarm,
     api::GroupApi,
     entry::{CachedGroup, DiscoveryOptions, Entry, Freshness, Generation, MAX_QUESTIONS},
     fetch,
@@ -29,7 +28,7 @@ use tokio::{
 
 /// The map is split so that threads rarely meet, but only where that barely changes LRU order.
 const MAX_PARTITIONS: usize = 16;
-const MIN_PART_CAPACITY: usize = 1024;
+const MIN_PARTITION_CAPACITY: usize = 1024;
 /// Distinct API groups whose value is shared between workspaces.
 const SHARED_VALUES: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 
@@ -47,12 +46,9 @@ struct Partition {
     /// Unbounded in type only, so that it allocates as it fills; `store` keeps it in capacity.
     entries: LruCache<GroupKey, Entry>,
     flights: HashMap<GroupKey, InFlight>,
-    /// Per part, so that threads do not all count references on one value.
+    /// Per partition, so that threads do not all count references on one value.
     shared: LruCache<Arc<GroupApi>, Arc<GroupApi>>,
     stats: DiscoveryStats,
-    /// Until the alarm rings, an entry that is due after this time is not due yet.
-    horizon: Instant,
-    alarm: Alarm,
 }
 
 /// A fetch in progress, in a task of its own so that it outlives whoever asked first.
@@ -65,7 +61,7 @@ struct InFlight {
 impl Discovery {
     pub(crate) fn new(transport: Arc<Transport>, options: DiscoveryOptions) -> Arc<Self> {
         let capacity = options.capacity.max(1);
-        let count = (capacity / MIN_PART_CAPACITY).clamp(1, MAX_PARTITIONS);
+        let count = (capacity / MIN_PARTITION_CAPACITY).clamp(1, MAX_PARTITIONS);
         let partition = |index| {
             let capacity = capacity / count + usize::from(index < capacity % count);
             let stats = DiscoveryStats {
@@ -77,8 +73,6 @@ impl Discovery {
                 flights: HashMap::new(),
                 shared: LruCache::new(SHARED_VALUES),
                 stats,
-                horizon: Instant::now(),
-                alarm: Alarm::default(),
             })
         };
         Arc::new(Self {
@@ -90,28 +84,6 @@ impl Discovery {
             ignored_annotations: AtomicU64::new(0),
             hasher: DefaultHashBuilder::default(),
         })
-    }
-
-    /// What `answer` finds in an entry that is plainly current. Anything else is for [`ask`](Self::ask).
-    #[inline]
-    pub(crate) fn peek<T>(
-        &self,
-        key: &GroupKey,
-        answer: impl FnOnce(&GroupApi) -> Option<T>,
-    ) -> Option<T> {
-        let partition = &mut *self.partition(key).lock();
-        let entry = partition.entries.get(key)?;
-        if partition.alarm.has_rung() {
-            partition.horizon = backoff::after(self.options.ttl / 16);
-            partition.alarm.set(partition.horizon);
-        }
-        if !entry.valid || entry.cached.failure.is_some() || entry.refresh_at <= partition.horizon {
-            return None;
-        }
-        let answer = answer(entry.cached.api.as_ref()?)?;
-        partition.stats.hits += 1;
-        count!("kcp_kube_discovery_hits_total");
-        Some(answer)
     }
 
     /// Answers `question` with `decide`, from the map if that can be believed and otherwise after
@@ -214,7 +186,7 @@ impl Discovery {
 
     #[inline]
     fn partition(&self, key: &GroupKey) -> &Mutex<Partition> {
-        // The tables within a part use the lowest and the highest bits.
+        // The tables within a partition use the lowest and the highest bits.
         let fraction = usize::from((key.hash >> 32) as u16);
         &self.partitions[(fraction * self.partitions.len()) >> u16::BITS]
     }

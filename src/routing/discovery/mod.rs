@@ -1,6 +1,5 @@
 //! The LRU map of what each workspace serves.
 
-mod alarm;
 mod api;
 mod entry;
 mod fetch;

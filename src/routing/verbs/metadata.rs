@@ -22,12 +22,12 @@ use std::collections::BTreeMap;
 #[must_use = "a request does nothing until it is awaited"]
 pub struct EditMetadata {
     builder: RequestBuilder,
-    changes: Changes,
+    changes: MetadataChanges,
 }
 
 /// In each collection, `None` or `false` removes.
 #[derive(Default)]
-struct Changes {
+struct MetadataChanges {
     labels: BTreeMap<String, Option<String>>,
     annotations: BTreeMap<String, Option<String>>,
     finalizers: Vec<(String, bool)>,
@@ -39,7 +39,7 @@ impl EditMetadata {
         builder.options.is_schema_free = true;
         Self {
             builder,
-            changes: Changes::default(),
+            changes: MetadataChanges::default(),
         }
     }
 
@@ -114,7 +114,7 @@ impl IntoFuture for EditMetadata {
     }
 }
 
-impl Changes {
+impl MetadataChanges {
     /// The `metadata` of a merge patch, and whether it would change `base`.
     fn patch(&self, base: &Object) -> (Value, bool) {
         let mut metadata = json!({"uid": base.uid()});
@@ -166,7 +166,7 @@ fn list_or_null(list: Value) -> Value {
     if list == json!([]) { Value::Null } else { list }
 }
 
-impl Operation for Changes {
+impl Operation for MetadataChanges {
     const VERB: &'static str = "edit the metadata of";
     type Output = Written;
 

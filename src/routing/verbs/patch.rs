@@ -183,7 +183,9 @@ impl PreparedPatch {
                 .chain(operations)
                 .collect(),
             mut body => {
-                guards.for_each(|(field, value)| body["metadata"][field] = value.into());
+                for (field, value) in guards {
+ body["metadata"][field] = value.into();
+}
                 body
             }
         }

@@ -123,20 +123,7 @@ impl Router {
         host
     }
 
-    /// The route, if it is cached and takes no judgement.
-    #[inline]
-    pub(crate) fn direct(&self, object: &Object) -> Option<Route> {
-        let (source, annotation) = (object.source(), object.original_api_version());
-        let namespaced = object.namespace().is_some();
-        self.discovery.peek(&source.group_key, |api| {
-            Route::direct(api, &source.resource, annotation, namespaced)
-        })
-    }
-
     pub(crate) async fn route(&self, object: &Object, handles: &[String]) -> Result<Route> {
-        if let Some(route) = handles.is_empty().then(|| self.direct(object)).flatten() {
-            return Ok(route);
-        }
         let source = object.source();
         let annotation = Annotation::read(object.original_api_version(), source.resource.group());
         if annotation == Annotation::Ignored {

@@ -31,19 +31,19 @@ pub(crate) struct StorageVersions {
     transport: Arc<Transport>,
     /// The client's own URL, where a provider can read its schemas.
     home: Endpoint,
-    lookups: Mutex<LruCache<(ClusterScope, Resource), Arc<Lookup>>>,
+    lookups: Mutex<LruCache<(ClusterScope, Resource), Arc<StorageLookup>>>,
     /// By UID. A schema never changes.
     schemas: Mutex<LruCache<String, String>>,
     warned: Mutex<LruCache<Resource, ()>>,
 }
 
-struct Lookup {
+struct StorageLookup {
     expires: Instant,
-    answer: OnceCell<Answer>,
+    answer: OnceCell<StorageVersion>,
 }
 
 #[derive(Clone)]
-struct Answer {
+struct StorageVersion {
     /// `None` for a built-in, and for a definition that could not be read.
     version: Option<String>,
     /// An object with a later resourceVersion may have been written after a change.
@@ -82,16 +82,16 @@ impl StorageVersions {
     fn lookup(
         &self,
         key: &(ClusterScope, Resource),
-        outdated: Option<&Arc<Lookup>>,
-    ) -> Arc<Lookup> {
+        outdated: Option<&Arc<StorageLookup>>,
+    ) -> Arc<StorageLookup> {
         let mut lookups = self.lookups.lock();
-        let is_current = |lookup: &&Arc<Lookup>| {
+        let is_current = |lookup: &&Arc<StorageLookup>| {
             Instant::now() < lookup.expires && outdated.is_none_or(|old| !Arc::ptr_eq(old, lookup))
         };
         if let Some(lookup) = lookups.get(key).filter(is_current) {
             return lookup.clone();
         }
-        let lookup = Arc::new(Lookup {
+        let lookup = Arc::new(StorageLookup {
             expires: backoff::after(LIFETIME),
             answer: OnceCell::new(),
         });
@@ -99,11 +99,16 @@ impl StorageVersions {
         lookup
     }
 
-    async fn answer(&self, scope: &ClusterScope, resource: &Resource, written_at: u64) -> Answer {
+    async fn answer(
+        &self,
+        scope: &ClusterScope,
+        resource: &Resource,
+        written_at: u64,
+    ) -> StorageVersion {
         let error = match self.read(scope, resource).await {
             Ok(answer) => {
                 let as_of = answer.as_of.max(written_at);
-                return Answer { as_of, ..answer };
+                return StorageVersion { as_of, ..answer };
             }
             Err(error) => error,
         };
@@ -116,26 +121,26 @@ impl StorageVersions {
         }
         // A passing failure answers for this write alone.
         let is_passing = matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Timeout);
-        Answer {
+        StorageVersion {
             version: None,
             as_of: if is_passing { 0 } else { u64::MAX },
         }
     }
 
     /// A binding hides a CRD of the same name.
-    async fn read(&self, scope: &ClusterScope, resource: &Resource) -> Result<Answer> {
+    async fn read(&self, scope: &ClusterScope, resource: &Resource) -> Result<StorageVersion> {
         let bindings = self
-            .get::<Bindings>(scope, &Binding::resource()?, None)
+            .get::<BindingList>(scope, &Binding::resource()?, None)
             .await;
         let all = bindings.as_ref().map_or(&[][..], |list| &list.items);
-        let as_of = bindings.as_ref().map_or(0, Bindings::resource_version);
+        let as_of = bindings.as_ref().map_or(0, BindingList::resource_version);
         if let Some((binding, bound)) = all.iter().find_map(|it| Some((it, it.bound(resource)?))) {
             let version = match bound.storage_versions.as_deref() {
                 Some([only]) => only.clone(),
                 _ => self.of_schema(&scope.endpoint, binding, bound).await?,
             };
             let version = Some(version);
-            return Ok(Answer { version, as_of });
+            return Ok(StorageVersion { version, as_of });
         }
         if scope.endpoint.export().is_some() {
             bindings?;
@@ -144,15 +149,18 @@ impl StorageVersions {
             return Err(Error::new(ErrorKind::Forbidden, why));
         }
         let (crds, name) = (CRDS.parse()?, resource.crd_name());
-        match self.get::<Definition>(scope, &crds, Some(&name)).await {
-            Ok(crd) => Ok(Answer {
+        match self
+            .get::<VersionedDefinition>(scope, &crds, Some(&name))
+            .await
+        {
+            Ok(crd) => Ok(StorageVersion {
                 version: crd.storage_version(),
                 as_of,
             }),
             Err(error) if error.kind() == ErrorKind::NotFound => match bindings {
                 Err(unread) if unread.kind() != ErrorKind::NotServed => Err(unread),
                 // A built-in, which converts without loss.
-                _ => Ok(Answer {
+                _ => Ok(StorageVersion {
                     version: None,
                     as_of: u64::MAX,
                 }),
@@ -175,7 +183,7 @@ impl StorageVersions {
         let provider = ClusterName::from_server(binding.export_cluster())?;
         let provider = ClusterScope::single(self.home.clone(), provider);
         let schema = self.get(&provider, &SCHEMAS.parse()?, Some(name)).await;
-        let mut definition = schema.and_then(|schema: Definition| {
+        let mut definition = schema.and_then(|schema: VersionedDefinition| {
             let why = || format!("the APIResourceSchema {name:?} is no longer the bound one");
             let is_bound = schema.metadata.uid == *uid;
             (is_bound.then_some(schema)).ok_or_else(|| Error::new(ErrorKind::NotFound, why()))
@@ -212,12 +220,12 @@ impl StorageVersions {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Bindings {
+struct BindingList {
     metadata: Metadata,
     items: Vec<Binding>,
 }
 
-impl Bindings {
+impl BindingList {
     fn resource_version(&self) -> u64 {
         self.metadata.resource_version.parse().unwrap_or(0)
     }
@@ -225,12 +233,12 @@ impl Bindings {
 
 /// What a CRD and an APIResourceSchema have in common.
 #[derive(Deserialize)]
-struct Definition {
+struct VersionedDefinition {
     metadata: Metadata,
-    spec: Spec,
+    spec: DefinitionSpec,
 }
 
-impl Definition {
+impl VersionedDefinition {
     fn storage_version(self) -> Option<String> {
         let stored = self.spec.versions.into_iter().find(|it| it.storage);
         stored.map(|version| version.name)
@@ -245,12 +253,12 @@ struct Metadata {
 }
 
 #[derive(Deserialize)]
-struct Spec {
-    versions: Vec<Version>,
+struct DefinitionSpec {
+    versions: Vec<DefinitionVersion>,
 }
 
 #[derive(Deserialize)]
-struct Version {
+struct DefinitionVersion {
     name: String,
     #[serde(default)]
     storage: bool,
