@@ -7,6 +7,7 @@ mod map;
 mod stats;
 mod suggest;
 
+#[cfg(test)]
 pub(crate) use api::GroupApi;
 pub use api::ServedApi;
 pub(crate) use entry::{CachedGroup, DiscoveryOptions, Freshness, Generation};
