@@ -6,6 +6,5 @@
 pub(crate) mod endpoints;
 pub(crate) mod factory;
 pub(crate) mod informer;
-pub(crate) mod latest;
 pub(crate) mod store;
 pub(crate) mod watch;

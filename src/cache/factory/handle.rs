@@ -2,7 +2,6 @@ use super::{driver::Driver, fleet::Fleet, selection::Selection, status::FactoryS
 use crate::{
     cache::{
         informer::{Events, Informer, Registry},
-        latest::latest,
         store::{Mailbox, Publisher},
     },
     model::{Key, Object, Resource, Result},
@@ -11,6 +10,7 @@ use futures_util::Stream;
 use parking_lot::RwLock;
 use std::{fmt, sync::Arc};
 use tokio::sync::watch;
+use tokio_stream::wrappers::WatchStream;
 use tokio_util::task::AbortOnDropHandle;
 
 /// One metadata informer for each resource that a source can list and watch, started and stopped
@@ -100,7 +100,7 @@ impl Factory {
     /// The status now, and again after changes; a slow reader gets only the latest. This stream
     /// does not keep the factory running, and ends when it has stopped.
     pub fn statuses(&self) -> impl Stream<Item = FactoryStatus> + Send + Unpin + use<> {
-        latest(self.0.status.subscribe())
+        WatchStream::new(self.0.status.subscribe())
     }
 
     /// Waits until the factory has [settled](FactoryStatus::has_settled). The status says what

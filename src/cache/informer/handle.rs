@@ -1,14 +1,12 @@
 use super::{events::Events, status::Status};
 use crate::{
-    cache::{
-        latest::latest,
-        store::{Cache, Mailbox, Publisher, Store},
-    },
+    cache::store::{Cache, Mailbox, Publisher, Store},
     model::{Item, Key, Object, Resource, Result},
 };
 use futures_util::Stream;
 use std::{fmt, sync::Arc};
 use tokio::sync::watch;
+use tokio_stream::wrappers::WatchStream;
 use tokio_util::task::AbortOnDropHandle;
 
 /// One resource, watched across a source's workspaces into a [`Store`].
@@ -81,7 +79,7 @@ impl<T: Item> Informer<T> {
     /// The status now, and again after changes; a slow reader gets only the latest. This stream
     /// does not keep the informer running, and ends when it has stopped.
     pub fn statuses(&self) -> impl Stream<Item = Status> + Send + Unpin + use<T> {
-        latest(self.0.status.subscribe())
+        WatchStream::new(self.0.status.subscribe())
     }
 
     /// Waits for the [first sync](Status::has_synced), through outages and for as long as the API
