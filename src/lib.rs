@@ -65,8 +65,8 @@ pub use cache::{
 };
 pub use client::{Client, ClientBuilder, Cluster, ClusterEvent, Clusters, Source, Workspace};
 pub use model::{
-    BoxError, ClusterName, Endpoint, Error, ErrorKind, Full, Item, Key, Limits, Object, Owner,
-    Resource, Result, Selector,
+    Binding, BoxError, ClusterName, Endpoint, Error, ErrorKind, Full, Item, Key, Limits, Object,
+    Owner, Resource, Result, Selector,
 };
 pub use routing::{
     absence::{Gone, Presence},

@@ -1,12 +1,12 @@
 //! Lists wrong labels, and writes nothing.
 
 use super::{
-    binding::Binding,
+    label::LabelForm,
     problem::{Problem, ProblemKind},
     rules::{self, WrongLabel},
     view::View,
 };
-use crate::{Full, Object, Result};
+use crate::{Binding, ErrorKind, Full, Object, Result};
 use futures_util::{StreamExt, stream};
 use std::collections::BTreeMap;
 
@@ -48,12 +48,14 @@ async fn confirm(view: &View, suspects: Vec<(Object, Vec<WrongLabel>)>) -> Vec<P
     let Some((first, _)) = suspects.first() else {
         return Vec::new();
     };
-    let bindings = view
-        .client
-        .workspace_of(first)
-        .list(view.bindings.resource())
-        .full::<Binding>()
-        .await;
+    let workspace = view.client.workspace_of(first);
+    let mut bindings = workspace.list(view.bindings.resource()).full().await;
+    if bindings
+        .as_ref()
+        .is_err_and(|error| error.kind() == ErrorKind::NotServed)
+    {
+        bindings = workspace.list(LabelForm::V1alpha1.bindings()).full().await;
+    }
     let mut problems = Vec::new();
     for (object, cached) in suspects {
         problems.extend(match second_look(view, &object, &bindings).await {

@@ -1,10 +1,10 @@
 //! Which claim labels an object should have. A pure decision.
 
 use super::{
-    binding::{Binding, Export},
+    binding::{ClaimLabels, Export},
     label::{LABEL_PREFIX, REFLEXIVE_VALUE},
 };
-use crate::{Full, Key, Object, Resource};
+use crate::{Binding, Full, Key, Object, Resource};
 use std::{collections::BTreeMap, fmt};
 
 /// One permission-claim label that is missing, stale or has another value than it should.
@@ -57,17 +57,30 @@ pub(super) fn is_binding(resource: &Resource) -> bool {
 ///
 /// As in kcp, a binding's phase, its deletion and the export's own claims play no part.
 pub(super) fn wrong_labels(object: &Object, bindings: &[Full<Binding>]) -> Vec<WrongLabel> {
-    let mut bindings = Vec::from_iter(bindings);
-    bindings.sort_by_key(|binding| binding.object().name());
+    let has_labels = object
+        .labels()
+        .any(|(key, _)| key.starts_with(LABEL_PREFIX));
+    // Hashing is dear, and most bindings claim nothing.
+    let matters = |binding: &&Full<Binding>| {
+        has_labels || is_binding(object.resource()) || binding.permission_claims() != "[]"
+    };
+    let bindings = bindings
+        .iter()
+        .filter(matters)
+        .map(|binding| Some((binding, ClaimLabels::of(binding)?)));
+    let Some(mut bindings) = bindings.collect::<Option<Vec<_>>>() else {
+        return Vec::new();
+    };
+    bindings.sort_by_key(|(binding, _)| binding.object().name());
     let mut expected: BTreeMap<&str, (&Object, Option<&str>)> = BTreeMap::new();
     let mut may_have_others = false;
-    for binding in bindings {
+    for (binding, labels) in &bindings {
         let is_itself = is_binding(object.resource()) && binding.object().name() == object.name();
-        let mut claims = binding
+        let mut claims = labels
             .claims
             .iter()
             .filter(|claim| claim.covers(object.resource()));
-        match &binding.export {
+        match &labels.export {
             Export::Missing => {}
             Export::Unknown => may_have_others |= is_itself || claims.next().is_some(),
             Export::Found { label_key } => {

@@ -1,19 +1,16 @@
 //! The two sides that are compared: bindings, and the objects that they may claim.
 
 use super::{
-    binding::{Binding, Export},
+    binding::{ClaimLabels, Export},
     label::LabelForm,
     problem::Problem,
     rules::{self, WrongLabel},
 };
 use crate::{
-    Client, Error, ErrorKind, Factory, Full, Informer, Key, Object, Resource, Result, State, Status,
+    Binding, Client, Error, ErrorKind, Factory, Full, Informer, Key, Object, Resource, Result,
+    State, Status,
 };
-use futures_util::FutureExt;
-use std::{collections::BTreeSet, time::Duration};
-
-/// How often to look for an APIBinding API that is not served yet.
-const POLL: Duration = Duration::from_secs(1);
+use std::collections::BTreeSet;
 
 pub(super) struct View {
     pub(super) client: Client,
@@ -21,41 +18,23 @@ pub(super) struct View {
     pub(super) bindings: Informer<Full<Binding>>,
 }
 
-/// Watches the bindings. Without a `form`, it is that of the newest version served.
+/// Waits for the bindings. Without a `form`, they are the client's own, at the newest version served.
 pub(super) async fn watch_bindings(
     client: &Client,
     form: Option<LabelForm>,
 ) -> Result<Informer<Full<Binding>>> {
-    let start = |form: LabelForm| {
-        client
+    let bindings = match form {
+        Some(form) => client
             .informer(form.bindings())
             .drop_annotations(["*"])
             .full()
-            .start()
+            .start()?,
+        None => client.bindings()?,
     };
-    let forms = form.map_or(vec![LabelForm::V1alpha1, LabelForm::V1alpha2], |form| {
-        vec![form]
-    });
-    loop {
-        // The newer is tried last, so that it wins even if both appear between the two tries.
-        let mut served = None;
-        for form in &forms {
-            let bindings = start(*form)?;
-            if !bindings.settled().await.state().is_waiting() {
-                served = Some(bindings);
-            }
-        }
-        // One that only fails may yet turn out not to be served, so it is not waited for.
-        if let Some(bindings) = served
-            && let Some(synced) = tokio::task::unconstrained(bindings.synced()).now_or_never()
-        {
-            // One shard's refusal is no reason not to serve the others.
-            return match synced {
-                Err(error) if !bindings.status().has_synced() => Err(error),
-                _ => Ok(bindings),
-            };
-        }
-        tokio::time::sleep(POLL).await;
+    // One shard's refusal is no reason not to serve the others.
+    match bindings.synced().await {
+        Err(error) if !bindings.status().has_synced() => Err(error),
+        _ => Ok(bindings),
     }
 }
 
@@ -78,12 +57,11 @@ impl View {
 
     /// The keys whose labels `binding` has a say in.
     pub(super) fn governed_by(&self, binding: &Full<Binding>) -> Vec<Key> {
-        let claimed = |informer: &Informer| {
-            binding
-                .claims
-                .iter()
-                .any(|claim| claim.covers(informer.resource()))
-        };
+        let claims = ClaimLabels::of(binding)
+            .map(|it| it.claims)
+            .unwrap_or_default();
+        let claimed =
+            |informer: &Informer| claims.iter().any(|claim| claim.covers(informer.resource()));
         let informers = self.objects.informers().into_iter().filter(claimed);
         let objects =
             informers.flat_map(|informer| informer.store().in_cluster(binding.object().cluster()));
@@ -109,15 +87,12 @@ impl View {
                 .undecodable()
                 .map(|(key, error)| Problem::unlistable(key.cloned(), error.clone())),
         );
-        for binding in self
-            .bindings
-            .store()
-            .list()
-            .iter()
-            .filter(|binding| binding.export != Export::Missing)
-        {
-            for resource in BTreeSet::from_iter(binding.claims.iter().map(|claim| &claim.resource))
-            {
+        for binding in self.bindings.store().list() {
+            let Some(labels) = ClaimLabels::of(&binding).filter(|it| it.export != Export::Missing)
+            else {
+                continue;
+            };
+            for resource in BTreeSet::from_iter(labels.claims.iter().map(|claim| &claim.resource)) {
                 let errors = match self.objects.informer(resource) {
                     Some(informer) => unreadable(&informer.status(), binding.object()),
                     None if factory.has_settled() => vec![unwatched(resource)],

@@ -3,11 +3,14 @@ use crate::{
     cache::{
         endpoints::EndpointSource,
         factory::FactoryBuilder,
-        informer::{InformerBuilder, Registry},
+        informer::{Informer, InformerBuilder, Registry},
         watch::{ClusterFilter, Context},
     },
     client::{Clusters, Workspace},
-    model::{BoxError, ClusterName, ClusterScope, Endpoint, Error, Object, Resource, Result},
+    model::{
+        Binding, BoxError, ClusterName, ClusterScope, Endpoint, Error, Full, Object, Resource,
+        Result,
+    },
     routing::{
         discovery::DiscoveryStats,
         route::Route,
@@ -124,6 +127,12 @@ impl Client {
     /// Informers for every resource of this client's source, as APIs come and go.
     pub fn factory(&self) -> FactoryBuilder {
         FactoryBuilder::new(&self.registry)
+    }
+
+    /// The APIBindings of this client's source, at the newest version that each endpoint serves.
+    /// [`clusters`](Self::clusters), factories and pinned informers read this same informer.
+    pub fn bindings(&self) -> Result<Informer<Full<Binding>>> {
+        self.registry.bindings()
     }
 
     /// The clusters of this client's source that have a ready APIBinding, as they come and go.

@@ -28,7 +28,7 @@ enum Kind {
 #[derive(Clone, Debug)]
 pub(super) enum Resolved {
     Fixed(ClusterScope),
-    /// The directory lies in the view.
+    /// The slice, or the Shards, lie in this scope.
     EndpointSource(EndpointSource, ClusterScope),
 }
 
@@ -109,11 +109,11 @@ impl Source {
             Kind::Single => Resolved::Fixed(within(own_cluster(home)?)),
             Kind::Workspace(cluster) => Resolved::Fixed(within(cluster)),
             Kind::Url(scope) => Resolved::Fixed(scope),
-            Kind::EndpointSource(directory, Some(cluster)) => {
-                Resolved::EndpointSource(directory, within(cluster))
+            Kind::EndpointSource(source, Some(cluster)) => {
+                Resolved::EndpointSource(source, within(cluster))
             }
-            Kind::EndpointSource(directory, None) => {
-                Resolved::EndpointSource(directory, within(own_cluster(home)?))
+            Kind::EndpointSource(source, None) => {
+                Resolved::EndpointSource(source, within(own_cluster(home)?))
             }
         })
     }

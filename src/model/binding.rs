@@ -1,50 +1,69 @@
-//! The little of an APIBinding that the client itself reads. Both API versions agree on it.
+//! The little of an APIBinding that the client itself reads, at either API version.
 
 use crate::model::{Resource, Result};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
 
-#[derive(Debug, Default, Deserialize)]
+/// The few fields of an APIBinding that [`Client::bindings`](crate::Client::bindings) keeps.
+#[derive(Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
-pub(crate) struct Binding {
+pub struct Binding {
     spec: Spec,
     status: Status,
 }
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 struct Spec {
     reference: Reference,
+    #[serde(deserialize_with = "json_text")]
+    permission_claims: Option<Box<str>>,
 }
 
-#[derive(Debug, Default, Deserialize)]
+fn json_text<'de, D: Deserializer<'de>>(json: D) -> Result<Option<Box<str>>, D::Error> {
+    Ok(Option::<Box<RawValue>>::deserialize(json)?.map(Box::from))
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 struct Reference {
     export: Export,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 struct Export {
     name: String,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Status {
     phase: String,
     api_export_cluster_name: String,
     bound_resources: Option<Vec<BoundResource>>,
     export_permission_claims: Option<Vec<Claim>>,
+    #[serde(rename = "conditions", deserialize_with = "export_not_found")]
+    is_export_missing: bool,
 }
 
-#[derive(Debug, Default, Deserialize)]
+fn export_not_found<'de, D: Deserializer<'de>>(json: D) -> Result<bool, D::Error> {
+    let conditions = Option::<Vec<serde_json::Value>>::deserialize(json)?;
+    Ok(conditions.iter().flatten().any(|it| {
+        it["type"] == "APIExportValid"
+            && it["status"] == "False"
+            && it["reason"] == "APIExportNotFound"
+    }))
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 struct Claim {
     group: String,
     resource: String,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct BoundResource {
     group: String,
@@ -54,7 +73,7 @@ pub(crate) struct BoundResource {
     pub(crate) storage_versions: Option<Vec<String>>,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Schema {
     pub(crate) name: String,
@@ -64,6 +83,22 @@ pub(crate) struct Schema {
 }
 
 impl Binding {
+    /// The cluster name and the name of its APIExport, once kcp has found that.
+    pub fn export(&self) -> Option<(&str, &str)> {
+        let cluster = self.export_cluster();
+        (!cluster.is_empty()).then_some((cluster, &self.spec.reference.export.name))
+    }
+
+    /// Whether kcp says that the APIExport does not exist. [`export`](Self::export) outlives it.
+    pub fn is_export_missing(&self) -> bool {
+        self.status.is_export_missing
+    }
+
+    /// `spec.permissionClaims` as JSON, in the form of the version that the binding was read at.
+    pub fn permission_claims(&self) -> &str {
+        self.spec.permission_claims.as_deref().unwrap_or("[]")
+    }
+
     /// At the version that every kcp release serves.
     pub(crate) fn resource() -> Result<Resource> {
         Resource::new("apis.kcp.io", "apibindings")?.with_version("v1alpha1")
@@ -112,7 +147,7 @@ impl Binding {
     }
 
     /// Whether this refers to the APIExport with this cluster and name.
-    pub(crate) fn is_to(&self, (cluster, name): (&str, &str)) -> bool {
-        self.status.api_export_cluster_name == cluster && self.spec.reference.export.name == name
+    pub(crate) fn is_to(&self, export: (&str, &str)) -> bool {
+        self.export() == Some(export)
     }
 }

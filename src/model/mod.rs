@@ -11,7 +11,8 @@ mod object;
 pub(crate) mod redact;
 mod retry;
 
-pub(crate) use binding::{Binding, BoundResource};
+pub use binding::Binding;
+pub(crate) use binding::BoundResource;
 pub(crate) use error::ApiStatus;
 pub use error::{BoxError, Error, ErrorKind, Result};
 pub use item::Item;

@@ -13,7 +13,7 @@ use futures_util::{StreamExt, stream};
 use serde_json::Value;
 use std::collections::BTreeSet;
 use tokio::sync::watch;
-use withdrawn::{Departure, WithdrawnUrls};
+use withdrawn::{DropReason, WithdrawnUrls};
 
 /// Objects on the server that name the endpoints to watch.
 #[derive(Clone, Debug)]
@@ -23,12 +23,12 @@ pub(crate) enum EndpointSource {
 }
 
 impl EndpointSource {
-    /// Follows the directory that lies in `scope`.
+    /// Follows the slice, or the Shards, in `scope`.
     pub(crate) fn follow(self, context: Context, scope: ClusterScope) -> Endpoints {
-        Endpoints::following(|lanes| async move {
+        Endpoints::following(|endpoints| async move {
             match self.informer(&context, &scope) {
-                Ok(informer) => self.publish(&context, &scope, informer, lanes).await,
-                Err(error) => lanes.send_modify(|set| set.state = State::Failing(error)),
+                Ok(informer) => self.publish(&context, &scope, informer, endpoints).await,
+                Err(error) => endpoints.send_modify(|set| set.state = State::Failing(error)),
             }
         })
     }
@@ -49,7 +49,7 @@ impl EndpointSource {
         context: &Context,
         scope: &ClusterScope,
         informer: Informer<Full<Value>>,
-        lanes: watch::Sender<EndpointSet>,
+        endpoints: watch::Sender<EndpointSet>,
     ) {
         let mut changes = stream::select(
             informer.subscribe().map(drop),
@@ -90,10 +90,10 @@ impl EndpointSource {
                 }
                 _ => {}
             }
-            lanes.send_modify(|set| {
+            endpoints.send_modify(|set| {
                 set.state = state;
                 set.is_complete = is_known
-                    && (!followed.is_empty() || last_departure == Some(Departure::NoBinding));
+                    && (!followed.is_empty() || last_departure == Some(DropReason::NoBinding));
                 set.withdrawn = unlisted;
                 set.replace(
                     context,

@@ -16,18 +16,18 @@ use tokio::time::{Instant, sleep};
 
 const RECHECK: Duration = Duration::from_secs(2);
 /// A withdrawn URL that only fails is followed for this long. A retired shard never answers again.
-const PATIENCE: Duration = Duration::from_secs(300);
+const FAILURE_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// Why a withdrawn URL is no longer followed.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Departure {
+pub(super) enum DropReason {
     NoBinding,
     /// That proves nothing of its workspaces.
     NoAnswer,
 }
 
 #[derive(Default)]
-pub(super) struct WithdrawnUrls(BTreeMap<Endpoint, BoxFuture<'static, Departure>>);
+pub(super) struct WithdrawnUrls(BTreeMap<Endpoint, BoxFuture<'static, DropReason>>);
 
 impl WithdrawnUrls {
     pub(super) fn ask_only(&mut self, context: &Context, withdrawn: &[Endpoint]) {
@@ -39,7 +39,7 @@ impl WithdrawnUrls {
     }
 
     /// Cancel-safe.
-    pub(super) async fn next_departure(&mut self) -> (Endpoint, Departure) {
+    pub(super) async fn next_departure(&mut self) -> (Endpoint, DropReason) {
         let departed = poll_fn(|task| {
             for (endpoint, ask) in &mut self.0 {
                 if let Poll::Ready(departure) = ask.poll_unpin(task) {
@@ -54,10 +54,10 @@ impl WithdrawnUrls {
     }
 }
 
-async fn departure(context: Context, endpoint: Endpoint) -> Departure {
+async fn departure(context: Context, endpoint: Endpoint) -> DropReason {
     if is_retired(&context, &endpoint).await {
         tracing::warn!(%endpoint, "a withdrawn URL has no server, and is dropped");
-        return Departure::NoAnswer;
+        return DropReason::NoAnswer;
     }
     let (withdrawn, mut last_binding) = (Instant::now(), None);
     loop {
@@ -67,16 +67,20 @@ async fn departure(context: Context, endpoint: Endpoint) -> Departure {
             .presence(Subject::Endpoint(&endpoint))
             .await
         {
-            Presence::Gone(_) => return Departure::NoBinding,
+            Presence::Gone(_) => return DropReason::NoBinding,
             Presence::There(()) => {
                 if last_binding.replace(Instant::now()).is_none() {
                     tracing::warn!(%endpoint, "a withdrawn URL still shows a binding, and is followed on");
                 }
-                pause = pause.max(asked.elapsed() * REST_FACTOR).min(PATIENCE / 10);
+                pause = pause
+                    .max(asked.elapsed() * REST_FACTOR)
+                    .min(FAILURE_TIMEOUT / 10);
             }
-            Presence::Unknown(error) if last_binding.unwrap_or(withdrawn).elapsed() > PATIENCE => {
+            Presence::Unknown(error)
+                if last_binding.unwrap_or(withdrawn).elapsed() > FAILURE_TIMEOUT =>
+            {
                 tracing::warn!(%endpoint, %error, "a withdrawn URL keeps failing, and is dropped");
-                return Departure::NoAnswer;
+                return DropReason::NoAnswer;
             }
             Presence::Unknown(_) => {}
         }

@@ -1,6 +1,6 @@
 use super::{
     handle::Factory,
-    selection::{Pattern, Selection},
+    selection::{Pattern, ResourceSelection},
 };
 use crate::{
     cache::informer::Registry,
@@ -17,25 +17,25 @@ use std::{sync::Arc, time::Duration};
 #[must_use = "a factory does nothing until it is started"]
 pub struct FactoryBuilder {
     registry: Arc<Registry>,
-    selection: Result<Selection>,
+    selection: Result<ResourceSelection>,
 }
 
 impl FactoryBuilder {
     pub(crate) fn new(registry: &Arc<Registry>) -> Self {
         Self {
             registry: registry.clone(),
-            selection: Ok(Selection::default()),
+            selection: Ok(ResourceSelection::default()),
         }
     }
 
-    fn try_edit(mut self, edit: impl FnOnce(&mut Selection) -> Result<()>) -> Self {
+    fn try_edit(mut self, edit: impl FnOnce(&mut ResourceSelection) -> Result<()>) -> Self {
         self.selection = self
             .selection
             .and_then(|mut selection| edit(&mut selection).map(|()| selection));
         self
     }
 
-    fn edit(mut self, edit: impl FnOnce(&mut Selection)) -> Self {
+    fn edit(mut self, edit: impl FnOnce(&mut ResourceSelection)) -> Self {
         if let Ok(selection) = &mut self.selection {
             edit(selection);
         }

@@ -1,8 +1,11 @@
-use super::{driver::Driver, fleet::Fleet, selection::Selection, status::FactoryStatus};
+use super::{
+    informer_set::InformerSet, reconciler::FactoryReconciler, selection::ResourceSelection,
+    status::FactoryStatus,
+};
 use crate::{
     cache::{
-        informer::{Events, Informer, Registry},
-        store::{Mailbox, Publisher},
+        informer::{EventSource, Events, Informer, Registry},
+        store::EventQueue,
     },
     model::{Key, Object, Resource, Result},
 };
@@ -19,6 +22,14 @@ use tokio_util::task::AbortOnDropHandle;
 /// On a shard the resources are the built-ins and those of all CRDs and APIBindings; elsewhere
 /// they come from discovery. It stops when its last clone and event stream are dropped.
 ///
+/// **It guarantees** for each resource what an [`Informer`] does, and stops an informer only when
+/// its API is known to be gone or [too many](crate::FactoryBuilder::max_informers) would run.
+///
+/// **It assumes** the right to read discovery, and on a shard to watch all CRDs and APIBindings.
+///
+/// **On a failure** of one group, definition or informer the others go on, and it tries again:
+/// read the cause from [`status`](Self::status).
+///
 /// ```
 /// # #[tokio::main] async fn main() -> Result<(), kcp_kube::BoxError> {
 /// # let kcp = kcp_kube::testing::Kcp::start().await?;
@@ -34,47 +45,57 @@ use tokio_util::task::AbortOnDropHandle;
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
-pub struct Factory(Arc<Running>);
+pub struct Factory(Arc<FactoryInner>);
 
-struct Running {
-    fleet: Arc<RwLock<Fleet>>,
+struct FactoryInner {
+    informers: Arc<RwLock<InformerSet>>,
     status: watch::Sender<FactoryStatus>,
-    _driver: AbortOnDropHandle<()>,
+    _reconciler: AbortOnDropHandle<()>,
 }
 
-impl Publisher<Object> for Running {
-    fn resync(&self, mailbox: &Mailbox<Object>) {
-        self.fleet
+impl EventSource<Object> for FactoryInner {
+    fn resync(&self, queue: &EventQueue<Object>) {
+        self.informers
             .read()
-            .informers
+            .by_resource
             .values()
-            .for_each(|informer| informer.cache().resync(mailbox));
+            .for_each(|informer| informer.cache().resync(queue));
     }
 }
 
 impl Factory {
-    pub(super) fn start(registry: Arc<Registry>, selection: Selection) -> Result<Self> {
-        let lanes = registry.lanes()?;
-        let (fleet, status) = (Arc::<RwLock<Fleet>>::default(), watch::Sender::default());
-        let driver = Driver::new(registry, selection, fleet.clone(), status.clone());
-        Ok(Self(Arc::new(Running {
-            fleet,
+    pub(super) fn start(registry: Arc<Registry>, selection: ResourceSelection) -> Result<Self> {
+        let endpoints = registry.endpoints()?;
+        let (informers, status) = (
+            Arc::<RwLock<InformerSet>>::default(),
+            watch::Sender::default(),
+        );
+        let reconciler =
+            FactoryReconciler::new(registry, selection, informers.clone(), status.clone());
+        Ok(Self(Arc::new(FactoryInner {
+            informers,
             status,
-            _driver: AbortOnDropHandle::new(tokio::spawn(driver.run(lanes))),
+            _reconciler: AbortOnDropHandle::new(tokio::spawn(reconciler.run(endpoints))),
         })))
     }
 
     /// The informers that run now, ordered by group and plural.
     pub fn informers(&self) -> Vec<Informer> {
-        self.0.fleet.read().informers.values().cloned().collect()
+        self.0
+            .informers
+            .read()
+            .by_resource
+            .values()
+            .cloned()
+            .collect()
     }
 
     /// The informer of this resource, at whichever version.
     pub fn informer(&self, resource: &Resource) -> Option<Informer> {
         self.0
-            .fleet
-            .read()
             .informers
+            .read()
+            .by_resource
             .get(&resource.group_resource())
             .cloned()
     }
@@ -89,7 +110,7 @@ impl Factory {
     /// `Synced` comes once, when the factory has [settled](FactoryStatus::has_settled). When an
     /// informer stops, its remaining objects are `Deleted` here.
     pub fn subscribe(&self) -> Events {
-        Events::new(self.0.fleet.write().subscribe(), self.0.clone())
+        Events::new(self.0.informers.write().subscribe(), self.0.clone())
     }
 
     /// How the factory and its informers are doing.
@@ -121,7 +142,7 @@ impl Factory {
 impl fmt::Debug for Factory {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Factory")
-            .field("informers", &self.0.fleet.read().informers.len())
+            .field("informers", &self.0.informers.read().by_resource.len())
             .finish_non_exhaustive()
     }
 }

@@ -1,12 +1,15 @@
 //! An informer for every resource, as APIs come and go.
+//!
+//! The `Discoverer`, and on a shard its CRDs and APIBindings, fill `DiscoveredResources`. The
+//! `FactoryReconciler` keeps the `InformerSet` equal to that.
 
 mod builder;
-mod catalog;
-mod defined;
-mod discovered;
-mod driver;
-mod fleet;
+mod definitions;
+mod discoverer;
 mod handle;
+mod informer_set;
+mod reconciler;
+mod resources;
 mod selection;
 mod status;
 

@@ -43,7 +43,7 @@ impl Pattern {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Selection {
+pub(super) struct ResourceSelection {
     pub(super) include: Vec<Pattern>,
     pub(super) exclude: Vec<Pattern>,
     pub(super) verbs: Vec<String>,
@@ -52,7 +52,7 @@ pub(super) struct Selection {
     pub(super) discovery_interval: Duration,
 }
 
-impl Default for Selection {
+impl Default for ResourceSelection {
     fn default() -> Self {
         Self {
             include: Vec::new(),
@@ -65,7 +65,7 @@ impl Default for Selection {
     }
 }
 
-impl Selection {
+impl ResourceSelection {
     pub(super) fn wants(&self, resource: &Resource, supports: impl Fn(&str) -> bool) -> bool {
         (self.include.is_empty() || self.include.iter().any(|pattern| pattern.matches(resource)))
             && !self.exclude.iter().any(|pattern| pattern.matches(resource))
@@ -99,7 +99,7 @@ mod tests {
 
     #[test]
     fn reviews_are_never_watched() {
-        let all = Selection::default();
+        let all = ResourceSelection::default();
         assert!(!all.may_want("authorization.k8s.io") && !all.may_want("authentication.k8s.io"));
         assert!(all.may_want("rbac.authorization.k8s.io"));
     }

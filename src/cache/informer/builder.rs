@@ -1,6 +1,6 @@
 use super::{events::Events, handle::Informer, registry::Registry};
 use crate::{
-    cache::watch::Spec,
+    cache::watch::WatchSpec,
     model::{Error, FieldSelector, Full, Item, Object, Resource, Result, Selector},
     wire::list::Filter,
 };
@@ -14,16 +14,13 @@ use std::{marker::PhantomData, sync::Arc};
 #[must_use = "an informer does nothing until it is started"]
 pub struct InformerBuilder<T = Object> {
     registry: Arc<Registry>,
-    spec: Result<Spec>,
+    spec: Result<WatchSpec>,
     item: PhantomData<fn() -> T>,
 }
 
 impl<T: Item> InformerBuilder<T> {
     pub(crate) fn new(registry: &Arc<Registry>, resource: Result<Resource>) -> Self {
-        let spec = resource.map(|resource| Spec {
-            resource,
-            filter: Filter::default(),
-        });
+        let spec = resource.map(|resource| WatchSpec::new(resource, Filter::default()));
         Self {
             registry: registry.clone(),
             spec,
@@ -31,7 +28,7 @@ impl<T: Item> InformerBuilder<T> {
         }
     }
 
-    fn edit<U>(self, edit: impl FnOnce(&mut Spec) -> Result<()>) -> InformerBuilder<U> {
+    fn edit<U>(self, edit: impl FnOnce(&mut WatchSpec) -> Result<()>) -> InformerBuilder<U> {
         let spec = self
             .spec
             .and_then(|mut spec| edit(&mut spec).map(|()| spec));

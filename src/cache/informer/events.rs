@@ -1,5 +1,5 @@
 use crate::{
-    cache::store::{Event, Mailbox, Publisher},
+    cache::store::{Event, EventQueue},
     model::{Item, Object},
     wire::backoff,
 };
@@ -13,22 +13,28 @@ use std::{
 };
 use tokio::time::{Sleep, sleep_until};
 
+/// Whatever fills a subscriber's queue. Holding it keeps the events coming.
+pub(crate) trait EventSource<T>: Send + Sync {
+    /// Sends every object again, as `Resync`.
+    fn resync(&self, queue: &EventQueue<T>);
+}
+
 /// The [`Event`]s of an informer or a factory: first its current state, then each change.
 ///
 /// The stream never ends, and keeps the informer running. Failures are not in it, because the
 /// informer keeps trying: read them from its [`status`](crate::Informer::status).
 #[must_use = "a stream does nothing until it is polled"]
 pub struct Events<T = Object> {
-    publisher: Arc<dyn Publisher<T>>,
-    mailbox: Arc<Mailbox<T>>,
+    source: Arc<dyn EventSource<T>>,
+    queue: Arc<EventQueue<T>>,
     resync: Option<(Duration, Pin<Box<Sleep>>)>,
 }
 
 impl<T: Item> Events<T> {
-    pub(crate) fn new(mailbox: Arc<Mailbox<T>>, publisher: Arc<dyn Publisher<T>>) -> Self {
+    pub(crate) fn new(queue: Arc<EventQueue<T>>, source: Arc<dyn EventSource<T>>) -> Self {
         Self {
-            publisher,
-            mailbox,
+            source,
+            queue,
             resync: None,
         }
     }
@@ -47,12 +53,12 @@ impl<T: Item> Stream for Events<T> {
 
     fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Event<T>>> {
         let Self {
-            publisher,
-            mailbox,
+            source,
+            queue,
             resync,
         } = self.get_mut();
         loop {
-            if let Poll::Ready(event) = mailbox.poll_next(context) {
+            if let Poll::Ready(event) = queue.poll_next(context) {
                 return Poll::Ready(Some(event));
             }
             let Some((period, timer)) = resync else {
@@ -60,7 +66,7 @@ impl<T: Item> Stream for Events<T> {
             };
             ready!(timer.as_mut().poll(context));
             timer.as_mut().reset(backoff::after(*period));
-            publisher.resync(mailbox);
+            source.resync(queue);
         }
     }
 }

@@ -1,6 +1,9 @@
-use super::{events::Events, status::Status};
+use super::{
+    events::{EventSource, Events},
+    status::Status,
+};
 use crate::{
-    cache::store::{Cache, Mailbox, Publisher, Store},
+    cache::store::{Cache, EventQueue, Store},
     model::{Item, Key, Object, Resource, Result},
 };
 use futures_util::Stream;
@@ -12,8 +15,16 @@ use tokio_util::task::AbortOnDropHandle;
 /// One resource, watched across a source's workspaces into a [`Store`].
 ///
 /// Informers that one client makes with the same resource, filters and item type share one watch
-/// and one store. The watch stops when the last informer, store and event stream is dropped.
-/// None of the waits here has a deadline; wrap them in [`tokio::time::timeout`].
+/// per endpoint and one store. The watch stops when the last informer, store and event stream is
+/// dropped.
+///
+/// **It guarantees** that the store ends in the server's state, and that one object's events come
+/// in order. States in between may be skipped, and there is no order across endpoints.
+///
+/// **It assumes** a tokio runtime, and the rights to list and watch the resource.
+///
+/// **On a failure** it keeps its last known objects and tries again, for ever: read the cause from
+/// [`status`](Self::status). No wait here has a deadline, so wrap it in [`tokio::time::timeout`].
 ///
 /// ```
 /// # #[tokio::main] async fn main() -> Result<(), kcp_kube::BoxError> {
@@ -33,24 +44,24 @@ use tokio_util::task::AbortOnDropHandle;
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
-pub struct Informer<T = Object>(pub(super) Arc<Running<T>>);
+pub struct Informer<T = Object>(pub(super) Arc<InformerInner<T>>);
 
-pub(super) struct Running<T> {
+pub(super) struct InformerInner<T> {
     pub(super) resource: Resource,
     pub(super) cache: Arc<Cache<T>>,
     pub(super) status: watch::Sender<Status>,
     pub(super) _supervisor: AbortOnDropHandle<()>,
 }
 
-impl<T: Item> Publisher<T> for Running<T> {
-    fn resync(&self, mailbox: &Mailbox<T>) {
-        self.cache.resync(mailbox);
+impl<T: Item> EventSource<T> for InformerInner<T> {
+    fn resync(&self, queue: &EventQueue<T>) {
+        self.cache.resync(queue);
     }
 }
 
-impl Publisher<Object> for Cache<Object> {
-    fn resync(&self, mailbox: &Mailbox<Object>) {
-        Cache::resync(self, mailbox);
+impl EventSource<Object> for Cache<Object> {
+    fn resync(&self, queue: &EventQueue<Object>) {
+        Cache::resync(self, queue);
     }
 }
 

@@ -1,17 +1,19 @@
 //! The informers of one source, so that equal ones are shared.
 
 use super::{
-    handle::{Informer, Running},
-    lanes::Endpoints,
+    conflicts::Crd,
+    endpoint_set::Endpoints,
+    handle::{Informer, InformerInner},
     status::Status,
     supervisor::Supervisor,
 };
 use crate::{
     cache::{
         store::Cache,
-        watch::{ClusterFilter, Context, Spec},
+        watch::{ClusterFilter, Context, WatchSpec},
     },
-    model::{ClusterScope, Error, ErrorKind, Item, Result},
+    model::{Binding, ClusterScope, Error, ErrorKind, Full, Item, Result},
+    wire::list::Filter,
 };
 use parking_lot::Mutex;
 use std::{
@@ -22,13 +24,17 @@ use std::{
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-type AnyRunning = Weak<dyn Any + Send + Sync>;
+/// With the scope of an informer that watches just one of the source's endpoints.
+type InformerKey = (TypeId, WatchSpec, Option<ClusterScope>);
+type AnyInformer = Weak<dyn Any + Send + Sync>;
 
 pub(crate) struct Registry {
     pub(crate) context: Context,
-    lanes: Arc<LazyEndpoints>,
-    cluster_filters: Vec<ClusterFilter>,
-    running: Mutex<HashMap<(TypeId, Spec), AnyRunning>>,
+    endpoints: Arc<LazyEndpoints>,
+    pub(super) cluster_filters: Vec<ClusterFilter>,
+    /// The registry of the same source without cluster filters, unless that is this one.
+    unfiltered: Option<Arc<Registry>>,
+    running: Mutex<HashMap<InformerKey, AnyInformer>>,
 }
 
 /// A source's endpoints are followed only while an informer needs them.
@@ -42,14 +48,15 @@ impl Registry {
         context: Context,
         start: impl Fn() -> Endpoints + Send + Sync + 'static,
     ) -> Arc<Self> {
-        let lanes = Arc::new(LazyEndpoints {
+        let endpoints = Arc::new(LazyEndpoints {
             start: Box::new(start),
             running: Mutex::default(),
         });
         Arc::new(Self {
             context,
-            lanes,
+            endpoints,
             cluster_filters: Vec::new(),
+            unfiltered: None,
             running: Mutex::default(),
         })
     }
@@ -61,7 +68,7 @@ impl Registry {
     }
 
     /// The same source, with informers of its own that hold only what `filter` keeps.
-    pub(crate) fn filtered(&self, filter: ClusterFilter) -> Arc<Self> {
+    pub(crate) fn filtered(self: &Arc<Self>, filter: ClusterFilter) -> Arc<Self> {
         let cluster_filters = self
             .cluster_filters
             .iter()
@@ -70,31 +77,68 @@ impl Registry {
             .collect();
         Arc::new(Self {
             context: self.context.clone(),
-            lanes: self.lanes.clone(),
+            endpoints: self.endpoints.clone(),
             cluster_filters,
+            unfiltered: Some(self.unfiltered().clone()),
             running: Mutex::default(),
         })
     }
 
-    /// The source's views. Fails outside a tokio runtime.
-    pub(crate) fn lanes(&self) -> Result<Arc<Endpoints>> {
+    pub(crate) fn unfiltered(self: &Arc<Self>) -> &Arc<Self> {
+        self.unfiltered.as_ref().unwrap_or(self)
+    }
+
+    /// The one informer of the source's APIBindings.
+    pub(crate) fn bindings(self: &Arc<Self>) -> Result<Informer<Full<Binding>>> {
+        let mut spec = WatchSpec::new(
+            Binding::resource()?.with_version("v1alpha2")?,
+            Filter::default(),
+        );
+        spec.filter
+            .add_dropped_annotations(["kubectl.kubernetes.io/*"]);
+        spec.fallback = Some(Binding::resource()?);
+        self.informer(spec)
+    }
+
+    /// The one informer of a shard's CRDs. It has that shard alone, because each shard has a
+    /// `system:bound-crds` of its own.
+    pub(crate) fn crds(self: &Arc<Self>, scope: &ClusterScope) -> Result<Informer<Full<Crd>>> {
+        let resource = "customresourcedefinitions.v1.apiextensions.k8s.io".parse()?;
+        let mut spec = WatchSpec::new(resource, Filter::default());
+        spec.filter.add_dropped_annotations(["*"]);
+        self.unfiltered().start(spec, Some(scope))
+    }
+
+    /// The source's endpoints. Fails outside a tokio runtime.
+    pub(crate) fn endpoints(&self) -> Result<Arc<Endpoints>> {
         tokio::runtime::Handle::try_current().map_err(|_| {
             Error::new(
                 ErrorKind::Config,
                 "an informer must be started inside a tokio runtime",
             )
         })?;
-        let mut running = self.lanes.running.lock();
+        let mut running = self.endpoints.running.lock();
         Ok(running.upgrade().unwrap_or_else(|| {
-            let lanes = Arc::new((self.lanes.start)());
-            *running = Arc::downgrade(&lanes);
-            lanes
+            let endpoints = Arc::new((self.endpoints.start)());
+            *running = Arc::downgrade(&endpoints);
+            endpoints
         }))
     }
 
-    pub(crate) fn informer<T: Item>(&self, spec: Spec) -> Result<Informer<T>> {
-        let lanes = self.lanes()?;
-        let key = (TypeId::of::<T>(), spec.clone());
+    pub(crate) fn informer<T: Item>(self: &Arc<Self>, spec: WatchSpec) -> Result<Informer<T>> {
+        self.start(spec, None)
+    }
+
+    fn start<T: Item>(
+        self: &Arc<Self>,
+        spec: WatchSpec,
+        only: Option<&ClusterScope>,
+    ) -> Result<Informer<T>> {
+        let endpoints = match only {
+            Some(scope) => Arc::new(Endpoints::fixed(&self.context, scope.clone())),
+            None => self.endpoints()?,
+        };
+        let key = (TypeId::of::<T>(), spec.clone(), only.cloned());
         let mut running = self.running.lock();
         if let Some(shared) = running
             .get(&key)
@@ -103,20 +147,19 @@ impl Registry {
             return Ok(Informer(shared));
         }
         let supervisor = Supervisor {
-            context: self.context.clone(),
+            registry: self.clone(),
             spec,
-            cluster_filters: self.cluster_filters.clone(),
             cache: Cache::<T>::new(),
             status: watch::Sender::new(Status::default()),
         };
-        let started = Arc::new(Running {
+        let started = Arc::new(InformerInner {
             resource: supervisor.spec.resource.clone(),
             cache: supervisor.cache.clone(),
             status: supervisor.status.clone(),
-            _supervisor: AbortOnDropHandle::new(tokio::spawn(supervisor.run(lanes))),
+            _supervisor: AbortOnDropHandle::new(tokio::spawn(supervisor.run(endpoints))),
         });
         running.retain(|_, other| other.strong_count() > 0);
-        running.insert(key, Arc::downgrade(&started) as AnyRunning);
+        running.insert(key, Arc::downgrade(&started) as AnyInformer);
         Ok(Informer(started))
     }
 }

@@ -1,5 +1,5 @@
 use crate::{
-    cache::watch::{DefinitionConflict, Report, State},
+    cache::watch::{DefinitionConflict, ReflectorStatus, State},
     model::{Endpoint, Error, Key},
 };
 use std::collections::BTreeMap;
@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 pub struct Status {
     /// That of the list of endpoints itself.
     pub(super) source: State,
-    pub(super) endpoints: BTreeMap<Endpoint, Report>,
+    pub(super) endpoints: BTreeMap<Endpoint, ReflectorStatus>,
     pub(super) has_synced: bool,
     pub(super) knows_all_endpoints: bool,
     pub(super) withdrawn: Vec<Endpoint>,
@@ -112,6 +112,13 @@ impl Status {
         problems.map(|(key, error)| (key.as_ref(), error))
     }
 
+    pub(crate) fn undecodable_at(&self, endpoint: &Endpoint) -> impl Iterator<Item = &Error> {
+        self.endpoints
+            .get(endpoint)
+            .into_iter()
+            .flat_map(|report| report.undecodable.0.values())
+    }
+
     /// Whether every endpoint has been tried, and none is listing.
     pub(crate) fn is_at_rest(&self) -> bool {
         self.is_settled()
@@ -120,7 +127,7 @@ impl Status {
     }
 
     pub(super) fn follows_all(&self) -> bool {
-        let is_followed = |report: &Report| report.state.is_synced() || report.is_absent;
+        let is_followed = |report: &ReflectorStatus| report.state.is_synced() || report.is_absent;
         self.knows_all_endpoints
             && self.endpoints.values().all(is_followed)
             && !self.is_checking_definitions()
@@ -138,7 +145,7 @@ impl Status {
 
     /// The same, if it leaves no endpoint that could ever be listed.
     pub(crate) fn total_refusal(&self) -> Option<&Error> {
-        let is_refused = |report: &Report| incurable(&report.state).is_some();
+        let is_refused = |report: &ReflectorStatus| incurable(&report.state).is_some();
         self.refusal()
             .filter(|_| !self.has_synced && self.endpoints.values().all(is_refused))
     }
@@ -160,10 +167,11 @@ impl Status {
     /// Whether no endpoint is still on its first attempt.
     pub(super) fn is_settled(&self) -> bool {
         let is_starting =
-            |report: &Report| matches!(report.state, State::Syncing) && !report.has_listed;
-        match self.endpoints.is_empty() {
-            true => !matches!(self.source, State::Syncing),
-            false => !self.endpoints.values().any(is_starting),
+            |report: &ReflectorStatus| matches!(report.state, State::Syncing) && !report.has_listed;
+        if self.endpoints.is_empty() {
+            !matches!(self.source, State::Syncing)
+        } else {
+            !self.endpoints.values().any(is_starting)
         }
     }
 }

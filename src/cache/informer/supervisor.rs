@@ -1,16 +1,16 @@
 //! Runs one reflector for each endpoint of a source, and sums up how they are doing.
 
 use super::{
-    lanes::Endpoints,
+    conflicts::follow_conflict,
+    endpoint_set::Endpoints,
+    pin::follow_bindings,
+    registry::Registry,
     status::{DefinitionCheck, Status},
 };
 use crate::{
     cache::{
         store::Cache,
-        watch::{
-            ClusterFilter, Context, Reflector, Rule, Spec, WatchTarget, follow_bindings,
-            follow_conflict,
-        },
+        watch::{ClusterFilter, FilterState, Reflector, WatchSpec, WatchTarget},
     },
     model::{Endpoint, Item},
 };
@@ -22,24 +22,24 @@ use tracing::Instrument;
 
 #[derive(Clone)]
 pub(super) struct Supervisor<T> {
-    pub(super) context: Context,
-    pub(super) spec: Spec,
-    pub(super) cluster_filters: Vec<ClusterFilter>,
+    pub(super) registry: Arc<Registry>,
+    pub(super) spec: WatchSpec,
+
     pub(super) cache: Arc<Cache<T>>,
     pub(super) status: watch::Sender<Status>,
 }
 
 impl<T: Item> Supervisor<T> {
     /// Runs until it is dropped.
-    pub(super) async fn run(self, lanes: Arc<Endpoints>) {
-        let mut current = lanes.current.clone();
+    pub(super) async fn run(self, endpoints: Arc<Endpoints>) {
+        let mut current = endpoints.current.clone();
         let mut reflectors: HashMap<Endpoint, AbortOnDropHandle<()>> = HashMap::new();
         loop {
             let set = current.borrow_and_update().clone();
             let is_wanted = |endpoint: &Endpoint| {
-                set.lanes
+                set.targets
                     .iter()
-                    .any(|lane| lane.scope.endpoint == *endpoint)
+                    .any(|target| target.scope.endpoint == *endpoint)
             };
             for (endpoint, reflector) in
                 Vec::from_iter(reflectors.extract_if(|endpoint, _| !is_wanted(endpoint)))
@@ -55,18 +55,18 @@ impl<T: Item> Supervisor<T> {
                 status.definitions.retain(|endpoint, _| is_wanted(endpoint));
                 status.knows_all_endpoints = set.is_complete;
                 status.withdrawn.clone_from(&set.withdrawn);
-                for lane in &set.lanes {
-                    let endpoint = &lane.scope.endpoint;
+                for target in &set.targets {
+                    let endpoint = &target.scope.endpoint;
                     status.endpoints.entry(endpoint.clone()).or_default();
-                    if self.may_conflict(lane) {
+                    if self.may_conflict(target) {
                         status.definitions.entry(endpoint.clone()).or_default();
                     }
                 }
             });
-            for lane in &set.lanes {
+            for target in &set.targets {
                 reflectors
-                    .entry(lane.scope.endpoint.clone())
-                    .or_insert_with(|| self.spawn(lane.clone()));
+                    .entry(target.scope.endpoint.clone())
+                    .or_insert_with(|| self.spawn(target.clone()));
             }
             if current.changed().await.is_err() {
                 std::future::pending::<()>().await;
@@ -75,44 +75,56 @@ impl<T: Item> Supervisor<T> {
     }
 
     /// Only a shard's wildcard metadata mixes the objects of several definitions.
-    fn may_conflict(&self, lane: &WatchTarget) -> bool {
-        !T::FULL && lane.scope.is_shard_wildcard() && !self.spec.resource.group().is_empty()
+    fn may_conflict(&self, target: &WatchTarget) -> bool {
+        !T::FULL && target.scope.is_shard_wildcard() && !self.spec.resource.group().is_empty()
     }
 
-    fn spawn(&self, lane: WatchTarget) -> AbortOnDropHandle<()> {
+    fn spawn(&self, target: WatchTarget) -> AbortOnDropHandle<()> {
         let Self {
-            context,
+            registry,
             spec,
             cache,
             ..
         } = self.clone();
-        let span = tracing::info_span!(parent: None, "informer", resource = %spec.resource, scope = %lane.scope);
-        let mut rules: Vec<_> = self
+        let span = tracing::info_span!(parent: None, "informer", resource = %spec.resource, scope = %target.scope);
+        let mut filters: Vec<_> = registry
             .cluster_filters
             .iter()
             .map(ClusterFilter::subscribe)
             .collect();
         let pin =
-            (!T::FULL && spec.resource.identity().is_some() && lane.scope.is_shard_wildcard())
+            (!T::FULL && spec.resource.identity().is_some() && target.scope.is_shard_wildcard())
                 .then(|| {
-                    let (rule, receiver) = watch::channel(Rule::Unknown(None));
-                    rules.push(receiver);
-                    follow_bindings(context.clone(), lane.clone(), spec.resource.clone(), rule)
+                    let (filter, receiver) = watch::channel(FilterState::Unknown(None));
+                    filters.push(receiver);
+                    follow_bindings(
+                        registry.clone(),
+                        target.scope.endpoint.clone(),
+                        spec.resource.clone(),
+                        filter,
+                    )
                 });
-        let (supervisor, endpoint) = (self.clone(), lane.scope.endpoint.clone());
-        let tell = move |report| {
+        let (supervisor, endpoint) = (self.clone(), target.scope.endpoint.clone());
+        let publish = move |report| {
             supervisor.update(|status| drop(status.endpoints.insert(endpoint.clone(), report)))
         };
-        let (supervisor, endpoint) = (self.clone(), lane.scope.endpoint.clone());
-        let tell_conflict = move |conflict| {
+        let (supervisor, endpoint) = (self.clone(), target.scope.endpoint.clone());
+        let publish_conflict = move |conflict| {
             let check = DefinitionCheck::Done(conflict);
             supervisor.update(|status| drop(status.definitions.insert(endpoint.clone(), check)))
         };
-        let check = self.may_conflict(&lane).then(|| {
+        let check = self.may_conflict(&target).then(|| {
             let resource = spec.resource.group_resource();
-            follow_conflict(context.clone(), lane.clone(), resource, tell_conflict)
+            follow_conflict(registry.clone(), target.clone(), resource, publish_conflict)
         });
-        let reflector = Reflector::new(context, lane, spec, cache, rules, tell);
+        let reflector = Reflector::new(
+            registry.context.clone(),
+            target,
+            spec,
+            cache,
+            filters,
+            publish,
+        );
         let run = async move {
             tokio::join!(
                 reflector.run(),

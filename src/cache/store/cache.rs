@@ -2,13 +2,12 @@
 
 use super::{
     contents::{Contents, is_same_incarnation, is_same_state},
-    event::Event,
-    mailbox::Mailbox,
+    event::{Event, EventQueue},
     table::Epoch,
 };
 use crate::model::{ClusterName, Endpoint, Item, Key, Object, syntax};
 use parking_lot::RwLock;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use tokio::sync::Notify;
 
 /// A relist that modifies no more objects than this, or than a 64th of the store, is one change.
@@ -39,7 +38,7 @@ impl<T: Item> Change<T> {
 }
 
 /// A list in progress. It holds only what differs from the store, which readers do not see yet.
-pub(crate) struct Staged<T> {
+pub(crate) struct StagedList<T> {
     endpoint: Endpoint,
     epoch: Epoch,
     /// New states of objects that the store holds.
@@ -68,7 +67,7 @@ impl<T: Item> Cache<T> {
     pub(crate) fn attach(&self, endpoint: &Endpoint) -> Arc<Notify> {
         self.contents
             .write()
-            .holders
+            .parts
             .entry(endpoint.clone())
             .or_default()
             .relist
@@ -79,7 +78,7 @@ impl<T: Item> Cache<T> {
     pub(crate) fn detach(&self, endpoint: &Endpoint) {
         self.change(|contents| {
             contents.remove_where(endpoint, |_, _| true);
-            contents.holders.remove(endpoint);
+            contents.parts.remove(endpoint);
         });
         if let Some(undecodable) = &self.undecodable {
             undecodable.detach(endpoint);
@@ -93,24 +92,28 @@ impl<T: Item> Cache<T> {
         }
     }
 
-    /// Edits the set of clusters whose objects a rule keeps out of the endpoint's part.
-    pub(crate) fn edit_withheld(
+    /// Edits the set of clusters whose objects a filter keeps out of the endpoint's part.
+    pub(crate) fn edit_filtered_out(
         &self,
         endpoint: &Endpoint,
         edit: impl FnOnce(&mut hashbrown::HashSet<ClusterName>),
     ) {
-        if let Some(holder) = self.contents.write().holders.get_mut(endpoint) {
-            edit(&mut holder.withheld);
+        if let Some(part) = self.contents.write().parts.get_mut(endpoint) {
+            edit(&mut part.filtered_out);
         }
     }
 
-    /// Whether the store lacks objects of `cluster` because of a rule, now or until the next list.
-    pub(crate) fn withholds(&self, cluster: &ClusterName) -> bool {
+    /// Whether the store lacks objects of `cluster` because of a filter, now or until the next list.
+    pub(crate) fn filters_out(&self, cluster: &ClusterName) -> bool {
         let contents = self.contents.read();
         contents
-            .holders
+            .parts
             .values()
-            .any(|holder| holder.withheld.contains(cluster))
+            .any(|part| part.filtered_out.contains(cluster))
+    }
+
+    pub(crate) fn withholds(&self, cluster: &ClusterName) -> bool {
+        self.filters_out(cluster)
     }
 
     /// The clusters of which `endpoint` holds objects.
@@ -177,10 +180,10 @@ impl<T: Item> Cache<T> {
         });
     }
 
-    pub(crate) fn begin_list(&self, endpoint: &Endpoint) -> Staged<T> {
+    pub(crate) fn begin_list(&self, endpoint: &Endpoint) -> StagedList<T> {
         let mut contents = self.contents.write();
         contents.epoch = contents.epoch.wrapping_add(1);
-        Staged {
+        StagedList {
             endpoint: endpoint.clone(),
             epoch: contents.epoch,
             modified: Vec::new(),
@@ -190,7 +193,7 @@ impl<T: Item> Cache<T> {
 
     /// Takes listed objects. Those that the store has already are dropped at once, so a relist
     /// needs memory only for what changed. Many modifications are applied before the list ends.
-    pub(crate) fn stage(&self, staged: &mut Staged<T>, items: impl Iterator<Item = T>) {
+    pub(crate) fn stage(&self, staged: &mut StagedList<T>, items: impl Iterator<Item = T>) {
         let mut contents = self.contents.write();
         for item in items {
             let object = item.as_ref();
@@ -217,7 +220,7 @@ impl<T: Item> Cache<T> {
     }
 
     /// Keeps the last known state of an object that was listed but could not be decoded.
-    pub(crate) fn keep(&self, staged: &Staged<T>, key: &Key) {
+    pub(crate) fn keep(&self, staged: &StagedList<T>, key: &Key) {
         let mut contents = self.contents.write();
         let slot = contents
             .table
@@ -228,8 +231,8 @@ impl<T: Item> Cache<T> {
     }
 
     /// Makes the endpoint's part of the store equal to the list.
-    pub(crate) fn commit(&self, staged: Staged<T>, resource_version: &str) {
-        let Staged {
+    pub(crate) fn commit(&self, staged: StagedList<T>, resource_version: &str) {
+        let StagedList {
             endpoint,
             epoch,
             modified,
@@ -246,46 +249,36 @@ impl<T: Item> Cache<T> {
     pub(crate) fn mark_synced(&self) {
         let mut contents = self.contents.write();
         contents.has_synced = true;
-        for mailbox in std::mem::take(&mut contents.awaiting_sync)
-            .iter()
-            .filter_map(Weak::upgrade)
-        {
-            mailbox.send([Event::Synced].into_iter());
-        }
+        std::mem::take(&mut contents.awaiting_sync).send(vec![Event::Synced]);
     }
 
-    /// A new subscriber's mailbox, which begins with the current state.
-    pub(crate) fn subscribe(&self) -> Arc<Mailbox<T>> {
-        let mailbox = Arc::new(Mailbox::new());
+    /// A new subscriber's queue, which begins with the current state.
+    pub(crate) fn subscribe(&self) -> Arc<EventQueue<T>> {
+        let queue = EventQueue::new();
         let mut contents = self.contents.write();
-        join(&mut contents, &mailbox);
+        join(&mut contents, &queue);
         if contents.has_synced {
-            mailbox.send([Event::Synced].into_iter());
+            queue.send([Event::Synced]);
         } else {
-            contents
-                .awaiting_sync
-                .retain(|subscriber| subscriber.strong_count() > 0);
-            contents.awaiting_sync.push(Arc::downgrade(&mailbox));
+            contents.awaiting_sync.add(&queue);
         }
-        mailbox
+        queue
     }
 
-    /// Sends the current state and all changes, but no `Synced`, to a mailbox of several stores.
-    pub(crate) fn join(&self, mailbox: &Arc<Mailbox<T>>) {
-        join(&mut self.contents.write(), mailbox);
+    /// Sends the current state and all changes, but no `Synced`, to a queue of several stores.
+    pub(crate) fn join(&self, queue: &Arc<EventQueue<T>>) {
+        join(&mut self.contents.write(), queue);
     }
 
     /// Ends a [`join`](Self::join). To that subscriber, all objects leave the view.
-    pub(crate) fn leave(&self, mailbox: &Arc<Mailbox<T>>) {
+    pub(crate) fn leave(&self, queue: &Arc<EventQueue<T>>) {
         let mut contents = self.contents.write();
-        contents
-            .subscribers
-            .retain(|subscriber| subscriber.as_ptr() != Arc::as_ptr(mailbox));
-        mailbox.send(contents.table.items().cloned().map(Event::Deleted));
+        contents.subscribers.remove(queue);
+        queue.send(contents.table.items().cloned().map(Event::Deleted));
     }
 
-    pub(crate) fn resync(&self, mailbox: &Mailbox<T>) {
-        mailbox.send(
+    pub(crate) fn resync(&self, queue: &EventQueue<T>) {
+        queue.send(
             self.contents
                 .read()
                 .table
@@ -299,7 +292,7 @@ impl<T: Item> Cache<T> {
     /// has no such endpoint.
     pub(crate) fn has_reached(&self, endpoint: &Endpoint, resource_version: &str) -> Option<bool> {
         let contents = self.contents.read();
-        let progress = contents.holders.get(endpoint)?.progress.as_str();
+        let progress = contents.parts.get(endpoint)?.progress.as_str();
         Some(!syntax::is_older(progress, resource_version))
     }
 
@@ -315,17 +308,14 @@ impl<T: Item> Cache<T> {
     }
 }
 
-fn join<T: Item>(contents: &mut Contents<T>, mailbox: &Arc<Mailbox<T>>) {
-    mailbox.send(contents.table.items().cloned().map(Event::Added));
-    contents
-        .subscribers
-        .retain(|subscriber| subscriber.strong_count() > 0);
-    contents.subscribers.push(Arc::downgrade(mailbox));
+fn join<T: Item>(contents: &mut Contents<T>, queue: &Arc<EventQueue<T>>) {
+    queue.send(contents.table.items().cloned().map(Event::Added));
+    contents.subscribers.add(queue);
 }
 
 fn advance<T>(contents: &mut Contents<T>, endpoint: &Endpoint, resource_version: &str) {
-    if let Some(holder) = contents.holders.get_mut(endpoint) {
-        resource_version.clone_into(&mut holder.progress);
+    if let Some(part) = contents.parts.get_mut(endpoint) {
+        resource_version.clone_into(&mut part.progress);
     }
 }
 

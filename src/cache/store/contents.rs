@@ -2,35 +2,35 @@
 
 use super::{
     event::Event,
-    index::{IndexId, Postings},
-    mailbox::Mailbox,
+    index::{IndexEntries, IndexId},
+    queue::Subscribers,
     table::{Epoch, Slot, Table},
 };
 use crate::model::{ClusterName, Endpoint, Item, Key};
 use hashbrown::HashMap;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use tokio::sync::Notify;
 
 /// What is known of one endpoint's part of the store.
 #[derive(Default)]
-pub(super) struct Holder {
+pub(super) struct EndpointPart {
     /// The newest resourceVersion whose changes are all in the store.
     pub(super) progress: String,
     /// Objects that this endpoint still shows, but that have since appeared behind another.
     pub(super) displaced: HashMap<Key, Epoch>,
-    /// Clusters with objects that a cluster rule has kept out since the last list.
-    pub(super) withheld: hashbrown::HashSet<ClusterName>,
+    /// Clusters with objects that a cluster filter has kept out since the last list.
+    pub(super) filtered_out: hashbrown::HashSet<ClusterName>,
     /// Asks the endpoint's watch to list again.
     pub(super) relist: Arc<Notify>,
 }
 
 pub(super) struct Contents<T> {
     pub(super) table: Table<T>,
-    pub(super) indexes: HashMap<IndexId, Postings<T>>,
-    pub(super) holders: HashMap<Endpoint, Holder>,
-    pub(super) subscribers: Vec<Weak<Mailbox<T>>>,
+    pub(super) indexes: HashMap<IndexId, IndexEntries<T>>,
+    pub(super) parts: HashMap<Endpoint, EndpointPart>,
+    pub(super) subscribers: Subscribers<Event<T>>,
     /// Those of `subscribers` who are still to be told of the first sync.
-    pub(super) awaiting_sync: Vec<Weak<Mailbox<T>>>,
+    pub(super) awaiting_sync: Subscribers<Event<T>>,
     pub(super) has_synced: bool,
     pub(super) epoch: Epoch,
     /// The events of the change in progress.
@@ -42,9 +42,9 @@ impl<T: Item> Contents<T> {
         Self {
             table: Table::new(),
             indexes: HashMap::new(),
-            holders: HashMap::new(),
-            subscribers: Vec::new(),
-            awaiting_sync: Vec::new(),
+            parts: HashMap::new(),
+            subscribers: Subscribers::default(),
+            awaiting_sync: Subscribers::default(),
             has_synced: false,
             epoch: 0,
             events: Vec::new(),
@@ -61,19 +61,19 @@ impl<T: Item> Contents<T> {
             self.emit(|| Event::Added(item.clone()));
             return self.table.insert(Slot { item, seen });
         };
-        let holder = slot.item.as_ref().endpoint();
-        if holder != object.endpoint() {
+        let owner = slot.item.as_ref().endpoint();
+        if owner != object.endpoint() {
             // The cluster has moved. Late news from where it was must not take it back.
             let key = object.key();
             if let Some(was_seen) = self
-                .holders
+                .parts
                 .get_mut(object.endpoint())
                 .and_then(|own| own.displaced.get_mut(&key))
             {
                 return *was_seen = seen;
             }
-            self.holders
-                .entry(holder.clone())
+            self.parts
+                .entry(owner.clone())
                 .or_default()
                 .displaced
                 .insert(key, slot.seen);
@@ -111,18 +111,14 @@ impl<T: Item> Contents<T> {
         let Some(held) = self.table.get(cluster, name).map(AsRef::as_ref) else {
             return;
         };
-        if self
-            .holders
-            .values()
-            .any(|holder| !holder.displaced.is_empty())
-        {
-            let (key, is_holder) = (held.key(), held.endpoint() == endpoint);
-            for (other, holder) in &mut self.holders {
+        if self.parts.values().any(|part| !part.displaced.is_empty()) {
+            let (key, is_owner) = (held.key(), held.endpoint() == endpoint);
+            for (other, part) in &mut self.parts {
                 if other == endpoint {
-                    holder.displaced.remove(&key);
-                } else if is_holder && holder.displaced.remove(&key).is_some() {
-                    // The holder lets go, so whoever else showed the object may be its real home.
-                    holder.relist.notify_one();
+                    part.displaced.remove(&key);
+                } else if is_owner && part.displaced.remove(&key).is_some() {
+                    // The owner lets go, so whoever else showed the object may be its real home.
+                    part.relist.notify_one();
                 }
             }
         }
@@ -145,11 +141,10 @@ impl<T: Item> Contents<T> {
         endpoint: &Endpoint,
         is_gone: impl Fn(&ClusterName, Epoch) -> bool,
     ) {
-        if let Some(holder) = self.holders.get_mut(endpoint) {
-            holder
-                .displaced
+        if let Some(part) = self.parts.get_mut(endpoint) {
+            part.displaced
                 .retain(|key, seen| !is_gone(key.cluster(), *seen));
-            holder.displaced.shrink_to_fit();
+            part.displaced.shrink_to_fit();
         }
         let gone = self
             .table
@@ -183,16 +178,8 @@ impl<T: Item> Contents<T> {
     /// Hands the events of a finished change to the subscribers.
     pub(super) fn publish(&mut self) {
         let events = std::mem::take(&mut self.events);
-        if events.is_empty() {
-            return;
-        }
-        self.subscribers
-            .retain(|subscriber| subscriber.strong_count() > 0);
-        let mut mailboxes = self.subscribers.iter().filter_map(Weak::upgrade);
-        let first = mailboxes.next();
-        mailboxes.for_each(|mailbox| mailbox.send(events.iter().cloned()));
-        if let Some(mailbox) = first {
-            mailbox.send(events.into_iter());
+        if !events.is_empty() {
+            self.subscribers.send(events);
         }
     }
 }

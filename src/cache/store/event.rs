@@ -1,4 +1,7 @@
-use crate::model::Object;
+use super::queue::{Merge, SubscriberQueue};
+use crate::model::{Item, Key, Object};
+
+pub(crate) type EventQueue<T> = SubscriberQueue<Event<T>>;
 
 /// A change in an informer's store.
 ///
@@ -37,10 +40,21 @@ impl<T> Event<T> {
             Self::Synced => None,
         }
     }
+}
 
-    /// One event that does what `self` and then `next` do to one object; `None` if that is nothing.
-    /// `self` is no deletion.
-    pub(super) fn merge(self, next: Self) -> Option<Self> {
+impl<T: Item> Merge for Event<T> {
+    type Key = Key;
+    const ALWAYS: bool = false;
+
+    fn key(&self) -> Option<Key> {
+        Some(self.object()?.as_ref().key())
+    }
+
+    fn is_removal(&self) -> bool {
+        matches!(self, Self::Deleted(_))
+    }
+
+    fn merge(self, next: Self) -> Option<Self> {
         use Event::*;
         Some(match (self, next) {
             (first, Resync(_)) => first,

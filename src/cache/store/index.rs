@@ -18,7 +18,7 @@ pub(super) enum IndexId {
     Custom(u64),
 }
 
-pub(super) struct Postings<T> {
+pub(super) struct IndexEntries<T> {
     indexer: Indexer<T>,
     values: HashMap<Box<str>, HashSet<ByKey<T>>>,
 }
@@ -46,14 +46,14 @@ impl<T: Item> PartialEq for ByKey<T> {
 
 impl<T: Item> Eq for ByKey<T> {}
 
-impl<T: Item> Postings<T> {
+impl<T: Item> IndexEntries<T> {
     pub(super) fn build<'a>(indexer: Indexer<T>, items: impl Iterator<Item = &'a T>) -> Self {
-        let mut postings = Self {
+        let mut entries = Self {
             indexer,
             values: HashMap::new(),
         };
-        items.for_each(|item| postings.add(item));
-        postings
+        items.for_each(|item| entries.add(item));
+        entries
     }
 
     pub(super) fn get(&self, value: &str) -> impl Iterator<Item = &T> {

@@ -2,7 +2,7 @@
 
 use super::{
     cache::Cache,
-    index::{IndexId, Indexer, Postings},
+    index::{IndexEntries, IndexId, Indexer},
 };
 use crate::model::{ClusterName, Endpoint, Item, Key, Object, Selector};
 use std::{
@@ -17,7 +17,11 @@ use std::{
 /// An informer's objects, by cluster, namespace and name.
 ///
 /// A list's additions and removals take effect at once, so no call sees a half-filled store.
-/// Objects come in no particular order. A store keeps its informer running.
+/// Objects come in no particular order. No call fails or does I/O, and a store keeps its informer
+/// running.
+///
+/// It trails the server, is empty before the first sync, and keeps its last known objects through
+/// an outage. So a missing object is no proof of deletion: only a live read is.
 ///
 /// ```
 /// # #[tokio::main] async fn main() -> Result<(), kcp_kube::BoxError> {
@@ -188,7 +192,7 @@ impl<T: Item> Store<T> {
         contents
             .indexes
             .entry(id)
-            .or_insert_with(|| Postings::build(indexer, contents.table.items()));
+            .or_insert_with(|| IndexEntries::build(indexer, contents.table.items()));
     }
 
     fn look_up(&self, id: IndexId, value: &str) -> Option<Vec<T>> {
@@ -238,6 +242,6 @@ impl<T: Item> fmt::Debug for Index<T> {
 impl<T: Item> Drop for Registration<T> {
     fn drop(&mut self) {
         // Dropped after the lock is released, as the index function may own another `Index`.
-        let _postings = self.store.cache.contents.write().indexes.remove(&self.id);
+        let _entries = self.store.cache.contents.write().indexes.remove(&self.id);
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{
     machine::{Delay, Outcome},
-    settings::WatchOptions,
+    options::WatchOptions,
 };
 use crate::{
     model::{Error, ErrorKind},

@@ -12,9 +12,8 @@ use tokio_util::task::AbortOnDropHandle;
 /// The workspaces of one definition that a message names.
 const NAMED: usize = 10;
 
-/// A kind and a scope.
-pub(super) type Shape = (String, String);
-pub(super) type ByResource = BTreeMap<Resource, DefinitionConflict>;
+type KindAndScope = (String, String);
+pub(crate) type ByResource = BTreeMap<Resource, DefinitionConflict>;
 
 /// One resource that the workspaces of a shard define with different kinds or scopes; see
 /// [`Status::conflicts`](crate::Status::conflicts).
@@ -23,9 +22,9 @@ pub(super) type ByResource = BTreeMap<Resource, DefinitionConflict>;
 /// or merges the others. It does not say which that was, so this names the workspaces of all.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DefinitionConflict {
-    pub(super) resource: Resource,
-    pub(super) endpoint: Endpoint,
-    pub(super) shapes: Arc<BTreeMap<Shape, BTreeSet<ClusterName>>>,
+    pub(crate) resource: Resource,
+    pub(crate) endpoint: Endpoint,
+    pub(crate) shapes: Arc<BTreeMap<KindAndScope, BTreeSet<ClusterName>>>,
 }
 
 impl DefinitionConflict {
@@ -79,6 +78,6 @@ impl fmt::Display for DefinitionConflict {
 #[derive(Debug)]
 pub(crate) struct Conflicts {
     /// `None` until the definitions have been read, or have proved unreadable.
-    pub(super) found: watch::Receiver<Option<ByResource>>,
-    pub(super) _watcher: AbortOnDropHandle<()>,
+    pub(crate) found: watch::Receiver<Option<ByResource>>,
+    pub(crate) _watcher: AbortOnDropHandle<()>,
 }

@@ -1,10 +1,10 @@
 //! One list, and the watches that follow from it.
 
 use super::{
-    intake::{Intake, Listing},
     machine::Start,
-    settings::Context,
-    stream::{Notice, WatchStream, broken},
+    options::Context,
+    stream::{WatchEvent, WatchResponse, broken},
+    writer::{PendingList, StoreWriter},
 };
 use crate::{
     model::{ClusterScope, EndpointKind, Error, ErrorKind, Item, Result, syntax},
@@ -18,7 +18,7 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 /// A streaming list that is quiet for this long comes from a server that does not know them.
-const STREAMING_PATIENCE: Duration = Duration::from_secs(5);
+const STREAMING_IDLE_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(super) struct ListWatch<T> {
     query: Query,
@@ -26,14 +26,14 @@ pub(super) struct ListWatch<T> {
     /// Where the next watch resumes.
     pub(super) resource_version: String,
     /// The rest of a streaming list, which goes on as the first watch.
-    open: Option<WatchStream<T>>,
+    open: Option<WatchResponse<T>>,
 }
 
 /// A shard answers its admin for a cluster that it does not host as if that were empty.
 async fn expect_host<T: Item>(
     context: &Context,
     scope: &ClusterScope,
-    listing: &Listing<'_, T>,
+    listing: &PendingList<'_, T>,
 ) -> Result<()> {
     let is_on_shard = scope.endpoint.kind() == EndpointKind::Server
         && scope
@@ -54,10 +54,10 @@ impl<T: Item> ListWatch<T> {
     pub(super) async fn from_list(
         context: &Context,
         query: Query,
-        intake: &mut Intake<T>,
+        writer: &mut StoreWriter<T>,
     ) -> Result<Self> {
         let mut this = Self::new(context, query);
-        let mut listing = intake.begin_list();
+        let mut listing = writer.begin_list();
         this.resource_version = this.pager(context).list(&mut listing).await?;
         if this.resource_version.is_empty() {
             return Err(no_resource_version());
@@ -70,14 +70,14 @@ impl<T: Item> ListWatch<T> {
     pub(super) async fn from_stream(
         context: &Context,
         query: Query,
-        mut stream: WatchStream<T>,
-        intake: &mut Intake<T>,
+        mut stream: WatchResponse<T>,
+        writer: &mut StoreWriter<T>,
     ) -> Result<Self> {
         let mut this = Self::new(context, query);
-        let (mut listing, mut count) = (intake.begin_list(), 0);
+        let (mut listing, mut count) = (writer.begin_list(), 0);
         while this.resource_version.is_empty() {
             let is_overdue = stream.is_overdue();
-            let chunk = timeout(STREAMING_PATIENCE, stream.chunk()).await.ok();
+            let chunk = timeout(STREAMING_IDLE_TIMEOUT, stream.chunk()).await.ok();
             let chunk = chunk
                 .filter(|_| !is_overdue)
                 .ok_or_else(|| Error::new(ErrorKind::Timeout, "the streaming list did not end"))?;
@@ -86,28 +86,28 @@ impl<T: Item> ListWatch<T> {
                 &this.query,
                 &mut this.decoder,
             );
-            let mut notices = std::mem::take(&mut stream.notices).into_iter();
-            let mut items = Vec::with_capacity(notices.len());
-            for notice in notices.by_ref() {
-                match notice {
-                    Notice::Object {
+            let mut events = std::mem::take(&mut stream.events).into_iter();
+            let mut items = Vec::with_capacity(events.len());
+            for event in events.by_ref() {
+                match event {
+                    WatchEvent::Object {
                         item,
                         deleted: false,
                     } => items.push(item),
-                    Notice::Object { .. } => {
+                    WatchEvent::Object { .. } => {
                         return Err(broken("the streaming list has a deletion before its end"));
                     }
-                    Notice::Failed(error) => return Err(error),
-                    Notice::Listed { resource_version } if resource_version.is_empty() => {
+                    WatchEvent::Failed(error) => return Err(error),
+                    WatchEvent::Listed { resource_version } if resource_version.is_empty() => {
                         return Err(no_resource_version());
                     }
-                    Notice::Listed { resource_version } => {
+                    WatchEvent::Listed { resource_version } => {
                         this.resource_version = resource_version;
                         break;
                     }
                 }
             }
-            stream.notices.extend(notices);
+            stream.events.extend(events);
             count += items.len();
             list::check_count(count, context.transport.limits.list_objects)?;
             listing.take(items.into_iter());
@@ -142,7 +142,7 @@ impl<T: Item> ListWatch<T> {
         &mut self,
         context: &Context,
         start: Start,
-    ) -> Result<WatchStream<T>> {
+    ) -> Result<WatchResponse<T>> {
         if let Some(stream) = self.open.take() {
             return Ok(stream);
         }
@@ -152,7 +152,8 @@ impl<T: Item> ListWatch<T> {
         if start == Start::LastWatchUnverified {
             self.expect_server_ahead(context).await?;
         }
-        let stream = WatchStream::open(context, &self.query, Some(&self.resource_version)).await?;
+        let stream =
+            WatchResponse::open(context, &self.query, Some(&self.resource_version)).await?;
         self.expect_binding(context).await?;
         Ok(stream)
     }
@@ -160,51 +161,49 @@ impl<T: Item> ListWatch<T> {
     /// A server restored from a backup accepts a watch from its future, and says nothing.
     async fn expect_server_ahead(&mut self, context: &Context) -> Result<()> {
         let current = self.pager(context).probe::<T>().await?;
-        match syntax::is_older(&current, &self.resource_version) {
-            true => Err(Error::new(
-                ErrorKind::Expired,
-                "the server has gone back to an older resourceVersion",
-            )),
-            false => Ok(()),
+        if syntax::is_older(&current, &self.resource_version) {
+            let why = "the server has gone back to an older resourceVersion";
+            return Err(Error::new(ErrorKind::Expired, why));
         }
+        Ok(())
     }
 
     /// Only a virtual workspace that has a binding both before and after a watch opens is known
     /// not to have given a silent one.
     async fn expect_binding(&mut self, context: &Context) -> Result<()> {
         let is_export = self.query.scope.endpoint.kind() == EndpointKind::Export;
-        match is_export && self.pager(context).probe::<T>().await?.is_empty() {
-            true => Err(no_resource_version()),
-            false => Ok(()),
+        if is_export && self.pager(context).probe::<T>().await?.is_empty() {
+            return Err(no_resource_version());
         }
+        Ok(())
     }
 
     /// Puts `chunk`, and whatever `stream` had read before, into the store.
-    pub(super) fn absorb(
+    pub(super) fn apply(
         &mut self,
-        stream: &mut WatchStream<T>,
+        stream: &mut WatchResponse<T>,
         chunk: &[u8],
-        intake: &mut Intake<T>,
+        writer: &mut StoreWriter<T>,
         problems_changed: &mut bool,
     ) -> Result<()> {
         stream.read(chunk, &self.query, &mut self.decoder);
         let mut result = Ok(());
-        let mut changes = Vec::with_capacity(stream.notices.len());
-        for notice in std::mem::take(&mut stream.notices) {
-            match notice {
-                Notice::Object { item, deleted } => {
+        let mut changes = Vec::with_capacity(stream.events.len());
+        for event in std::mem::take(&mut stream.events) {
+            match event {
+                WatchEvent::Object { item, deleted } => {
                     // Without a key, only a new list can tell what this was about.
                     if let Some(bad) = item.as_ref().err().filter(|bad| bad.key.is_none()) {
                         result = Err(bad.error.clone().with_kind(ErrorKind::Decode));
                     }
-                    changes.extend(intake.event(item, deleted, problems_changed));
+                    changes.extend(writer.event(item, deleted, problems_changed));
                 }
-                Notice::Listed { .. } => {}
-                Notice::Failed(error) => result = result.and(Err(error)),
+                WatchEvent::Listed { .. } => {}
+                WatchEvent::Failed(error) => result = result.and(Err(error)),
             }
         }
         self.resource_version.clone_from(&stream.resource_version);
-        intake.apply(changes, &self.resource_version);
+        writer.apply(changes, &self.resource_version);
         result
     }
 }

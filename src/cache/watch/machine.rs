@@ -7,20 +7,20 @@ use crate::{
 use std::time::Duration;
 
 /// A watch counts as working once it has been open for this long.
-pub(super) const PROBATION: Duration = Duration::from_millis(500);
+pub(super) const MIN_HEALTHY_WATCH: Duration = Duration::from_millis(500);
 /// After this many streams in a row that got nowhere, the server may be unable to send the next
 /// event. Only a list gets past it.
-const FRUITLESS_STREAMS: u8 = 3;
+const MAX_EMPTY_STREAMS: u8 = 3;
 
 /// What a reflector does next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Phase {
     /// Reads a streaming list. Goes on to `Watch`, or to `List` if the server cannot stream.
-    Stream { cause: Cause, fruitless: u8 },
+    Stream { cause: Cause, empty_streams: u8 },
     /// Reads an ordinary list. Goes on to `Watch`.
     List(Cause),
     /// Follows one watch to its end. Goes on to the next watch, or back to a list.
-    Watch { start: Start, fruitless: u8 },
+    Watch { start: Start, empty_streams: u8 },
     /// Finds out why the API is not served. Goes on to a list.
     CheckApi,
     /// Lists a claimed resource that nobody has bound, whose watch would stay silent for ever.
@@ -128,7 +128,7 @@ pub(super) enum Delay {
 
 /// What becomes of the informer's [`State`](super::State).
 #[derive(Clone, Debug)]
-pub(super) enum Show {
+pub(super) enum StateChange {
     Unchanged,
     Syncing,
     Synced,
@@ -141,7 +141,7 @@ pub(super) struct Machine {
     streaming: Streaming,
 }
 
-type Transition = (Machine, Delay, Show);
+type Transition = (Machine, Delay, StateChange);
 
 impl Machine {
     pub(super) fn new(streaming: Streaming) -> Self {
@@ -154,31 +154,43 @@ impl Machine {
         let first_watch = self.watch(Start::List, 0);
         match (self.phase, outcome) {
             (Stream { cause, .. } | List(cause), Listed) if cause == Cause::WatchFailed => {
-                (first_watch, Delay::None, Show::Unchanged)
+                (first_watch, Delay::None, StateChange::Unchanged)
             }
-            (_, Listed) => (first_watch, Delay::None, Show::Synced),
-            (_, NeedsList) => (self.list(Cause::Relist), Delay::Shortest, Show::Syncing),
-            (_, NotServed) => (self.list(Cause::Retry), Delay::Poll, Show::Unchanged),
-            (_, Unbound) => (self.to(Poll), Delay::Poll, Show::Synced),
+            (_, Listed) => (first_watch, Delay::None, StateChange::Synced),
+            (_, NeedsList) => (
+                self.list(Cause::Relist),
+                Delay::Shortest,
+                StateChange::Syncing,
+            ),
+            (_, NotServed) => (self.list(Cause::Retry), Delay::Poll, StateChange::Unchanged),
+            (_, Unbound) => (self.to(Poll), Delay::Poll, StateChange::Synced),
 
             // Still no resourceVersion. A 404 may also mean that the claim has been dropped.
             (Poll, Failed { error, .. })
                 if is_not_served(error) && error.status_code().is_none() =>
             {
-                (self, Delay::Poll, Show::Unchanged)
+                (self, Delay::Poll, StateChange::Unchanged)
             }
             (_, Failed { error, .. }) if is_not_served(error) => {
-                (self.to(CheckApi), Delay::None, Show::Unchanged)
-            }
-            (Stream { cause, fruitless }, Unfinished(error)) => {
-                self.after_unfinished_stream(cause, fruitless + 1, error)
-            }
-            (Stream { cause, .. }, Failed { error, .. }) => self.after_failed_stream(cause, error),
-            (Watch { start, fruitless }, Failed { error, advanced }) => {
-                self.after_failed_watch(start, fruitless, error, *advanced)
+                (self.to(CheckApi), Delay::None, StateChange::Unchanged)
             }
             (
-                Watch { fruitless, .. },
+                Stream {
+                    cause,
+                    empty_streams,
+                },
+                Unfinished(error),
+            ) => self.after_unfinished_stream(cause, empty_streams + 1, error),
+            (Stream { cause, .. }, Failed { error, .. }) => self.after_failed_stream(cause, error),
+            (
+                Watch {
+                    start,
+                    empty_streams,
+                },
+                Failed { error, advanced },
+            ) => self.after_failed_watch(start, empty_streams, error, *advanced),
+            (
+                Watch { empty_streams, .. },
                 &Closed {
                     lasted,
                     was_long,
@@ -190,31 +202,42 @@ impl Machine {
                 } else {
                     Start::LastWatch
                 };
-                let worked = advanced || lasted >= PROBATION;
-                let fruitless = if worked { 0 } else { fruitless + 1 };
-                if fruitless < FRUITLESS_STREAMS {
+                let worked = advanced || lasted >= MIN_HEALTHY_WATCH;
+                let empty_streams = if worked { 0 } else { empty_streams + 1 };
+                if empty_streams < MAX_EMPTY_STREAMS {
                     let delay = Delay::AfterWatch(lasted);
-                    return (self.watch(start, fruitless), delay, Show::Unchanged);
+                    return (
+                        self.watch(start, empty_streams),
+                        delay,
+                        StateChange::Unchanged,
+                    );
                 }
                 let why = "the server closes each watch at once";
                 self.retry(Cause::WatchFailed, &Error::new(ErrorKind::Unavailable, why))
             }
             (List(cause), Failed { error, .. }) => self.retry(cause, error),
             (_, Failed { error, .. } | Unfinished(error)) => self.retry(Cause::Retry, error),
-            (_, Closed { .. }) => (self.list(Cause::Relist), Delay::Backoff, Show::Syncing),
+            (_, Closed { .. }) => (
+                self.list(Cause::Relist),
+                Delay::Backoff,
+                StateChange::Syncing,
+            ),
         }
     }
 
-    fn after_unfinished_stream(self, cause: Cause, fruitless: u8, error: &Error) -> Transition {
+    fn after_unfinished_stream(self, cause: Cause, empty_streams: u8, error: &Error) -> Transition {
         if self.streaming != Streaming::Only {
             return self.without_streaming().fall_back(cause);
         }
         // The server may just be busy, so the next list is streamed again in any case.
-        if fruitless == FRUITLESS_STREAMS {
+        if empty_streams == MAX_EMPTY_STREAMS {
             return self.fall_back(cause);
         }
-        let again = self.to(Phase::Stream { cause, fruitless });
-        (again, Delay::Backoff, Show::Failing(error.clone()))
+        let again = self.to(Phase::Stream {
+            cause,
+            empty_streams,
+        });
+        (again, Delay::Backoff, StateChange::Failing(error.clone()))
     }
 
     fn after_failed_stream(self, cause: Cause, error: &Error) -> Transition {
@@ -235,15 +258,15 @@ impl Machine {
     fn after_failed_watch(
         self,
         start: Start,
-        fruitless: u8,
+        empty_streams: u8,
         error: &Error,
         advanced: bool,
     ) -> Transition {
-        use ErrorKind::{Decode, Expired, LimitExceeded, Rejected};
-        let fruitless = match error.status_code() {
+        use ErrorKind::Expired;
+        let empty_streams = match error.status_code() {
             _ if advanced => 0,
-            Some(500) => fruitless + 1,
-            _ => fruitless,
+            Some(500) => empty_streams + 1,
+            _ => empty_streams,
         };
         let may_be_restored = error.status_code().is_none() || start == Start::LastWatchUnverified;
         let next_start = if may_be_restored && !advanced {
@@ -252,16 +275,23 @@ impl Machine {
             Start::LastWatch
         };
         match error.kind() {
-            Expired if start == Start::List => {
-                (self.list(Cause::Relist), Delay::Backoff, Show::Syncing)
-            }
+            Expired if start == Start::List => (
+                self.list(Cause::Relist),
+                Delay::Backoff,
+                StateChange::Syncing,
+            ),
             // The backoff was paid before this watch.
-            Expired => (self.list(Cause::Relist), Delay::Shortest, Show::Syncing),
-            Decode | LimitExceeded | Rejected => self.retry(Cause::WatchFailed, error),
-            _ if fruitless == FRUITLESS_STREAMS => self.retry(Cause::WatchFailed, error),
+            Expired => (
+                self.list(Cause::Relist),
+                Delay::Shortest,
+                StateChange::Syncing,
+            ),
+            _ if !error.kind().retry().watch || empty_streams == MAX_EMPTY_STREAMS => {
+                self.retry(Cause::WatchFailed, error)
+            }
             _ => {
-                let resumed = self.watch(next_start, fruitless);
-                (resumed, Delay::Backoff, Show::Failing(error.clone()))
+                let resumed = self.watch(next_start, empty_streams);
+                (resumed, Delay::Backoff, StateChange::Failing(error.clone()))
             }
         }
     }
@@ -274,12 +304,16 @@ impl Machine {
         (
             self.list(cause),
             Delay::Backoff,
-            Show::Failing(error.clone()),
+            StateChange::Failing(error.clone()),
         )
     }
 
     fn fall_back(self, cause: Cause) -> Transition {
-        (self.to(Phase::List(cause)), Delay::None, Show::Unchanged)
+        (
+            self.to(Phase::List(cause)),
+            Delay::None,
+            StateChange::Unchanged,
+        )
     }
 
     fn list(self, cause: Cause) -> Self {
@@ -292,15 +326,18 @@ impl Machine {
         if streams {
             self.to(Phase::Stream {
                 cause,
-                fruitless: 0,
+                empty_streams: 0,
             })
         } else {
             self.to(Phase::List(cause))
         }
     }
 
-    fn watch(self, start: Start, fruitless: u8) -> Self {
-        self.to(Phase::Watch { start, fruitless })
+    fn watch(self, start: Start, empty_streams: u8) -> Self {
+        self.to(Phase::Watch {
+            start,
+            empty_streams,
+        })
     }
 
     fn to(self, phase: Phase) -> Self {
@@ -351,8 +388,14 @@ mod tests {
     fn each_outcome_leads_to_the_right_phase_delay_and_state() {
         use Delay::{Backoff, None as Now, Shortest};
         use Start::{LastWatch as Last, LastWatchUnverified as Unverified};
-        let stream = |cause, fruitless| Stream { cause, fruitless };
-        let watch = |start, fruitless| Watch { start, fruitless };
+        let stream = |cause, empty_streams| Stream {
+            cause,
+            empty_streams,
+        };
+        let watch = |start, empty_streams| Watch {
+            start,
+            empty_streams,
+        };
         let after = |seconds| Delay::AfterWatch(Duration::from_secs(seconds));
         let unreachable = || Outcome::from(Error::new(ErrorKind::Unavailable, "refused"));
         let unfinished = || Outcome::Unfinished(status(500));
@@ -393,11 +436,11 @@ mod tests {
             (ForRelists, Poll, failed(503), List(Retry), Backoff, "Failing"),
             (ForRelists, Poll, Outcome::Listed, first, Now, "Synced"),
         ];
-        for (streaming, phase, outcome, next, delay, show) in table {
+        for (streaming, phase, outcome, next, delay, change_state) in table {
             let got = Machine { phase, streaming }.next(&outcome);
             let row = format!("{streaming:?}, {phase:?}, {outcome:?}: {got:?}");
             assert_eq!((got.0.phase, got.1), (next, delay), "{row}");
-            assert!(format!("{:?}", got.2).starts_with(show), "{row}");
+            assert!(format!("{:?}", got.2).starts_with(change_state), "{row}");
         }
     }
 

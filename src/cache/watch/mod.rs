@@ -1,31 +1,34 @@
 //! Lists and watches one endpoint into a store: resuming, relisting and waiting as needed.
+//!
+//! `Machine` decides what comes next, `Reflector` and `ListWatch` do the I/O, and `StoreWriter`
+//! puts what the cluster filters keep into the store.
 
 mod backoff;
 mod conflicts;
-mod definitions;
-mod gate;
-mod intake;
-mod lane;
+
+mod cluster_filter;
 mod list_watch;
 mod machine;
-mod pin;
+mod target;
+mod writer;
+
+mod options;
 mod reflector;
 mod removal;
-mod settings;
 mod state;
 mod stream;
 mod version;
 
+pub use cluster_filter::ClusterFilter;
+pub(crate) use cluster_filter::FilterState;
 pub use conflicts::DefinitionConflict;
-pub(crate) use definitions::follow_conflict;
-pub use gate::ClusterFilter;
-pub(crate) use gate::Rule;
-pub(crate) use lane::WatchTarget;
-pub(crate) use pin::follow_bindings;
+pub(crate) use conflicts::{ByResource, Conflicts};
+pub(crate) use target::WatchTarget;
+
+pub use options::WatchOptions;
+pub(crate) use options::{Context, WatchSpec};
 pub(crate) use reflector::Reflector;
 pub(crate) use removal::REST_FACTOR;
-pub use settings::WatchOptions;
-pub(crate) use settings::{Context, Spec};
-pub(crate) use state::Report;
+pub(crate) use state::ReflectorStatus;
 pub use state::State;
 pub(crate) use version::expect_kcp;

@@ -3,16 +3,16 @@
 
 use super::{
     backoff::WatchBackoff,
-    gate::{Gate, Rule},
-    intake::Intake,
-    lane::WatchTarget,
+    cluster_filter::{ClusterFilters, FilterState},
     list_watch::ListWatch,
-    machine::{Machine, Outcome, PROBATION, Phase, Show, Start, Streaming},
+    machine::{MIN_HEALTHY_WATCH, Machine, Outcome, Phase, Start, StateChange, Streaming},
+    options::{Context, WatchSpec},
     removal::ApiRemovalCheck,
-    settings::{Context, Spec},
-    state::{Report, State},
-    stream::{WatchStream, broken},
+    state::{ReflectorStatus, State},
+    stream::{WatchResponse, broken},
+    target::WatchTarget,
     version,
+    writer::StoreWriter,
 };
 use crate::{
     cache::store::Cache,
@@ -34,12 +34,12 @@ use tokio::{
 
 pub(crate) struct Reflector<T> {
     context: Context,
-    lane: WatchTarget,
-    spec: Spec,
-    intake: Intake<T>,
+    target: WatchTarget,
+    spec: WatchSpec,
+    writer: StoreWriter<T>,
     relist: Arc<Notify>,
-    report: Report,
-    tell: Box<dyn Fn(Report) + Send + Sync>,
+    report: ReflectorStatus,
+    publish: Box<dyn Fn(ReflectorStatus) + Send + Sync>,
     /// The list that the next watch follows from.
     list_watch: Option<ListWatch<T>>,
     /// The resource of the latest list, with its version.
@@ -55,18 +55,18 @@ pub(crate) struct Reflector<T> {
 impl<T: Item> Reflector<T> {
     pub(crate) fn new(
         context: Context,
-        lane: WatchTarget,
-        spec: Spec,
+        target: WatchTarget,
+        spec: WatchSpec,
         cache: Arc<Cache<T>>,
-        rules: Vec<watch::Receiver<Rule>>,
-        tell: impl Fn(Report) + Send + Sync + 'static,
+        filters: Vec<watch::Receiver<FilterState>>,
+        publish: impl Fn(ReflectorStatus) + Send + Sync + 'static,
     ) -> Self {
-        let (options, endpoint) = (context.options, lane.scope.endpoint.clone());
+        let (options, endpoint) = (context.options, target.scope.endpoint.clone());
         Self {
             relist: cache.attach(&endpoint),
-            intake: Intake::new(cache, endpoint, Gate::new(rules)),
-            report: Report::default(),
-            tell: Box::new(tell),
+            writer: StoreWriter::new(cache, endpoint, ClusterFilters::new(filters)),
+            report: ReflectorStatus::default(),
+            publish: Box::new(publish),
             list_watch: None,
             listed_as: None,
             encoding: match (T::FULL, options.protobuf) {
@@ -78,7 +78,7 @@ impl<T: Item> Reflector<T> {
             removal: None,
             suggestion: None,
             context,
-            lane,
+            target,
             spec,
         }
     }
@@ -86,7 +86,7 @@ impl<T: Item> Reflector<T> {
     /// Runs until it is dropped.
     pub(crate) async fn run(mut self) {
         let mut machine = Machine::new(if self.context.options.streaming_lists {
-            Streaming::of(&self.lane.scope, &self.spec.resource, !T::FULL)
+            Streaming::of(&self.target.scope, &self.spec.resource, !T::FULL)
         } else {
             Streaming::Never
         });
@@ -101,7 +101,7 @@ impl<T: Item> Reflector<T> {
             let outcome = outcome.unwrap_or_else(|_| {
                 Error::new(ErrorKind::Callback, "a cluster filter panicked").into()
             });
-            let (next, delay, show) = machine.next(&outcome);
+            let (next, delay, change) = machine.next(&outcome);
             tracing::debug!(from = ?machine.phase, ?outcome, to = ?next.phase);
             if matches!(machine.phase, Phase::Watch { .. })
                 && !matches!(next.phase, Phase::Watch { .. })
@@ -110,18 +110,18 @@ impl<T: Item> Reflector<T> {
                 self.list_watch = None;
             }
             (machine, pause) = (next, self.backoff.pause(delay, &outcome));
-            self.show(show).await;
+            self.change_state(change).await;
             if let Outcome::Failed { error, .. } = outcome {
                 cause = Some(error);
             }
         }
     }
 
-    /// Follows the cluster rules meanwhile.
+    /// Follows the cluster filters meanwhile.
     async fn wait(&mut self, pause: Duration) {
         let end = backoff::after(pause);
-        while !pause.is_zero() && timeout_at(end, self.intake.gate.changed()).await.is_ok() {
-            if self.regate() {
+        while !pause.is_zero() && timeout_at(end, self.writer.filters.changed()).await.is_ok() {
+            if self.refilter() {
                 self.list_watch = None;
             }
         }
@@ -148,24 +148,24 @@ impl<T: Item> Reflector<T> {
 
     async fn list(&mut self, phase: Phase) -> Result<Outcome> {
         loop {
-            self.intake.regate();
-            let Some(unknown) = self.intake.gate.unknown() else {
+            self.writer.refilter();
+            let Some(unknown) = self.writer.filters.unknown() else {
                 break;
             };
             self.set_state(unknown.cloned().map_or(State::Syncing, State::Failing));
-            self.intake.gate.changed().await;
+            self.writer.filters.changed().await;
             // The state that a poll would leave as it is has been lost.
             if phase == Phase::Poll {
                 return Ok(Outcome::NotServed);
             }
         }
-        let _permit = self.lane.list_permits.clone().acquire_owned().await;
+        let _permit = self.target.list_permits.clone().acquire_owned().await;
         let query = self.query().await?;
         self.listed_as = Some(query.resource.clone());
-        let (context, intake) = (&self.context, &mut self.intake);
+        let (context, writer) = (&self.context, &mut self.writer);
         self.list_watch = Some(if let Phase::Stream { .. } = phase {
-            let stream = WatchStream::open(context, &query, None).await?;
-            match ListWatch::from_stream(context, query, stream, intake).await {
+            let stream = WatchResponse::open(context, &query, None).await?;
+            match ListWatch::from_stream(context, query, stream, writer).await {
                 Err(error)
                     if error.kind() == ErrorKind::Timeout || error.status_code() == Some(500) =>
                 {
@@ -174,7 +174,7 @@ impl<T: Item> Reflector<T> {
                 listed => listed?,
             }
         } else {
-            ListWatch::from_list(context, query, intake).await?
+            ListWatch::from_list(context, query, writer).await?
         });
         self.report.has_listed = true;
         self.report.is_absent = false;
@@ -185,7 +185,7 @@ impl<T: Item> Reflector<T> {
     }
 
     async fn query(&mut self) -> Result<Query> {
-        version::query::<T>(&self.context, &self.lane.scope, &self.spec, self.encoding).await
+        version::query::<T>(&self.context, &self.target.scope, &self.spec, self.encoding).await
     }
 
     async fn watch(&mut self, start: Start) -> Outcome {
@@ -193,7 +193,7 @@ impl<T: Item> Reflector<T> {
             return Outcome::NeedsList;
         };
         if start == Start::List {
-            self.tell();
+            self.publish();
         }
         let from = list_watch.resource_version.clone();
         let ended = self.follow(&mut list_watch, start).await;
@@ -218,21 +218,21 @@ impl<T: Item> Reflector<T> {
     ) -> Result<Option<Duration>> {
         let mut stream = list_watch.watch(&self.context, start).await?;
         let silence = sleep_until(stream.silent_at());
-        let probation = sleep(PROBATION);
-        tokio::pin!(silence, probation);
+        let healthy = sleep(MIN_HEALTHY_WATCH);
+        tokio::pin!(silence, healthy);
         let mut chunk = Bytes::new();
         let ended = loop {
             let mut problems_changed = false;
-            let absorbed = list_watch.absorb(
+            let applied = list_watch.apply(
                 &mut stream,
                 &std::mem::take(&mut chunk),
-                &mut self.intake,
+                &mut self.writer,
                 &mut problems_changed,
             );
             if problems_changed {
-                self.tell();
+                self.publish();
             }
-            match absorbed {
+            match applied {
                 Err(error) => break Err(error),
                 Ok(()) if stream.last_heard.is_some() => self.note_working(),
                 Ok(()) => {}
@@ -246,8 +246,8 @@ impl<T: Item> Reflector<T> {
                     later if later > Instant::now() => silence.as_mut().reset(later),
                     _ => break Err(broken("the watch went silent")),
                 },
-                () = &mut probation, if !self.report.state.is_synced() => self.note_working(),
-                () = self.intake.gate.changed() => if self.regate() { break Ok(None) },
+                () = &mut healthy, if !self.report.state.is_synced() => self.note_working(),
+                () = self.writer.filters.changed() => if self.refilter() { break Ok(None) },
                 () = self.relist.notified() => break Ok(None),
             }
         };
@@ -262,19 +262,23 @@ impl<T: Item> Reflector<T> {
         }
     }
 
-    /// Returns whether the new cluster rules take a new list.
-    fn regate(&mut self) -> bool {
-        let needs_list = self.intake.regate();
-        self.tell();
+    /// Returns whether the new cluster filters take a new list.
+    fn refilter(&mut self) -> bool {
+        let needs_list = self.writer.refilter();
+        self.publish();
         needs_list
     }
 
     async fn check_api(&mut self, cause: Option<Error>) -> Result<Outcome> {
-        let (scope, resource) = (self.lane.scope.clone(), self.spec.resource.clone());
+        let (scope, resource) = (self.target.scope.clone(), self.spec.resource.clone());
         let context = self.context.clone();
         context
             .discovery
             .invalidate(&GroupKey::new(&scope, resource.group()));
+        if version::needs_fallback::<T>(&context, &scope, &self.spec).await {
+            self.spec.resource = self.spec.fallback.take().unwrap_or(resource);
+            return Ok(Outcome::NotServed);
+        }
         // A retired version is no reason to wait.
         let (tried, offered) = (
             self.listed_as.take(),
@@ -295,7 +299,7 @@ impl<T: Item> Reflector<T> {
                     .await;
             }
         }
-        let holds_objects = self.intake.holds_objects();
+        let holds_objects = self.writer.holds_objects();
         let new_check = || ApiRemovalCheck::new(&context.options);
         let removal = self.removal.get_or_insert_with(new_check);
         if !holds_objects
@@ -312,13 +316,13 @@ impl<T: Item> Reflector<T> {
         if !is_settled && let Some(is_gone) = removal.is_gone(&context, api, holds_objects).await {
             self.report.is_absent = is_gone;
             if is_gone {
-                self.intake.begin_list().commit("");
+                self.writer.begin_list().commit("");
                 self.report.has_listed = false;
             }
         }
         let reason = match cause {
             _ if self.report.has_listed => {
-                version::stale_reason(&scope, &resource, removal.doubt())
+                version::stale_reason(&scope, &resource, removal.last_error())
             }
             Some(error) if error.kind() == ErrorKind::NotFound => error.context(&scope).to_string(),
             _ => match &self.suggestion {
@@ -334,14 +338,14 @@ impl<T: Item> Reflector<T> {
         Ok(Outcome::NotServed)
     }
 
-    async fn show(&mut self, show: Show) {
-        let error = match show {
-            Show::Unchanged => return,
-            Show::Syncing => return self.set_state(State::Syncing),
-            Show::Synced => return self.set_state(State::Synced),
-            Show::Failing(error) => error,
+    async fn change_state(&mut self, change: StateChange) {
+        let error = match change {
+            StateChange::Unchanged => return,
+            StateChange::Syncing => return self.set_state(State::Syncing),
+            StateChange::Synced => return self.set_state(State::Synced),
+            StateChange::Failing(error) => error,
         };
-        let (context, scope) = (&self.context, &self.lane.scope);
+        let (context, scope) = (&self.context, &self.target.scope);
         let error = error.context(format_args!("watch {} in {scope}", self.spec.resource));
         // While kcp starts, it refuses callers whom it will let in.
         let is_refusal = matches!(error.kind(), ErrorKind::Unauthorized | ErrorKind::Forbidden);
@@ -364,18 +368,18 @@ impl<T: Item> Reflector<T> {
             _ => tracing::debug!(%state),
         }
         self.report.state = state;
-        self.tell();
+        self.publish();
     }
 
-    fn tell(&self) {
-        let state = match (&self.report.state, self.intake.gate.unknown()) {
-            // Under outdated rules, the objects of some clusters may be missing.
+    fn publish(&self) {
+        let state = match (&self.report.state, self.writer.filters.unknown()) {
+            // Under outdated filters, the objects of some clusters may be missing.
             (State::Synced, Some(Some(error))) => State::Failing(error.clone()),
             (state, _) => state.clone(),
         };
-        (self.tell)(Report {
+        (self.publish)(ReflectorStatus {
             state,
-            undecodable: self.intake.problems.clone(),
+            undecodable: self.writer.problems.clone(),
             ..self.report
         });
     }

@@ -1,6 +1,6 @@
 //! When a reflector whose API is not served asks for the proof of absence.
 
-use super::settings::{Context, WatchOptions};
+use super::options::{Context, WatchOptions};
 use crate::{
     model::{ClusterScope, Error, Resource},
     routing::absence::{Presence, Subject},
@@ -13,7 +13,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 /// While a CRD changes its versions, a server's discovery can lack it for a moment.
-const SECOND_OPINION: Duration = Duration::from_secs(1);
+const CONFIRM_AFTER: Duration = Duration::from_secs(1);
 /// A read of all bindings is followed by a pause this many times as long as it took.
 pub(crate) const REST_FACTOR: u32 = 20;
 
@@ -46,7 +46,7 @@ impl ApiRemovalCheck {
     }
 
     /// Why the latest proof failed.
-    pub(super) fn doubt(&self) -> Option<&Error> {
+    pub(super) fn last_error(&self) -> Option<&Error> {
         match &self.latest {
             Some(Presence::Unknown(error)) => Some(error),
             _ => None,
@@ -68,7 +68,7 @@ impl ApiRemovalCheck {
         let was_gone = self.latest.replace(presence).is_some_and(|it| it.is_gone());
         let is_unconfirmed = is_gone && holds_objects && !was_gone;
         self.next_proof = backoff::after(if is_unconfirmed {
-            SECOND_OPINION
+            CONFIRM_AFTER
         } else {
             self.backoff.next_delay()
         });

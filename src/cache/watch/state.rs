@@ -57,20 +57,20 @@ impl fmt::Display for State {
 
 /// Everything that one endpoint's watch tells its informer.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Report {
+pub(crate) struct ReflectorStatus {
     pub(crate) state: State,
     /// Whether the store holds a list of this endpoint's.
     pub(crate) has_listed: bool,
     /// Whether the API is proven not to exist there, so that there is nothing to list.
     pub(crate) is_absent: bool,
-    pub(crate) undecodable: Problems,
+    pub(crate) undecodable: DecodeErrors,
 }
 
 /// Objects that could not be decoded; under `None`, one whose very key could not.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Problems(pub(crate) BTreeMap<Option<Key>, Error>);
+pub(crate) struct DecodeErrors(pub(crate) BTreeMap<Option<Key>, Error>);
 
-impl Problems {
+impl DecodeErrors {
     pub(super) fn add(&mut self, bad: Undecodable) {
         let key = bad.key.clone();
         let error = bad.into_error();

@@ -1,6 +1,6 @@
-//! One watch request, read as typed notices.
+//! One watch request, read as typed events.
 
-use super::settings::Context;
+use super::options::Context;
 use crate::{
     model::{Error, ErrorKind, Item, Result},
     wire::{
@@ -17,7 +17,7 @@ use tokio::time::Instant;
 /// How long after its own timeout a server may still take to close a watch.
 const GRACE: Duration = Duration::from_secs(5);
 
-pub(super) enum Notice<T> {
+pub(super) enum WatchEvent<T> {
     Object {
         item: Listed<T>,
         deleted: bool,
@@ -29,7 +29,7 @@ pub(super) enum Notice<T> {
     Failed(Error),
 }
 
-pub(super) struct WatchStream<T> {
+pub(super) struct WatchResponse<T> {
     response: Response,
     reader: WatchReader,
     pub(super) opened: Instant,
@@ -39,10 +39,10 @@ pub(super) struct WatchStream<T> {
     /// That of the last frame read, whether or not a filter let it through.
     pub(super) resource_version: String,
     /// Read, and not yet taken.
-    pub(super) notices: Vec<Notice<T>>,
+    pub(super) events: Vec<WatchEvent<T>>,
 }
 
-impl<T: Item> WatchStream<T> {
+impl<T: Item> WatchResponse<T> {
     /// A watch from `resource_version`, or else a streaming list.
     pub(super) async fn open(
         context: &Context,
@@ -65,7 +65,7 @@ impl<T: Item> WatchStream<T> {
             timeout,
             last_heard: None,
             resource_version: resource_version.unwrap_or_default().to_owned(),
-            notices: Vec::new(),
+            events: Vec::new(),
         })
     }
 
@@ -89,25 +89,25 @@ impl<T: Item> WatchStream<T> {
             .ok()?
     }
 
-    /// Adds the notices of `chunk`. Nothing follows a `Failed`.
+    /// Adds the events of `chunk`. Nothing follows a `Failed`.
     pub(super) fn read(&mut self, chunk: &[u8], query: &Query, decoder: &mut Decoder) {
         let Self {
             reader,
             resource_version,
-            notices,
+            events,
             ..
         } = self;
         let mut heard = false;
         let read = reader.push(chunk, decoder, &mut |frame| {
             heard = true;
-            if matches!(notices.last(), Some(Notice::Failed(_))) {
+            if matches!(events.last(), Some(WatchEvent::Failed(_))) {
                 return;
             }
             let (item, deleted) = match frame {
                 Frame::Upsert(item) => (item, false),
                 Frame::Deleted(item) => (item, true),
                 Frame::Error(status) => {
-                    return notices.push(Notice::Failed(transport::from_watch_event(
+                    return events.push(WatchEvent::Failed(transport::from_watch_event(
                         &status,
                         query.resource.holds_secrets(),
                     )));
@@ -117,15 +117,16 @@ impl<T: Item> WatchStream<T> {
                     initial_events_end,
                 } => {
                     advance(resource_version, &marked);
-                    return notices.extend(initial_events_end.then_some(Notice::Listed {
+                    return events.extend(initial_events_end.then_some(WatchEvent::Listed {
                         resource_version: marked,
                     }));
                 }
             };
             advance(resource_version, version_of(&item));
-            notices.extend(list::accept(query, item).map(|item| Notice::Object { item, deleted }));
+            events
+                .extend(list::accept(query, item).map(|item| WatchEvent::Object { item, deleted }));
         });
-        notices.extend(read.err().map(Notice::Failed));
+        events.extend(read.err().map(WatchEvent::Failed));
         if heard {
             self.last_heard = Some(Instant::now());
         }

@@ -1,13 +1,13 @@
 //! At which version to read an API, and what to say if it is not served.
 
-use super::settings::{Context, Spec};
+use super::options::{Context, WatchSpec};
 use crate::{
     model::{
         ClusterName, ClusterScope, EndpointKind, Error, ErrorKind, GroupKey, Item, Resource, Result,
     },
     routing::discovery::{CachedGroup, Freshness},
     wire::{
-        list::{Encoding, Query},
+        list::{Encoding, PAGE_SIZE, Pager, Query},
         transport::Request,
     },
 };
@@ -17,10 +17,12 @@ use crate::{
 pub(super) async fn query<T: Item>(
     context: &Context,
     scope: &ClusterScope,
-    spec: &Spec,
+    spec: &WatchSpec,
     encoding: Encoding,
 ) -> Result<Query> {
-    let Spec { resource, filter } = spec;
+    let WatchSpec {
+        resource, filter, ..
+    } = spec;
     if T::FULL && resource.version().is_some() && scope.is_shard_wildcard() {
         return Ok(Query {
             filter: filter.clone(),
@@ -61,7 +63,7 @@ pub(super) async fn query<T: Item>(
 pub(super) async fn offered<T: Item>(
     context: &Context,
     scope: &ClusterScope,
-    spec: &Spec,
+    spec: &WatchSpec,
 ) -> Option<Resource> {
     let wanted = query::<T>(context, scope, spec, Encoding::Full)
         .await
@@ -82,13 +84,40 @@ pub(super) async fn offered<T: Item>(
     is_listed.then_some(wanted)
 }
 
+/// Whether only the spec's fallback is served. That is asked for first, so that the other wins
+/// even if both appear between the two requests.
+pub(super) async fn needs_fallback<T: Item>(
+    context: &Context,
+    scope: &ClusterScope,
+    spec: &WatchSpec,
+) -> bool {
+    let probe = async |resource: &Resource| {
+        let query = Query::all(scope, resource.clone(), Encoding::Full);
+        let mut decoder = query.decoder(context.transport.limits);
+        let mut pager = Pager {
+            transport: &context.transport,
+            query: &query,
+            decoder: &mut decoder,
+            page_size: PAGE_SIZE,
+        };
+        pager.probe::<T>().await
+    };
+    let Some(fallback) = &spec.fallback else {
+        return false;
+    };
+    probe(fallback).await.is_ok()
+        && probe(&spec.resource)
+            .await
+            .is_err_and(|error| error.status_code() == Some(404))
+}
+
 /// Why an API that answers 404 still has objects in the store.
 pub(super) fn stale_reason(
     scope: &ClusterScope,
     resource: &Resource,
-    doubt: Option<&Error>,
+    last_error: Option<&Error>,
 ) -> String {
-    let why = doubt.map_or_else(
+    let why = last_error.map_or_else(
         || {
             "that may be a retired version, a schema change or one workspace's broken CRD"
                 .to_owned()

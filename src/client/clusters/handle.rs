@@ -1,13 +1,13 @@
 use super::{
     cluster::{Cluster, ClusterEvent},
-    tracker::{Shared, track},
+    tracker::{Tracker, track},
 };
 use crate::{
-    cache::informer::{Informer, InformerBuilder, Registry, Status},
+    cache::informer::{Informer, Registry, Status},
     client::Workspace,
     model::{Binding, ClusterName, Error, Full, Object, Result},
 };
-use futures_util::{Stream, StreamExt, stream};
+use futures_util::{Stream, stream};
 use std::{fmt, sync::Arc};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -21,6 +21,9 @@ use tokio_util::task::AbortOnDropHandle;
 /// otherwise after a few seconds, when all other endpoints are being followed, none shows the
 /// cluster, and a live read does not find the binding. While that read fails, the cluster stays
 /// engaged, and is [`unconfirmed`](Self::unconfirmed).
+///
+/// It assumes the right to watch and get APIBindings. If that watch fails, the last known clusters
+/// stay and it tries again: see [`status`](Self::status) and [`is_fresh`](Self::is_fresh).
 ///
 /// ```
 /// # #[tokio::main] async fn main() -> Result<(), kcp_kube::BoxError> {
@@ -40,8 +43,8 @@ use tokio_util::task::AbortOnDropHandle;
 /// ```
 #[derive(Clone)]
 pub struct Clusters {
-    shared: Arc<Shared>,
-    _tracker: Arc<AbortOnDropHandle<()>>,
+    tracker: Arc<Tracker>,
+    _task: Arc<AbortOnDropHandle<()>>,
 }
 
 impl Clusters {
@@ -49,74 +52,69 @@ impl Clusters {
         registry: &Arc<Registry>,
         workspace_of: impl Fn(&Object) -> Workspace + Send + Sync + 'static,
     ) -> Result<Self> {
-        let shared = Arc::new(Shared {
+        let tracker = Arc::new(Tracker {
             context: registry.context.clone(),
-            bindings: InformerBuilder::new(registry, Binding::resource()).start()?,
-            lanes: registry.lanes()?,
+            bindings: registry.bindings()?,
+            endpoints: registry.endpoints()?,
             workspace_of: Box::new(workspace_of),
-            roster: Default::default(),
+            engaged: Default::default(),
         });
         Ok(Self {
-            _tracker: Arc::new(AbortOnDropHandle::new(tokio::spawn(track(shared.clone())))),
-            shared,
+            _task: Arc::new(AbortOnDropHandle::new(tokio::spawn(track(tracker.clone())))),
+            tracker,
         })
     }
 
     /// The engaged clusters, ordered by name.
     pub fn list(&self) -> Vec<Cluster> {
-        self.shared
-            .roster
-            .lock()
-            .engaged
-            .values()
-            .cloned()
-            .collect()
+        Vec::from_iter(self.tracker.engaged.lock().by_name.values().cloned())
     }
 
     /// The cluster of this name, if it is engaged.
     pub fn get(&self, name: &ClusterName) -> Option<Cluster> {
-        self.shared.roster.lock().engaged.get(name).cloned()
+        self.tracker.engaged.lock().by_name.get(name).cloned()
     }
 
     /// The engaged clusters as `Engaged` events, and then every change. A slow subscriber does not
     /// hear of a cluster that came and went meanwhile. The stream never ends.
     pub fn subscribe(&self) -> impl Stream<Item = ClusterEvent> + Send + Unpin + use<> {
-        let inbox = self.shared.roster.lock().subscribe();
-        let events = stream::unfold((inbox, self.clone()), |state| async move {
-            Some((stream::iter(state.0.next().await), state))
-        });
-        events.flatten().boxed()
+        let clusters = self.clone();
+        let queue = self.tracker.engaged.lock().subscribe();
+        stream::poll_fn(move |context| {
+            let _keeps_tracking = &clusters;
+            queue.poll_next(context).map(Some)
+        })
     }
 
     /// Whether [`list`](Self::list) rests on a current list of bindings from every endpoint. No
     /// list at all is not a current one: an outage can empty a slice, so one without URLs counts
     /// only if its last URL has itself shown that no binding is left.
     pub fn is_fresh(&self) -> bool {
-        self.shared.follows_all(None) && self.shared.roster.lock().is_fresh
+        self.tracker.follows_all(None) && self.tracker.engaged.lock().is_fresh
     }
 
     /// Whether the lists are [fresh](Self::is_fresh) and show no binding in `cluster`, ready or
     /// not. This is false for a cluster that the client's filter hides.
     pub fn is_unbound(&self, cluster: &ClusterName) -> bool {
         self.is_fresh()
-            && !self.shared.bindings.cache().withholds(cluster)
-            && self.shared.bindings_of(cluster).is_empty()
+            && !self.tracker.bindings.cache().filters_out(cluster)
+            && self.tracker.bindings_of(cluster).is_empty()
             && self.get(cluster).is_none()
     }
 
     /// The engaged clusters that are in no list any more, each with the failure of the read that
     /// would confirm that it has left.
     pub fn unconfirmed(&self) -> Vec<(ClusterName, Error)> {
-        Vec::from_iter(self.shared.roster.lock().unconfirmed.clone())
+        Vec::from_iter(self.tracker.engaged.lock().unconfirmed.clone())
     }
 
     /// How the watch on APIBindings is doing.
     pub fn status(&self) -> Status {
-        self.shared.bindings.status()
+        self.tracker.bindings.status()
     }
 
     pub(crate) fn bindings(&self) -> &Informer<Full<Binding>> {
-        &self.shared.bindings
+        &self.tracker.bindings
     }
 }
 

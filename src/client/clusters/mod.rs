@@ -1,8 +1,11 @@
 //! Which logical clusters have a ready APIBinding.
+//!
+//! The tracker reads the client's shared informer of bindings and keeps `EngagedClusters`, which
+//! [`Clusters`] shows.
 
 mod cluster;
+mod engaged;
 mod handle;
-mod roster;
 mod tracker;
 
 pub use cluster::{Cluster, ClusterEvent};

@@ -2,7 +2,7 @@
 
 use super::{
     cluster::{Cluster, ClusterEvent},
-    roster::Roster,
+    engaged::EngagedClusters,
 };
 use crate::{
     cache::{
@@ -26,12 +26,12 @@ const MOVE_GRACE: Duration = Duration::from_secs(3);
 const RECHECK: Duration = Duration::from_secs(30);
 const CONCURRENT_READS: usize = 16;
 
-pub(super) struct Shared {
+pub(super) struct Tracker {
     pub(super) context: Context,
     pub(super) bindings: Informer<Full<Binding>>,
-    pub(super) lanes: Arc<Endpoints>,
+    pub(super) endpoints: Arc<Endpoints>,
     pub(super) workspace_of: Box<dyn Fn(&Object) -> Workspace + Send + Sync>,
-    pub(super) roster: Mutex<Roster>,
+    pub(super) engaged: Mutex<EngagedClusters>,
 }
 
 /// A claim on `apibindings` makes a virtual workspace show those of other exports too.
@@ -40,7 +40,7 @@ fn counts(binding: &Full<Binding>) -> bool {
     export.is_none_or(|export| binding.is_to(export))
 }
 
-impl Shared {
+impl Tracker {
     pub(super) fn bindings_of(&self, cluster: &ClusterName) -> Vec<Full<Binding>> {
         let mut bindings = self.bindings.store().in_cluster(cluster);
         bindings.retain(counts);
@@ -49,7 +49,10 @@ impl Shared {
 
     /// Whether all endpoints are known, and each one but `except` is being followed.
     pub(super) fn follows_all(&self, except: Option<&Endpoint>) -> bool {
-        let (set, status) = (self.lanes.current.borrow().clone(), self.bindings.status());
+        let (set, status) = (
+            self.endpoints.current.borrow().clone(),
+            self.bindings.status(),
+        );
         let is_followed = |wanted: &Endpoint| {
             Some(wanted) == except
                 || status
@@ -58,20 +61,20 @@ impl Shared {
         };
         set.is_complete
             && set
-                .lanes
+                .targets
                 .iter()
-                .all(|lane| is_followed(&lane.scope.endpoint))
+                .all(|target| is_followed(&target.scope.endpoint))
     }
 
     fn follows_none(&self) -> bool {
-        self.lanes.current.borrow().lanes.is_empty()
+        self.endpoints.current.borrow().targets.is_empty()
     }
 
     fn follows(&self, endpoint: &Endpoint) -> bool {
-        let set = self.lanes.current.borrow();
-        set.lanes
+        let set = self.endpoints.current.borrow();
+        set.targets
             .iter()
-            .any(|lane| lane.scope.endpoint == *endpoint)
+            .any(|target| target.scope.endpoint == *endpoint)
     }
 
     async fn confirm(&self, binding: Object) -> (Object, Presence) {
@@ -91,48 +94,48 @@ struct PendingRemoval {
 type PendingRemovals = HashMap<ClusterName, PendingRemoval>;
 
 /// Runs until it is dropped.
-pub(super) async fn track(shared: Arc<Shared>) {
-    let (mut events, mut statuses) = (shared.bindings.subscribe(), shared.bindings.statuses());
+pub(super) async fn track(tracker: Arc<Tracker>) {
+    let (mut events, mut statuses) = (tracker.bindings.subscribe(), tracker.bindings.statuses());
     let (mut removals, mut reads) = (PendingRemovals::new(), FuturesUnordered::new());
     let mut ticks = interval(Duration::from_millis(500));
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         // Read first, so that it covers no event that is still unread.
-        let is_fresh = shared.follows_all(None);
+        let is_fresh = tracker.follows_all(None);
         while let Some(Some(event)) = events.next().now_or_never() {
-            absorb(&shared, &mut removals, event);
+            apply(&tracker, &mut removals, event);
         }
-        shared.roster.lock().is_fresh = is_fresh;
+        tracker.engaged.lock().is_fresh = is_fresh;
         tokio::select! {
-            Some(event) = events.next() => absorb(&shared, &mut removals, event),
+            Some(event) = events.next() => apply(&tracker, &mut removals, event),
             Some(_) = statuses.next() => {}
-            Some((binding, presence)) = reads.next() => resolve(&shared, &mut removals, &binding, presence),
+            Some((binding, presence)) = reads.next() => resolve(&tracker, &mut removals, &binding, presence),
             now = ticks.tick() => for removal in removals.values_mut() {
                 if reads.len() < CONCURRENT_READS
                     && removal.next_read.is_some_and(|due| due <= now)
-                    && (shared.follows_none() || shared.follows_all(Some(removal.binding.endpoint())))
+                    && (tracker.follows_none() || tracker.follows_all(Some(removal.binding.endpoint())))
                 {
                     removal.next_read = None;
-                    reads.push(shared.confirm(removal.binding.clone()));
+                    reads.push(tracker.confirm(removal.binding.clone()));
                 }
             },
         }
     }
 }
 
-fn absorb(shared: &Shared, removals: &mut PendingRemovals, event: Event<Full<Binding>>) {
+fn apply(tracker: &Tracker, removals: &mut PendingRemovals, event: Event<Full<Binding>>) {
     let Some(subject) = event.object().map(Full::object) else {
         return;
     };
     let name = subject.cluster();
-    let (bindings, is_withheld) = (
-        shared.bindings_of(name),
-        shared.bindings.cache().withholds(name),
+    let (bindings, is_filtered_out) = (
+        tracker.bindings_of(name),
+        tracker.bindings.cache().filters_out(name),
     );
     // The objects of a dropped endpoint leave the store without any word from the server.
-    let is_followed = shared.follows(subject.endpoint());
-    let mut roster = shared.roster.lock();
-    let is_engaged = roster.engaged.contains_key(name);
+    let is_followed = tracker.follows(subject.endpoint());
+    let mut engaged = tracker.engaged.lock();
+    let is_engaged = engaged.by_name.contains_key(name);
     if let Some(binding) = bindings
         .iter()
         .find(|binding| is_engaged || binding.is_ready())
@@ -142,10 +145,10 @@ fn absorb(shared: &Shared, removals: &mut PendingRemovals, event: Event<Full<Bin
             .iter()
             .find_map(|binding| binding.object().annotation("kcp.io/path"));
         if let Some(path) = path {
-            shared.context.transport.paths.record(name, path);
+            tracker.context.transport.paths.record(name, path);
         }
-        roster.engage(Cluster {
-            workspace: (shared.workspace_of)(binding.object()),
+        engaged.engage(Cluster {
+            workspace: (tracker.workspace_of)(binding.object()),
             path: path.map(str::to_owned),
         });
     } else if let Event::Deleted(last) = &event
@@ -153,10 +156,10 @@ fn absorb(shared: &Shared, removals: &mut PendingRemovals, event: Event<Full<Bin
         && counts(last)
     {
         removals.remove(name);
-        if is_withheld {
-            roster.remove(name, ClusterEvent::Released);
+        if is_filtered_out {
+            engaged.remove(name, ClusterEvent::Released);
         } else if subject.is_deleting() && is_followed {
-            roster.remove(name, ClusterEvent::Disengaged);
+            engaged.remove(name, ClusterEvent::Disengaged);
         } else {
             let removal = PendingRemoval {
                 binding: subject.clone(),
@@ -167,7 +170,12 @@ fn absorb(shared: &Shared, removals: &mut PendingRemovals, event: Event<Full<Bin
     }
 }
 
-fn resolve(shared: &Shared, removals: &mut PendingRemovals, binding: &Object, presence: Presence) {
+fn resolve(
+    tracker: &Tracker,
+    removals: &mut PendingRemovals,
+    binding: &Object,
+    presence: Presence,
+) {
     let name = binding.cluster();
     let Some(removal) = removals
         .get_mut(name)
@@ -175,11 +183,11 @@ fn resolve(shared: &Shared, removals: &mut PendingRemovals, binding: &Object, pr
     else {
         return;
     };
-    let event = if shared.bindings.cache().withholds(name) {
+    let event = if tracker.bindings.cache().filters_out(name) {
         ClusterEvent::Released
     } else if presence.is_gone()
-        && shared.follows_all(Some(binding.endpoint()))
-        && shared.bindings_of(name).is_empty()
+        && tracker.follows_all(Some(binding.endpoint()))
+        && tracker.bindings_of(name).is_empty()
     {
         ClusterEvent::Disengaged
     } else {
@@ -189,13 +197,13 @@ fn resolve(shared: &Shared, removals: &mut PendingRemovals, binding: &Object, pr
             MOVE_GRACE
         };
         removal.next_read = Some(backoff::after(delay));
-        let mut roster = shared.roster.lock();
+        let mut engaged = tracker.engaged.lock();
         match presence {
-            Presence::Unknown(error) => roster.unconfirmed.insert(name.clone(), error),
-            _ => roster.unconfirmed.remove(name),
+            Presence::Unknown(error) => engaged.unconfirmed.insert(name.clone(), error),
+            _ => engaged.unconfirmed.remove(name),
         };
         return;
     };
     removals.remove(name);
-    shared.roster.lock().remove(name, event);
+    tracker.engaged.lock().remove(name, event);
 }

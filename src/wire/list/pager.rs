@@ -1,4 +1,4 @@
-//! Reads a whole list, page by page, whatever its size and however slow.
+//! Reads a whole list, page by page, within the limits.
 
 use super::query::{Encoding, Query, is_built_in};
 use crate::{
@@ -163,14 +163,14 @@ impl Pager<'_> {
         let (mut token, mut objects) = (String::new(), 0);
         let mut retry = self.transport.retry();
         // Comparing with the token of page 1, 2, 4, 8... finds a cycle of any length.
-        let (mut landmark, mut pages) = (String::new(), 0_usize);
+        let (mut checkpoint, mut pages) = (String::new(), 0_usize);
         for _ in 0..limits.list_pages {
             match self.page(limit, &token, &mut objects, collector).await {
                 Ok(Page::Read { end, .. }) if end.continue_token.is_empty() => {
                     return Ok(end.resource_version);
                 }
                 Ok(Page::Read { end, .. })
-                    if [&token, &landmark].contains(&&end.continue_token) =>
+                    if [&token, &checkpoint].contains(&&end.continue_token) =>
                 {
                     return Err(Error::new(
                         ErrorKind::LimitExceeded,
@@ -186,7 +186,7 @@ impl Pager<'_> {
                     token = end.continue_token;
                     pages += 1;
                     if pages.is_power_of_two() {
-                        landmark.clone_from(&token);
+                        checkpoint.clone_from(&token);
                     }
                     retry = self.transport.retry();
                 }

@@ -1,19 +1,19 @@
-//! Surveys each endpoint, and keeps the fleet equal to what they find.
+//! Looks for resources behind each endpoint, and keeps the informers equal to what is found.
 
 use super::{
-    catalog::{Catalog, Method, Page, Rank},
-    defined::{self, Crd},
-    discovered::Survey,
-    fleet::Fleet,
-    selection::Selection,
+    definitions,
+    discoverer::Discoverer,
+    informer_set::InformerSet,
+    resources::{DiscoveredResources, DiscoveryMethod, Rank, ResultSlot},
+    selection::ResourceSelection,
     status::FactoryStatus,
 };
 use crate::{
     cache::{
         informer::{EndpointSet, Endpoints, Registry},
-        watch::{Spec, State},
+        watch::{State, WatchSpec},
     },
-    model::{Binding, ClusterScope, Resource},
+    model::{ClusterScope, Resource},
 };
 use futures_util::StreamExt;
 use parking_lot::RwLock;
@@ -26,98 +26,108 @@ use tokio::sync::{Notify, watch};
 use tokio_util::task::AbortOnDropHandle;
 
 /// Changes are gathered for this long, since each round goes over all informers.
-const PACE: Duration = Duration::from_millis(20);
+const DEBOUNCE: Duration = Duration::from_millis(20);
 
-pub(super) struct Driver {
+pub(super) struct FactoryReconciler {
     registry: Arc<Registry>,
-    selection: Arc<Selection>,
-    fleet: Arc<RwLock<Fleet>>,
+    selection: Arc<ResourceSelection>,
+    informers: Arc<RwLock<InformerSet>>,
     status: watch::Sender<FactoryStatus>,
-    catalog: watch::Sender<Catalog>,
-    surveys: HashMap<ClusterScope, AbortOnDropHandle<()>>,
+    discovered: watch::Sender<DiscoveredResources>,
+    discoverers: HashMap<ClusterScope, AbortOnDropHandle<()>>,
     /// One task per informer, which rings `informer_changed`.
     observers: HashMap<Resource, AbortOnDropHandle<()>>,
     informer_changed: Arc<Notify>,
 }
 
-impl Driver {
+impl FactoryReconciler {
     pub(super) fn new(
         registry: Arc<Registry>,
-        selection: Selection,
-        fleet: Arc<RwLock<Fleet>>,
+        selection: ResourceSelection,
+        informers: Arc<RwLock<InformerSet>>,
         status: watch::Sender<FactoryStatus>,
     ) -> Self {
         Self {
             registry,
             selection: selection.into(),
-            fleet,
+            informers,
             status,
-            catalog: watch::Sender::default(),
-            surveys: HashMap::new(),
+            discovered: watch::Sender::default(),
+            discoverers: HashMap::new(),
             observers: HashMap::new(),
             informer_changed: Arc::default(),
         }
     }
 
     /// Runs until it is dropped.
-    pub(super) async fn run(mut self, lanes: Arc<Endpoints>) {
-        let (mut current, mut catalog) = (lanes.current.clone(), self.catalog.subscribe());
+    pub(super) async fn run(mut self, endpoints: Arc<Endpoints>) {
+        let (mut current, mut discovered) =
+            (endpoints.current.clone(), self.discovered.subscribe());
         loop {
             let set = current.borrow_and_update().clone();
-            self.survey(&set).await;
-            let found = catalog.borrow_and_update().clone();
-            let left_out = self.adjust_fleet(&found);
+            self.reconcile_discoverers(&set).await;
+            let found = discovered.borrow_and_update().clone();
+            let left_out = self.reconcile_informers(&found);
             self.report(&set, &found, left_out);
-            tokio::time::sleep(PACE).await;
+            tokio::time::sleep(DEBOUNCE).await;
             tokio::select! {
                 Ok(()) = current.changed() => {}
-                Ok(()) = catalog.changed() => {}
+                Ok(()) = discovered.changed() => {}
                 () = self.informer_changed.notified() => {}
             }
         }
     }
 
-    async fn survey(&mut self, set: &EndpointSet) {
+    async fn reconcile_discoverers(&mut self, set: &EndpointSet) {
         let withdrawn = self
-            .surveys
-            .extract_if(|scope, _| !set.lanes.iter().any(|lane| lane.scope == *scope));
-        for (_, survey) in Vec::from_iter(withdrawn) {
-            // Once it has really stopped, its pages have left the catalog.
-            survey.abort();
-            let _ = survey.await;
+            .discoverers
+            .extract_if(|scope, _| !set.targets.iter().any(|target| target.scope == *scope));
+        for (_, task) in Vec::from_iter(withdrawn) {
+            // Once it has really stopped, its results are gone.
+            task.abort();
+            let _ = task.await;
         }
-        for scope in set.lanes.iter().map(|lane| &lane.scope) {
-            if !self.surveys.contains_key(scope) {
-                self.surveys
-                    .insert(scope.clone(), self.spawn_survey(scope.clone()));
+        for scope in set.targets.iter().map(|target| &target.scope) {
+            if !self.discoverers.contains_key(scope) {
+                self.discoverers
+                    .insert(scope.clone(), self.spawn_discoverer(scope.clone()));
             }
         }
     }
 
-    fn spawn_survey(&self, scope: ClusterScope) -> AbortOnDropHandle<()> {
-        let (context, selection) = (self.registry.context.clone(), self.selection.clone());
-        let page = |method| Page::new(&self.catalog, &scope.endpoint, method);
-        let discovery = page(Method::Discovery);
-        let definitions = scope
+    fn spawn_discoverer(&self, scope: ClusterScope) -> AbortOnDropHandle<()> {
+        let (registry, selection) = (self.registry.unfiltered().clone(), self.selection.clone());
+        let slot = |method| ResultSlot::new(&self.discovered, &scope.endpoint, method);
+        let discovery = slot(DiscoveryMethod::Discovery);
+        let slots = scope
             .is_shard_wildcard()
-            .then(|| (page(Method::Crds), page(Method::Bindings)));
+            .then(|| (slot(DiscoveryMethod::Crds), slot(DiscoveryMethod::Bindings)));
         AbortOnDropHandle::new(tokio::spawn(async move {
-            let discovered = Survey::new(&context, &scope, &selection, discovery).run();
-            let Some((crds, bindings)) = definitions else {
+            let context = &registry.context;
+            let discovered = Discoverer::new(&registry, &scope, &selection, discovery).run();
+            let Some((crds, bindings)) = slots else {
                 return discovered.await;
             };
             tokio::join!(
                 discovered,
-                defined::survey::<Crd>(&context, &scope, &selection, crds),
-                defined::survey::<Binding>(&context, &scope, &selection, bindings),
+                definitions::follow(context, &selection, crds, registry.crds(&scope), |crd| {
+                    Vec::from_iter(crd.resource())
+                }),
+                definitions::follow(
+                    context,
+                    &selection,
+                    bindings,
+                    registry.bindings(),
+                    |binding| binding.resources().collect()
+                ),
             );
         }))
     }
 
     /// Returns the resources that got no informer.
-    fn adjust_fleet(&mut self, found: &Catalog) -> Vec<Resource> {
+    fn reconcile_informers(&mut self, found: &DiscoveredResources) -> Vec<Resource> {
         let mut ranks: BTreeMap<&Resource, Rank> = BTreeMap::new();
-        for (resource, rank) in found.values().flat_map(|findings| &findings.resources) {
+        for (resource, rank) in found.values().flat_map(|result| &result.resources) {
             ranks
                 .entry(resource)
                 .and_modify(|best| *best = (*best).min(*rank))
@@ -138,16 +148,16 @@ impl Driver {
             .extract_if(|resource, _| !wanted.contains(resource))
         {
             tracing::debug!(%resource, "stopping an informer");
-            self.fleet.write().remove(&resource);
+            self.informers.write().remove(&resource);
         }
         for resource in wanted {
             if self.observers.contains_key(resource) {
                 continue;
             }
-            let spec = Spec {
-                resource: self.selection.spelling(resource),
-                filter: self.selection.filter.clone(),
-            };
+            let spec = WatchSpec::new(
+                self.selection.spelling(resource),
+                self.selection.filter.clone(),
+            );
             let Ok(informer) = self.registry.informer(spec) else {
                 left_out.push(resource.clone());
                 continue;
@@ -161,14 +171,14 @@ impl Driver {
                 resource.clone(),
                 AbortOnDropHandle::new(tokio::spawn(observer)),
             );
-            self.fleet.write().add(informer);
+            self.informers.write().add(informer);
         }
         left_out.sort();
         left_out
     }
 
-    fn report(&self, set: &EndpointSet, found: &Catalog, left_out: Vec<Resource>) {
-        let states = || found.values().map(|findings| &findings.state);
+    fn report(&self, set: &EndpointSet, found: &DiscoveredResources, left_out: Vec<Resource>) {
+        let states = || found.values().map(|result| &result.state);
         let is_syncing = |state: &&State| matches!(state, State::Syncing);
         let state = (states()
             .chain([&set.state])
@@ -177,14 +187,13 @@ impl Driver {
         .or_else(|| states().find(|state| state.is_synced()))
         .or_else(|| states().next())
         .unwrap_or(&set.state);
-        let fleet = self.fleet.read();
         let informers = BTreeMap::from_iter(
-            fleet
-                .informers
+            self.informers
+                .read()
+                .by_resource
                 .iter()
                 .map(|(resource, informer)| (resource.clone(), informer.status())),
         );
-        drop(fleet);
 
         let before = self.status.borrow().clone();
         if left_out.len() > before.left_out.len() {
@@ -198,7 +207,7 @@ impl Driver {
                 && informers.values().all(|status| status.is_at_rest()));
         let problems = found
             .values()
-            .flat_map(|findings| &findings.problems)
+            .flat_map(|result| &result.problems)
             .cloned()
             .collect();
         // Under the status's lock, so that whoever gets `Synced` reads the status that goes with it.
@@ -211,7 +220,7 @@ impl Driver {
                 has_settled,
             };
             if has_settled {
-                self.fleet.write().mark_settled();
+                self.informers.write().mark_settled();
             }
         });
     }

@@ -105,7 +105,19 @@ impl Context {
 
 /// What one informer watches.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Spec {
+pub(crate) struct WatchSpec {
     pub(crate) resource: Resource,
     pub(crate) filter: Filter,
+    /// What to read instead on a server that serves this, and not `resource`.
+    pub(crate) fallback: Option<Resource>,
+}
+
+impl WatchSpec {
+    pub(crate) fn new(resource: Resource, filter: Filter) -> Self {
+        Self {
+            resource,
+            filter,
+            fallback: None,
+        }
+    }
 }

@@ -1,4 +1,4 @@
-//! The views that a source stands for, as they come and go.
+//! The endpoints that a source stands for, as they come and go.
 
 use crate::{
     cache::watch::{Context, State, WatchTarget},
@@ -9,32 +9,33 @@ use tokio_util::task::AbortOnDropHandle;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct EndpointSet {
-    /// How reading the list of views is going. Never `Synced` while there is none.
+    /// How reading the list of endpoints is going. Never `Synced` while there is none.
     pub(crate) state: State,
-    pub(crate) lanes: Vec<WatchTarget>,
-    /// Whether `lanes` is known to be all that there are. If there are none, the last one has
+    pub(crate) targets: Vec<WatchTarget>,
+    /// Whether `targets` is known to be all that there are. If there are none, the last one has
     /// itself shown that nobody is left.
     pub(crate) is_complete: bool,
-    /// Those of `lanes` that their endpoint slice no longer lists.
+    /// Those of `targets` that their endpoint slice no longer lists.
     pub(crate) withdrawn: Vec<Endpoint>,
 }
 
 impl EndpointSet {
-    /// Views that stay keep their permits.
+    /// Targets that stay keep their permits.
     pub(crate) fn replace(
         &mut self,
         context: &Context,
         scopes: impl IntoIterator<Item = ClusterScope>,
     ) {
-        let lane = |scope: ClusterScope| match self.lanes.iter().find(|lane| lane.scope == scope) {
-            Some(lane) => lane.clone(),
-            None => WatchTarget::new(scope, context.options.concurrent_lists),
-        };
-        self.lanes = scopes.into_iter().map(lane).collect();
+        let target =
+            |scope: ClusterScope| match self.targets.iter().find(|target| target.scope == scope) {
+                Some(target) => target.clone(),
+                None => WatchTarget::new(scope, context.options.concurrent_lists),
+            };
+        self.targets = scopes.into_iter().map(target).collect();
     }
 }
 
-/// A [`EndpointSet`] that is kept current for as long as this lives.
+/// An [`EndpointSet`] that is kept current for as long as this lives.
 pub(crate) struct Endpoints {
     pub(crate) current: watch::Receiver<EndpointSet>,
     _follower: Option<AbortOnDropHandle<()>>,

@@ -4,13 +4,13 @@ use parking_lot::Mutex;
 use std::sync::{Arc, Weak};
 use tokio::sync::Semaphore;
 
-/// A view, with what all informers of a client share there.
+/// An endpoint and its scope, with what all informers of a client share there.
 #[derive(Clone, Debug)]
 pub(crate) struct WatchTarget {
     pub(crate) scope: ClusterScope,
     pub(super) list_permits: Arc<Semaphore>,
     /// The watch on the shard's definitions, while an informer needs it.
-    pub(super) conflicts: Arc<Mutex<Weak<Conflicts>>>,
+    pub(crate) conflicts: Arc<Mutex<Weak<Conflicts>>>,
 }
 
 impl WatchTarget {

@@ -9,10 +9,10 @@ use tokio::sync::watch;
 type Predicate = Arc<dyn Fn(&ClusterName) -> bool + Send + Sync>;
 
 #[derive(Clone)]
-pub(crate) enum Rule {
+pub(crate) enum FilterState {
     /// Not known yet, or not at all because of this error.
     Unknown(Option<Error>),
-    Admit(Predicate),
+    Keep(Predicate),
 }
 
 /// A choice of clusters that can change while informers run; see
@@ -20,12 +20,12 @@ pub(crate) enum Rule {
 ///
 /// Objects of other clusters are dropped as they arrive and take no memory.
 #[derive(Clone)]
-pub struct ClusterFilter(watch::Sender<Rule>);
+pub struct ClusterFilter(watch::Sender<FilterState>);
 
 impl ClusterFilter {
     /// Keeps the clusters for which `keep` is true. It is called for every event, so keep it quick.
     pub fn new(keep: impl Fn(&ClusterName) -> bool + Send + Sync + 'static) -> Self {
-        Self(watch::Sender::new(Rule::Admit(Arc::new(keep))))
+        Self(watch::Sender::new(FilterState::Keep(Arc::new(keep))))
     }
 
     /// Keeps all clusters but kcp's own, whose names start with `system:`. A shard's wildcard
@@ -37,10 +37,10 @@ impl ClusterFilter {
     /// Changes the choice. Objects of clusters no longer kept leave the stores with `Deleted`
     /// events; if objects of a newly kept cluster were dropped, the informer lists again.
     pub fn set(&self, keep: impl Fn(&ClusterName) -> bool + Send + Sync + 'static) {
-        self.0.send_replace(Rule::Admit(Arc::new(keep)));
+        self.0.send_replace(FilterState::Keep(Arc::new(keep)));
     }
 
-    pub(crate) fn subscribe(&self) -> watch::Receiver<Rule> {
+    pub(crate) fn subscribe(&self) -> watch::Receiver<FilterState> {
         self.0.subscribe()
     }
 }
@@ -51,37 +51,37 @@ impl fmt::Debug for ClusterFilter {
     }
 }
 
-/// All rules for one watch, and the clusters that they have kept out.
-pub(super) struct Gate {
-    rules: Vec<watch::Receiver<Rule>>,
-    /// The last known choice of each rule.
+/// All filters for one watch, and the clusters that they have kept out.
+pub(super) struct ClusterFilters {
+    filters: Vec<watch::Receiver<FilterState>>,
+    /// The last known choice of each filter.
     predicates: Vec<Option<Predicate>>,
-    /// Set while a rule is unknown, to the error that is the cause, if there is one.
+    /// Set while a filter is unknown, to the error that is the cause, if there is one.
     unknown: Option<Option<Error>>,
     /// Clusters with objects that the store lacks. Only admitting one of these needs a relist.
     skipped: HashSet<ClusterName>,
 }
 
-/// Past this many skipped clusters no more are remembered, and every change of rules relists.
+/// Past this many skipped clusters no more are remembered, and every change of filters relists.
 const MAX_SKIPPED: usize = 1 << 18;
 
-impl Gate {
-    pub(super) fn new(rules: Vec<watch::Receiver<Rule>>) -> Self {
+impl ClusterFilters {
+    pub(super) fn new(filters: Vec<watch::Receiver<FilterState>>) -> Self {
         Self {
-            predicates: vec![None; rules.len()],
-            rules,
+            predicates: vec![None; filters.len()],
+            filters,
             unknown: None,
             skipped: HashSet::new(),
         }
     }
 
-    /// Takes up the current rules. One that is unknown keeps its former choice.
+    /// Takes up the current filters. One that is unknown keeps its former choice.
     pub(super) fn refresh(&mut self) {
         self.unknown = None;
-        for (rule, predicate) in self.rules.iter_mut().zip(&mut self.predicates) {
-            match rule.borrow_and_update().clone() {
-                Rule::Admit(keep) => *predicate = Some(keep),
-                Rule::Unknown(error) => self.unknown = Some(error),
+        for (filter, predicate) in self.filters.iter_mut().zip(&mut self.predicates) {
+            match filter.borrow_and_update().clone() {
+                FilterState::Keep(keep) => *predicate = Some(keep),
+                FilterState::Unknown(error) => self.unknown = Some(error),
             }
         }
     }
@@ -90,15 +90,15 @@ impl Gate {
         self.unknown.as_ref().map(Option::as_ref)
     }
 
-    pub(super) fn has_rules(&self) -> bool {
-        !self.rules.is_empty()
+    pub(super) fn has_filters(&self) -> bool {
+        !self.filters.is_empty()
     }
 
     /// Cancel-safe.
     pub(super) async fn changed(&mut self) {
-        let changes = self.rules.iter_mut().map(|rule| {
+        let changes = self.filters.iter_mut().map(|filter| {
             Box::pin(async {
-                if rule.changed().await.is_err() {
+                if filter.changed().await.is_err() {
                     std::future::pending::<()>().await;
                 }
             })

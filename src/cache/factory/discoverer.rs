@@ -1,14 +1,14 @@
 //! Finds resources by polling discovery: all of a workspace or virtual workspace, and a shard's
 //! built-ins.
 
-use super::{catalog::Page, selection::Selection};
+use super::{resources::ResultSlot, selection::ResourceSelection};
 use crate::{
     cache::{
-        informer::{InformerBuilder, Registry},
+        informer::{Informer, InformerBuilder, Registry},
         store::Event,
         watch::{self, Context, State},
     },
-    model::{ClusterScope, Error, ErrorKind, GroupKey, Object, Resource},
+    model::{ClusterScope, Error, ErrorKind, GroupKey, Item, Object, Resource, Result},
     routing::{absence::Subject, discovery},
     wire::backoff::Backoff,
 };
@@ -18,17 +18,16 @@ use futures_util::{
 };
 use std::{
     collections::{BTreeMap, BTreeSet},
+    future::ready,
+    sync::Arc,
     time::Duration,
 };
 
 const GROUPS_AT_ONCE: usize = 8;
 /// Discovery trails the change that causes it, so polls start this close and then spread out.
 const FIRST_POLL: Duration = Duration::from_secs(1);
-/// The resources whose changes alter discovery.
-const HINTS: [(&str, &str); 2] = [
-    ("apiextensions.k8s.io", "customresourcedefinitions"),
-    ("apis.kcp.io", "apibindings"),
-];
+const CRDS: &str = "apiextensions.k8s.io";
+const BINDINGS: &str = "apis.kcp.io";
 
 #[derive(Default)]
 struct Group {
@@ -36,11 +35,12 @@ struct Group {
     problem: Option<Error>,
 }
 
-pub(super) struct Survey<'a> {
+pub(super) struct Discoverer<'a> {
     context: &'a Context,
+    registry: &'a Arc<Registry>,
     scope: &'a ClusterScope,
-    selection: &'a Selection,
-    page: Page,
+    selection: &'a ResourceSelection,
+    slot: ResultSlot,
     groups: BTreeMap<String, Group>,
     /// What earlier polls found, and whether the latest one lacked it. Discovery can miss a CRD
     /// while its versions change, or kcp starts, so it takes two polls in a row and a proof
@@ -50,18 +50,19 @@ pub(super) struct Survey<'a> {
     hints: SelectAll<BoxStream<'static, ()>>,
 }
 
-impl<'a> Survey<'a> {
+impl<'a> Discoverer<'a> {
     pub(super) fn new(
-        context: &'a Context,
+        registry: &'a Arc<Registry>,
         scope: &'a ClusterScope,
-        selection: &'a Selection,
-        page: Page,
+        selection: &'a ResourceSelection,
+        slot: ResultSlot,
     ) -> Self {
         Self {
-            context,
+            context: &registry.context,
+            registry,
             scope,
             selection,
-            page,
+            slot,
             groups: BTreeMap::new(),
             found_before: BTreeMap::new(),
             hinted: BTreeSet::new(),
@@ -94,7 +95,7 @@ impl<'a> Survey<'a> {
                 (_, true) => interval,
                 _ => delays.next_delay(),
             };
-            self.page.write(|findings| findings.state = state);
+            self.slot.write(|result| result.state = state);
             tokio::time::sleep(away + delay.min(FIRST_POLL / 2)).await;
             tokio::select! {
                 () = tokio::time::sleep(delay.saturating_sub(FIRST_POLL / 2)) => {}
@@ -184,10 +185,10 @@ impl<'a> Survey<'a> {
     }
 
     fn publish(&self) {
-        self.page.write(|findings| {
+        self.slot.write(|result| {
             let resources = self.wanted().chain(self.found_before.keys());
-            findings.resources = resources.map(|wanted| (wanted.clone(), 0)).collect();
-            findings.problems = self
+            result.resources = resources.map(|wanted| (wanted.clone(), 0)).collect();
+            result.problems = self
                 .groups
                 .values()
                 .filter_map(|group| group.problem.clone())
@@ -197,34 +198,42 @@ impl<'a> Survey<'a> {
 
     /// Watches CRDs and bindings where the caller may, only to poll sooner when they change.
     fn follow_hints(&mut self, groups: &[String]) {
-        for (group, plural) in HINTS {
+        for group in [CRDS, BINDINGS] {
             if self.scope.is_shard_wildcard()
                 || !groups.iter().any(|name| name == group)
                 || !self.hinted.insert(group)
             {
                 continue;
             }
-            let registry = Registry::for_scope(self.context.clone(), self.scope.clone());
-            let informer = InformerBuilder::<Object>::new(&registry, Resource::new(group, plural))
-                .drop_annotations(["*"])
-                .start();
-            let changes = async move {
-                let informer = informer.ok()?;
-                informer.synced().await.ok()?;
-                Some(
-                    informer
-                        .subscribe()
-                        .skip_while(|event| std::future::ready(!matches!(event, Event::Synced))),
-                )
-            };
-            self.hints.push(
-                changes
-                    .into_stream()
-                    .filter_map(std::future::ready)
-                    .flatten()
-                    .map(drop)
-                    .boxed(),
-            );
+            self.hints.push(if group == BINDINGS {
+                changes(self.registry.bindings())
+            } else {
+                let registry = Registry::for_scope(self.context.clone(), self.scope.clone());
+                let crds = InformerBuilder::<Object>::new(
+                    &registry,
+                    Resource::new(group, "customresourcedefinitions"),
+                );
+                changes(crds.drop_annotations(["*"]).start())
+            });
         }
     }
+}
+
+/// Yields for each change after the first list. It ends if the informer is refused.
+fn changes<T: Item>(informer: Result<Informer<T>>) -> BoxStream<'static, ()> {
+    let events = async move {
+        let informer = informer.ok()?;
+        informer.synced().await.ok()?;
+        Some(
+            informer
+                .subscribe()
+                .skip_while(|event| ready(!matches!(event, Event::Synced))),
+        )
+    };
+    events
+        .into_stream()
+        .filter_map(ready)
+        .flatten()
+        .map(drop)
+        .boxed()
 }

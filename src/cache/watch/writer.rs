@@ -1,21 +1,22 @@
 //! Puts one endpoint's lists and events into the store.
 
-use super::{gate::Gate, state::Problems};
+use super::{cluster_filter::ClusterFilters, state::DecodeErrors};
 use crate::{
-    cache::store::{Cache, Change, Staged},
+    cache::store::{Cache, Change, StagedList},
     model::{ClusterName, Endpoint, Item, Object},
     wire::{
         decode::Undecodable,
         list::{Collector, Listed},
     },
 };
+use hashbrown::HashSet;
 use std::sync::Arc;
 
-pub(super) struct Intake<T> {
+pub(super) struct StoreWriter<T> {
     pub(super) cache: Arc<Cache<T>>,
     pub(super) endpoint: Endpoint,
-    pub(super) gate: Gate,
-    pub(super) problems: Problems,
+    pub(super) filters: ClusterFilters,
+    pub(super) problems: DecodeErrors,
     /// What the events since the last [`apply`](Self::apply) do to the undecodable objects.
     undecodable: Vec<Change<Object>>,
     /// False only if the store has none of those from this endpoint.
@@ -29,13 +30,13 @@ fn cluster_of<T: Item>(item: &Listed<T>) -> Option<&ClusterName> {
     }
 }
 
-impl<T: Item> Intake<T> {
-    pub(super) fn new(cache: Arc<Cache<T>>, endpoint: Endpoint, gate: Gate) -> Self {
+impl<T: Item> StoreWriter<T> {
+    pub(super) fn new(cache: Arc<Cache<T>>, endpoint: Endpoint, filters: ClusterFilters) -> Self {
         Self {
             cache,
             endpoint,
-            gate,
-            problems: Problems::default(),
+            filters,
+            problems: DecodeErrors::default(),
             undecodable: Vec::new(),
             has_undecodable: false,
         }
@@ -57,14 +58,14 @@ impl<T: Item> Intake<T> {
         }
     }
 
-    pub(super) fn begin_list(&mut self) -> Listing<'_, T> {
-        self.gate.forget_skipped();
-        Listing {
+    pub(super) fn begin_list(&mut self) -> PendingList<'_, T> {
+        self.filters.forget_skipped();
+        PendingList {
             staged: self.cache.begin_list(&self.endpoint),
-            problems: Problems::default(),
+            problems: DecodeErrors::default(),
             undecodable: Vec::new(),
             is_empty: true,
-            intake: self,
+            writer: self,
         }
     }
 
@@ -75,12 +76,13 @@ impl<T: Item> Intake<T> {
         deleted: bool,
         problems_changed: &mut bool,
     ) -> Option<Change<T>> {
-        let skipped = self.gate.skipped().len();
-        if let Some(cluster) = cluster_of(&item).filter(|cluster| !self.gate.admit(cluster)) {
-            if self.gate.skipped().len() > skipped {
-                self.cache.edit_withheld(&self.endpoint, |withheld| {
-                    withheld.extend([cluster.clone()])
-                });
+        let skipped = self.filters.skipped().len();
+        if let Some(cluster) = cluster_of(&item).filter(|cluster| !self.filters.admit(cluster)) {
+            if self.filters.skipped().len() > skipped {
+                self.cache
+                    .edit_filtered_out(&self.endpoint, |filtered_out| {
+                        filtered_out.extend([cluster.clone()])
+                    });
             }
             return None;
         }
@@ -117,90 +119,91 @@ impl<T: Item> Intake<T> {
     }
 
     /// Comes before their objects leave the store, so that subscribers can tell why they did.
-    fn withhold_skipped(&self) {
-        let skipped = self.gate.skipped().iter().cloned();
+    fn record_filtered_out(&self) {
+        let skipped = self.filters.skipped().iter().cloned();
         self.cache
-            .edit_withheld(&self.endpoint, |withheld| withheld.extend(skipped));
+            .edit_filtered_out(&self.endpoint, |filtered_out| filtered_out.extend(skipped));
     }
 
-    /// Follows a change of the cluster rules. Returns whether that takes a new list.
-    pub(super) fn regate(&mut self) -> bool {
-        if !self.gate.has_rules() {
+    /// Follows a change of the cluster filters. Returns whether that takes a new list.
+    pub(super) fn refilter(&mut self) -> bool {
+        if !self.filters.has_filters() {
             return false;
         }
-        self.gate.refresh();
-        let held = self.cache.clusters_of(&self.endpoint);
-        if held
-            .iter()
-            .filter(|cluster| !self.gate.admit(cluster))
-            .count()
-            > 0
-        {
-            self.withhold_skipped();
+        self.filters.refresh();
+        let mut evicted = HashSet::<_>::from_iter(self.cache.clusters_of(&self.endpoint));
+        evicted.retain(|cluster| !self.filters.admit(cluster));
+        if !evicted.is_empty() {
+            self.record_filtered_out();
             self.cache
-                .evict(&self.endpoint, &|cluster| !self.gate.allows(cluster));
+                .evict(&self.endpoint, &|cluster| evicted.contains(cluster));
         }
         self.problems.0.retain(|key, _| {
             key.as_ref()
-                .is_none_or(|key| self.gate.admit(key.cluster()))
+                .is_none_or(|key| self.filters.admit(key.cluster()))
         });
-        self.gate.has_missed_objects()
+        self.filters.has_missed_objects()
     }
 }
 
 /// A list on its way in. Dropping it leaves the store as it was.
-pub(super) struct Listing<'a, T> {
-    intake: &'a mut Intake<T>,
-    staged: Staged<T>,
-    problems: Problems,
+pub(super) struct PendingList<'a, T> {
+    writer: &'a mut StoreWriter<T>,
+    staged: StagedList<T>,
+    problems: DecodeErrors,
     undecodable: Vec<Object>,
     is_empty: bool,
 }
 
-impl<T: Item> Listing<'_, T> {
+impl<T: Item> PendingList<'_, T> {
     pub(super) fn empties_the_store(&self) -> bool {
-        self.is_empty && self.intake.holds_objects()
+        self.is_empty && self.writer.holds_objects()
     }
 
     pub(super) fn commit(self, resource_version: &str) {
-        self.intake.withhold_skipped();
-        self.intake.cache.commit(self.staged, resource_version);
-        let Intake {
+        self.writer.record_filtered_out();
+        self.writer.cache.commit(self.staged, resource_version);
+        let StoreWriter {
             cache,
             endpoint,
-            gate,
+            filters,
             ..
-        } = &*self.intake;
-        cache.edit_withheld(endpoint, |withheld| withheld.clone_from(gate.skipped()));
+        } = &*self.writer;
+        cache.edit_filtered_out(endpoint, |filtered_out| {
+            filtered_out.clone_from(filters.skipped())
+        });
         if let Some(cache) = &cache.undecodable {
             let mut staged = cache.begin_list(endpoint);
             cache.stage(&mut staged, self.undecodable.into_iter());
             cache.commit(staged, "");
-            self.intake.has_undecodable = !cache.is_empty();
+            self.writer.has_undecodable = !cache.is_empty();
         }
-        self.intake.problems = self.problems;
+        self.writer.problems = self.problems;
     }
 }
 
-impl<T: Item> Collector<T> for Listing<'_, T> {
+impl<T: Item> Collector<T> for PendingList<'_, T> {
     fn restart(&mut self) {
-        self.staged = self.intake.cache.begin_list(&self.intake.endpoint);
-        self.problems = Problems::default();
+        self.staged = self.writer.cache.begin_list(&self.writer.endpoint);
+        self.problems = DecodeErrors::default();
         self.undecodable.clear();
         self.is_empty = true;
     }
 
     fn take(&mut self, items: impl Iterator<Item = Listed<T>>) {
-        let Intake { cache, gate, .. } = &mut *self.intake;
+        let StoreWriter { cache, filters, .. } = &mut *self.writer;
         let mut good = Vec::with_capacity(items.size_hint().0);
-        for item in items.filter(|item| cluster_of(item).is_none_or(|cluster| gate.admit(cluster)))
+        for item in
+            items.filter(|item| cluster_of(item).is_none_or(|cluster| filters.admit(cluster)))
         {
             self.is_empty = false;
             match item {
                 Ok(item) => good.push(item),
                 Err(mut bad) => {
                     self.undecodable.extend(bad.metadata.take().map(|it| *it));
-                    bad.key.iter().for_each(|key| cache.keep(&self.staged, key));
+                    if let Some(key) = &bad.key {
+                        cache.keep(&self.staged, key);
+                    }
                     self.problems.add(bad);
                 }
             }
