@@ -7,6 +7,7 @@ mod kit;
 mod provider;
 mod replay;
 
+mod bindings;
 mod claimed;
 mod endpoints;
 mod exports;
