@@ -1,6 +1,6 @@
 use super::handle::Client;
 use crate::{
-    cache::watch::{Context, WatchOptions},
+    cache::watch::{WatchContext, WatchOptions},
     model::{ClusterName, ClusterScope, Endpoint, Error, ErrorKind, Limits, Result},
     routing::discovery::{self, Discovery},
     wire::{
@@ -222,7 +222,7 @@ impl ClientBuilder {
         });
         let discovery = Discovery::new(transport.clone(), self.discovery);
         Ok(Client::new(
-            Context {
+            WatchContext {
                 transport,
                 discovery,
                 options: self.watch_options,

@@ -4,7 +4,7 @@ use crate::{
         endpoints::EndpointSource,
         factory::FactoryBuilder,
         informer::{Informer, InformerBuilder, Registry},
-        watch::{ClusterFilter, Context},
+        watch::{ClusterFilter, WatchContext},
     },
     client::{Clusters, Workspace},
     model::{
@@ -72,7 +72,7 @@ pub struct Client {
 }
 
 impl Client {
-    pub(super) fn new(context: Context, field_manager: String, home: ClusterScope) -> Self {
+    pub(super) fn new(context: WatchContext, field_manager: String, home: ClusterScope) -> Self {
         let (transport, discovery) = (context.transport.clone(), context.discovery.clone());
         let router = Router::new(transport, discovery, field_manager, home.endpoint.clone());
         let scope = ClusterScope::wildcard(home.endpoint.clone());

@@ -3,7 +3,7 @@
 use crate::{
     cache::{
         informer::{InformerBuilder, Registry},
-        watch::Context,
+        watch::WatchContext,
     },
     model::{
         ClusterName, ClusterScope, Endpoint, Error, ErrorKind, GroupKey, Object, ObjectSource,
@@ -45,7 +45,7 @@ use std::{fmt, sync::Arc};
 #[derive(Clone)]
 pub struct Workspace {
     pub(crate) router: Arc<Router>,
-    pub(crate) context: Context,
+    pub(crate) context: WatchContext,
     pub(crate) endpoint: Endpoint,
     pub(crate) cluster: ClusterName,
     /// Whether the user named it. One that comes from an object keeps that object's endpoint and

@@ -5,11 +5,11 @@ mod withdrawn;
 use crate::{
     cache::{
         informer::{EndpointSet, Endpoints, Informer, InformerBuilder, Registry},
-        watch::{Context, State},
+        watch::{State, WatchContext},
     },
     model::{ClusterScope, Endpoint, Error, ErrorKind, Full, Result},
 };
-use futures_util::{StreamExt, stream};
+use futures_util::StreamExt;
 use serde_json::Value;
 use std::collections::BTreeSet;
 use tokio::sync::watch;
@@ -24,7 +24,7 @@ pub(crate) enum EndpointSource {
 
 impl EndpointSource {
     /// Follows the slice, or the Shards, in `scope`.
-    pub(crate) fn follow(self, context: Context, scope: ClusterScope) -> Endpoints {
+    pub(crate) fn follow(self, context: WatchContext, scope: ClusterScope) -> Endpoints {
         Endpoints::following(|endpoints| async move {
             match self.informer(&context, &scope) {
                 Ok(informer) => self.publish(&context, &scope, informer, endpoints).await,
@@ -33,7 +33,11 @@ impl EndpointSource {
         })
     }
 
-    fn informer(&self, context: &Context, scope: &ClusterScope) -> Result<Informer<Full<Value>>> {
+    fn informer(
+        &self,
+        context: &WatchContext,
+        scope: &ClusterScope,
+    ) -> Result<Informer<Full<Value>>> {
         let registry = Registry::for_scope(context.clone(), scope.clone());
         let builder = |resource: &str| InformerBuilder::new(&registry, resource.parse());
         match self {
@@ -46,23 +50,22 @@ impl EndpointSource {
 
     async fn publish(
         &self,
-        context: &Context,
+        context: &WatchContext,
         scope: &ClusterScope,
         informer: Informer<Full<Value>>,
         endpoints: watch::Sender<EndpointSet>,
     ) {
-        let mut changes = stream::select(
-            informer.subscribe().map(drop),
-            informer.statuses().map(drop),
-        )
-        .ready_chunks(1024);
-        let (mut followed, mut withdrawn) = (BTreeSet::new(), WithdrawnUrls::default());
+        let mut changes = informer.batches();
+        let (mut followed, mut withdrawn) = (BTreeSet::new(), WithdrawnUrls::new());
         let mut last_departure = None;
         loop {
             let departed = tokio::select! {
                 Some(_) = changes.next() => None,
-                departed = withdrawn.next_departure() => Some(departed),
+                Some(departed) = withdrawn.next() => Some(departed),
             };
+            if let Some((endpoint, _)) = &departed {
+                withdrawn.remove(endpoint);
+            }
             let (listed, mut state) = self.read(scope, &informer);
             let is_known = state.is_synced();
             if let Some((endpoint, departure)) = departed.filter(|_| is_known) {
@@ -76,7 +79,7 @@ impl EndpointSource {
             followed.extend(listed.iter().cloned());
             let unlisted =
                 Vec::from_iter(followed.difference(&listed).filter(|_| is_known).cloned());
-            withdrawn.ask_only(context, &unlisted);
+            withdrawn::ask_only(&mut withdrawn, context, &unlisted);
             match &state {
                 State::Synced if followed.is_empty() => {
                     state = State::Waiting(format!(
@@ -148,13 +151,9 @@ impl EndpointSource {
     fn urls<'a>(&self, object: &'a Value) -> Vec<&'a str> {
         match self {
             Self::Slice { .. } => {
-                let endpoints = object["status"]["endpoints"]
-                    .as_array()
-                    .into_iter()
-                    .flatten();
-                endpoints
-                    .filter_map(|endpoint| endpoint["url"].as_str())
-                    .collect()
+                let endpoints = object["status"]["endpoints"].as_array();
+                let urls = endpoints.into_iter().flatten().map(|it| &it["url"]);
+                urls.filter_map(Value::as_str).collect()
             }
             // `externalURL` may be a front proxy, which refuses wildcards.
             Self::Shards => Vec::from_iter(object["spec"]["baseURL"].as_str()),

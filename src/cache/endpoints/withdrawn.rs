@@ -2,17 +2,15 @@
 //! can empty a slice while all its URLs serve.
 
 use crate::{
-    cache::watch::{Context, REST_FACTOR},
+    cache::watch::{REST_FACTOR, WatchContext},
     model::{Endpoint, ErrorKind},
     routing::absence::{Presence, Subject},
     wire::readiness::Readiness,
 };
-use futures_util::{
-    FutureExt,
-    future::{BoxFuture, poll_fn},
-};
-use std::{collections::BTreeMap, task::Poll, time::Duration};
+use futures_util::{StreamExt, stream, stream::BoxStream};
+use std::time::Duration;
 use tokio::time::{Instant, sleep};
+use tokio_stream::StreamMap;
 
 const RECHECK: Duration = Duration::from_secs(2);
 /// A withdrawn URL that only fails is followed for this long. A retired shard never answers again.
@@ -26,35 +24,18 @@ pub(super) enum DropReason {
     NoAnswer,
 }
 
-#[derive(Default)]
-pub(super) struct WithdrawnUrls(BTreeMap<Endpoint, BoxFuture<'static, DropReason>>);
+/// Yields each URL once, when it is to be dropped.
+pub(super) type WithdrawnUrls = StreamMap<Endpoint, BoxStream<'static, DropReason>>;
 
-impl WithdrawnUrls {
-    pub(super) fn ask_only(&mut self, context: &Context, withdrawn: &[Endpoint]) {
-        self.0.retain(|endpoint, _| withdrawn.contains(endpoint));
-        for endpoint in withdrawn {
-            let ask = || departure(context.clone(), endpoint.clone()).boxed();
-            self.0.entry(endpoint.clone()).or_insert_with(ask);
-        }
-    }
-
-    /// Cancel-safe.
-    pub(super) async fn next_departure(&mut self) -> (Endpoint, DropReason) {
-        let departed = poll_fn(|task| {
-            for (endpoint, ask) in &mut self.0 {
-                if let Poll::Ready(departure) = ask.poll_unpin(task) {
-                    return Poll::Ready((endpoint.clone(), departure));
-                }
-            }
-            Poll::Pending
-        });
-        let (endpoint, departure) = departed.await;
-        self.0.remove(&endpoint);
-        (endpoint, departure)
+pub(super) fn ask_only(urls: &mut WithdrawnUrls, context: &WatchContext, withdrawn: &[Endpoint]) {
+    let mut former = std::mem::take(urls);
+    for url in withdrawn {
+        let ask = || stream::once(departure(context.clone(), url.clone())).boxed();
+        urls.insert(url.clone(), former.remove(url).unwrap_or_else(ask));
     }
 }
 
-async fn departure(context: Context, endpoint: Endpoint) -> DropReason {
+async fn departure(context: WatchContext, endpoint: Endpoint) -> DropReason {
     if is_retired(&context, &endpoint).await {
         tracing::warn!(%endpoint, "a withdrawn URL has no server, and is dropped");
         return DropReason::NoAnswer;
@@ -62,11 +43,8 @@ async fn departure(context: Context, endpoint: Endpoint) -> DropReason {
     let (withdrawn, mut last_binding) = (Instant::now(), None);
     loop {
         let (asked, mut pause) = (Instant::now(), RECHECK);
-        match context
-            .prover()
-            .presence(Subject::Endpoint(&endpoint))
-            .await
-        {
+        let subject = Subject::Endpoint(&endpoint);
+        match context.prover().presence(subject).await {
             Presence::Gone(_) => return DropReason::NoBinding,
             Presence::There(()) => {
                 if last_binding.replace(Instant::now()).is_none() {
@@ -89,7 +67,7 @@ async fn departure(context: Context, endpoint: Endpoint) -> DropReason {
 }
 
 /// Whether nothing takes a connection there. A slow or failing server is not retired.
-async fn is_retired(context: &Context, endpoint: &Endpoint) -> bool {
+async fn is_retired(context: &WatchContext, endpoint: &Endpoint) -> bool {
     let readiness = Readiness::of(&context.transport, endpoint).await;
     matches!(readiness, Readiness::Down(why) if why.kind() != ErrorKind::Timeout)
 }

@@ -9,27 +9,19 @@ use crate::{
     cache::{
         informer::Informer,
         store::Event,
-        watch::{Context, State},
+        watch::{State, WatchContext},
     },
     model::{ClusterName, Full, GroupKey, Item, Resource, Result},
 };
-use futures_util::{FutureExt, StreamExt};
+use futures_util::StreamExt;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-const CUSTOM_RESOURCE_VERBS: [&str; 8] = [
-    "create",
-    "delete",
-    "deletecollection",
-    "get",
-    "list",
-    "patch",
-    "update",
-    "watch",
-];
+/// Those of every custom resource.
+const VERBS: &str = "create delete deletecollection get list patch update watch";
 
 /// Keeps `slot` at what the objects of `informer` define behind its endpoint. Runs until it is dropped.
 pub(super) async fn follow<K>(
-    context: &Context,
+    context: &WatchContext,
     selection: &ResourceSelection,
     slot: ResultSlot,
     informer: Result<Informer<Full<K>>>,
@@ -45,12 +37,10 @@ pub(super) async fn follow<K>(
         }
     };
     let (store, endpoint) = (informer.store(), slot.endpoint());
-    let (mut events, mut statuses) = (informer.subscribe(), informer.statuses());
-    let (mut next, mut ranks, mut has_synced) = (None, Ranks::default(), false);
-    loop {
-        // Read first, so that it covers no event that is still unread.
-        let (status, mut clusters) = (informer.status(), HashSet::new());
-        while let Some(event) = next.take().or_else(|| events.next().now_or_never()?) {
+    let (mut batches, mut ranks, mut has_synced) = (informer.batches(), Ranks::default(), false);
+    while let Some((status, events)) = batches.next().await {
+        let mut clusters = HashSet::new();
+        for event in events {
             has_synced |= matches!(event, Event::Synced);
             let old = match &event {
                 Event::Modified { old, .. } => Some(old),
@@ -61,9 +51,8 @@ pub(super) async fn follow<K>(
                 // The first list is no news, and would throw away a warm discovery map.
                 for resource in defines(definition).iter().filter(|_| has_synced) {
                     let scope = definition.object().source().scope();
-                    context
-                        .discovery
-                        .invalidate(&GroupKey::new(&scope, resource.group()));
+                    let key = GroupKey::new(&scope, resource.group());
+                    context.discovery.invalidate(&key);
                 }
             }
         }
@@ -77,24 +66,18 @@ pub(super) async fn follow<K>(
                 )
             });
             let mut resources = Vec::from_iter(definitions.iter().flat_map(|it| defines(it)));
-            resources
-                .retain(|it| selection.wants(it, |verb| CUSTOM_RESOURCE_VERBS.contains(&verb)));
+            resources.retain(|it| selection.wants(it, |verb| VERBS.split(' ').any(|v| v == verb)));
             ranks.set(cluster, resources);
         }
         slot.write(|result| {
             result.resources = ranks.best();
             result.problems = status.undecodable_at(endpoint).cloned().collect();
-            result.state = match status.endpoints().find(|(other, _)| *other == endpoint) {
+            result.state = match status.state_at(endpoint) {
                 // A server without this API defines nothing by it.
-                Some((_, State::Waiting(_))) => State::Synced,
-                Some((_, state)) => state.clone(),
-                None => State::Syncing,
+                Some(State::Waiting(_)) => State::Synced,
+                state => state.cloned().unwrap_or_default(),
             };
         });
-        tokio::select! {
-            event = events.next() => next = event,
-            _ = statuses.next() => {}
-        }
     }
 }
 
@@ -110,13 +93,8 @@ struct Ranks {
 
 impl Ranks {
     fn set(&mut self, cluster: ClusterName, resources: Vec<Resource>) {
-        for ranked in self
-            .by_cluster
-            .remove(&cluster)
-            .into_iter()
-            .flatten()
-            .zip(1..)
-        {
+        let former = self.by_cluster.remove(&cluster).unwrap_or_default();
+        for ranked in former.into_iter().zip(1..) {
             if let Some(count @ 2..) = self.counts.remove(&ranked) {
                 self.counts.insert(ranked, count - 1);
             }

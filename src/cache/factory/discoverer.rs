@@ -6,7 +6,7 @@ use crate::{
     cache::{
         informer::{Informer, InformerBuilder, Registry},
         store::Event,
-        watch::{self, Context, State},
+        watch::{self, State, WatchContext},
     },
     model::{ClusterScope, Error, ErrorKind, GroupKey, Item, Object, Resource, Result},
     routing::{absence::Subject, discovery},
@@ -30,18 +30,18 @@ const CRDS: &str = "apiextensions.k8s.io";
 const BINDINGS: &str = "apis.kcp.io";
 
 #[derive(Default)]
-struct Group {
+struct ApiGroup {
     wanted: Vec<Resource>,
     problem: Option<Error>,
 }
 
 pub(super) struct Discoverer<'a> {
-    context: &'a Context,
+    context: &'a WatchContext,
     registry: &'a Arc<Registry>,
     scope: &'a ClusterScope,
     selection: &'a ResourceSelection,
     slot: ResultSlot,
-    groups: BTreeMap<String, Group>,
+    groups: BTreeMap<String, ApiGroup>,
     /// What earlier polls found, and whether the latest one lacked it. Discovery can miss a CRD
     /// while its versions change, or kcp starts, so it takes two polls in a row and a proof
     /// to drop a resource.
@@ -140,7 +140,7 @@ impl<'a> Discoverer<'a> {
                         self.selection
                             .wants(api.resource(), |verb| api.supports(verb))
                     });
-                    *group = Group {
+                    *group = ApiGroup {
                         wanted: wanted.map(|api| api.resource().group_resource()).collect(),
                         problem: None,
                     };

@@ -55,11 +55,9 @@ struct FactoryInner {
 
 impl EventSource<Object> for FactoryInner {
     fn resync(&self, queue: &EventQueue<Object>) {
-        self.informers
-            .read()
-            .by_resource
-            .values()
-            .for_each(|informer| informer.cache().resync(queue));
+        for informer in self.informers.read().by_resource.values() {
+            informer.cache().resync(queue);
+        }
     }
 }
 
@@ -81,20 +79,13 @@ impl Factory {
 
     /// The informers that run now, ordered by group and plural.
     pub fn informers(&self) -> Vec<Informer> {
-        self.0
-            .informers
-            .read()
-            .by_resource
-            .values()
-            .cloned()
-            .collect()
+        Vec::from_iter(self.0.informers.read().by_resource.values().cloned())
     }
 
     /// The informer of this resource, at whichever version.
     pub fn informer(&self, resource: &Resource) -> Option<Informer> {
-        self.0
-            .informers
-            .read()
+        let informers = self.0.informers.read();
+        informers
             .by_resource
             .get(&resource.group_resource())
             .cloned()
@@ -128,14 +119,9 @@ impl Factory {
     /// came of it.
     pub async fn settled(&self) -> FactoryStatus {
         // This factory owns a sender, so the channel cannot close.
-        let settled = self
-            .0
-            .status
-            .subscribe()
-            .wait_for(FactoryStatus::has_settled)
-            .await
-            .map(|status| status.clone());
-        settled.unwrap_or_else(|_| self.status())
+        let mut statuses = self.0.status.subscribe();
+        let settled = statuses.wait_for(FactoryStatus::has_settled).await;
+        settled.map_or_else(|_| self.status(), |status| status.clone())
     }
 }
 

@@ -135,12 +135,8 @@ impl FactoryReconciler {
         }
         let mut order = Vec::from_iter(ranks.keys().copied());
         order.sort_by_key(|resource| (ranks[resource], !self.observers.contains_key(*resource)));
-        let mut left_out = Vec::from_iter(
-            order
-                .split_off(self.selection.max_informers.min(order.len()))
-                .into_iter()
-                .cloned(),
-        );
+        let limit = self.selection.max_informers.min(order.len());
+        let mut left_out = Vec::from_iter(order.drain(limit..).cloned());
         let wanted = BTreeSet::from_iter(order);
 
         for (resource, _) in self
@@ -163,14 +159,9 @@ impl FactoryReconciler {
                 continue;
             };
             let changed = self.informer_changed.clone();
-            let observer = informer
-                .statuses()
-                .map(move |_| changed.notify_one())
-                .collect::<()>();
-            self.observers.insert(
-                resource.clone(),
-                AbortOnDropHandle::new(tokio::spawn(observer)),
-            );
+            let observer = informer.statuses().map(move |_| changed.notify_one());
+            let observer = AbortOnDropHandle::new(tokio::spawn(observer.collect::<()>()));
+            self.observers.insert(resource.clone(), observer);
             self.informers.write().add(informer);
         }
         left_out.sort();

@@ -8,7 +8,7 @@ use crate::{
     },
     model::{Binding, ClusterName, ClusterScope, Error, ErrorKind, Full, Item, Resource, Result},
 };
-use futures_util::{Stream, StreamExt, stream};
+use futures_util::StreamExt;
 use serde::Deserialize;
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -104,7 +104,7 @@ async fn check(
     found: &watch::Sender<Option<ByResource>>,
 ) -> Result<Infallible> {
     let crds = registry.crds(scope)?;
-    let mut crd_changes = changes(&crds);
+    let mut crd_changes = crds.batches();
     // Most shards have no conflict, and then nobody needs to know who has bound what.
     let mut bindings = None;
     loop {
@@ -118,7 +118,7 @@ async fn check(
             let by_schema = informer
                 .store()
                 .index(|it| Vec::from_iter(it.schema_uids().map(str::to_owned)));
-            bindings = Some((by_schema, changes(&informer)));
+            bindings = Some((by_schema, informer.batches()));
         }
         let now = Some(conflicts(
             scope,
@@ -132,15 +132,6 @@ async fn check(
             Some(_) = async { bindings.as_mut()?.1.next().await } => {}
         }
     }
-}
-
-/// Yields once for all that has happened to the store or the status meanwhile.
-fn changes<T: Item>(informer: &Informer<T>) -> impl Stream + Unpin + use<T> {
-    stream::select(
-        informer.subscribe().map(drop),
-        informer.statuses().map(drop),
-    )
-    .ready_chunks(1 << 20)
 }
 
 /// Waits for the first attempt to list. Fails if no list will come.

@@ -1,7 +1,7 @@
 //! The endpoints that a source stands for, as they come and go.
 
 use crate::{
-    cache::watch::{Context, State, WatchTarget},
+    cache::watch::{State, WatchContext, WatchTarget},
     model::{ClusterScope, Endpoint},
 };
 use tokio::sync::watch;
@@ -20,10 +20,18 @@ pub(crate) struct EndpointSet {
 }
 
 impl EndpointSet {
+    pub(crate) fn endpoints(&self) -> impl Iterator<Item = &Endpoint> {
+        self.targets.iter().map(|target| &target.scope.endpoint)
+    }
+
+    pub(crate) fn contains(&self, endpoint: &Endpoint) -> bool {
+        self.endpoints().any(|other| other == endpoint)
+    }
+
     /// Targets that stay keep their permits.
     pub(crate) fn replace(
         &mut self,
-        context: &Context,
+        context: &WatchContext,
         scopes: impl IntoIterator<Item = ClusterScope>,
     ) {
         let target =
@@ -42,7 +50,7 @@ pub(crate) struct Endpoints {
 }
 
 impl Endpoints {
-    pub(crate) fn fixed(context: &Context, scope: ClusterScope) -> Self {
+    pub(crate) fn fixed(context: &WatchContext, scope: ClusterScope) -> Self {
         let mut set = EndpointSet {
             state: State::Synced,
             is_complete: true,

@@ -3,11 +3,11 @@ use super::{
     status::Status,
 };
 use crate::{
-    cache::store::{Cache, EventQueue, Store},
+    cache::store::{Cache, Event, EventQueue, Store},
     model::{Item, Key, Object, Resource, Result},
 };
-use futures_util::Stream;
-use std::{fmt, sync::Arc};
+use futures_util::{Stream, StreamExt, stream, stream::BoxStream};
+use std::{fmt, sync::Arc, task::Poll};
 use tokio::sync::watch;
 use tokio_stream::wrappers::WatchStream;
 use tokio_util::task::AbortOnDropHandle;
@@ -157,16 +157,33 @@ impl<T: Item> Informer<T> {
             .await
     }
 
+    /// Yields after changes of the store or the status. Each status covers no event that is unread.
+    pub(crate) fn batches(&self) -> BoxStream<'static, (Status, Vec<Event<T>>)> {
+        let (informer, mut events, mut statuses) =
+            (self.clone(), self.subscribe(), self.statuses());
+        let next = stream::poll_fn(move |task| {
+            let is_news = statuses.poll_next_unpin(task).is_ready();
+            let (status, mut batch) = (informer.status(), Vec::new());
+            while let Poll::Ready(Some(event)) = events.poll_next_unpin(task) {
+                batch.push(event);
+            }
+            if is_news || !batch.is_empty() {
+                Poll::Ready(Some((status, batch)))
+            } else {
+                Poll::Pending
+            }
+        });
+        next.boxed()
+    }
+
     pub(crate) fn cache(&self) -> &Cache<T> {
         &self.0.cache
     }
 
     /// The metadata of the objects whose bodies cannot be decoded as `T`.
     pub(crate) fn undecodable(&self) -> Option<Store<Object>> {
-        Some(Store::new(
-            self.0.cache.undecodable.clone()?,
-            self.0.clone(),
-        ))
+        let cache = self.0.cache.undecodable.clone()?;
+        Some(Store::new(cache, self.0.clone()))
     }
 
     pub(crate) fn subscribe_undecodable(&self) -> Option<Events<Object>> {
@@ -176,14 +193,9 @@ impl<T: Item> Informer<T> {
 
     pub(crate) async fn status_when(&self, check: impl FnMut(&Status) -> bool) -> Status {
         // This informer owns a sender, so the channel cannot close.
-        let passed = self
-            .0
-            .status
-            .subscribe()
-            .wait_for(check)
-            .await
-            .map(|status| status.clone());
-        passed.unwrap_or_else(|_| self.status())
+        let mut statuses = self.0.status.subscribe();
+        let passed = statuses.wait_for(check).await;
+        passed.map_or_else(|_| self.status(), |status| status.clone())
     }
 }
 

@@ -2,10 +2,13 @@
 
 use super::registry::Registry;
 use crate::{
-    cache::watch::{FilterState, State},
+    cache::{
+        store::Event,
+        watch::{FilterState, State},
+    },
     model::{ClusterName, Endpoint, Resource},
 };
-use futures_util::{FutureExt, StreamExt};
+use futures_util::StreamExt;
 use hashbrown::HashSet;
 use parking_lot::RwLock;
 use std::sync::Arc;
@@ -22,22 +25,13 @@ pub(super) async fn follow_bindings(
         Ok(bindings) => bindings,
         Err(error) => return drop(filter.send_replace(FilterState::Unknown(Some(error)))),
     };
-    let (store, mut events, mut statuses) =
-        (bindings.store(), bindings.subscribe(), bindings.statuses());
+    let (store, mut batches, mut was_known) = (bindings.store(), bindings.batches(), false);
     let bound = Arc::new(RwLock::new(HashSet::<ClusterName>::new()));
-    let (mut next, mut was_known) = (None, false);
-    loop {
-        // Read first, so that it covers no event that is still unread.
-        let report = bindings
-            .status()
-            .endpoints
-            .remove(&endpoint)
-            .unwrap_or_default();
+    while let Some((mut status, events)) = batches.next().await {
+        let report = status.endpoints.remove(&endpoint).unwrap_or_default();
         let mut has_changed = false;
-        while let Some(event) = next.take().or_else(|| events.next().now_or_never()?) {
-            let Some(cluster) = event.object().map(|it| it.object().cluster()) else {
-                continue;
-            };
+        for binding in events.iter().filter_map(Event::object) {
+            let cluster = binding.object().cluster();
             has_changed |= if store.in_cluster(cluster).iter().any(|it| it.binds(&pinned)) {
                 bound.write().insert(cluster.clone())
             } else {
@@ -53,14 +47,9 @@ pub(super) async fn follow_bindings(
             filter.send_replace(FilterState::Unknown(report.state.error().cloned()));
         } else if has_changed || !was_known {
             let bound = bound.clone();
-            filter.send_replace(FilterState::Keep(Arc::new(move |cluster| {
-                bound.read().contains(cluster)
-            })));
+            let keep = move |cluster: &_| bound.read().contains(cluster);
+            filter.send_replace(FilterState::Keep(Arc::new(keep)));
         }
         was_known = is_known;
-        tokio::select! {
-            event = events.next() => next = event,
-            _ = statuses.next() => {}
-        }
     }
 }

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     cache::{
         store::Cache,
-        watch::{ClusterFilter, Context, WatchSpec},
+        watch::{ClusterFilter, WatchContext, WatchSpec},
     },
     model::{Binding, ClusterScope, Error, ErrorKind, Full, Item, Result},
     wire::list::Filter,
@@ -29,7 +29,7 @@ type InformerKey = (TypeId, WatchSpec, Option<ClusterScope>);
 type AnyInformer = Weak<dyn Any + Send + Sync>;
 
 pub(crate) struct Registry {
-    pub(crate) context: Context,
+    pub(crate) context: WatchContext,
     endpoints: Arc<LazyEndpoints>,
     pub(super) cluster_filters: Vec<ClusterFilter>,
     /// The registry of the same source without cluster filters, unless that is this one.
@@ -45,7 +45,7 @@ struct LazyEndpoints {
 
 impl Registry {
     pub(crate) fn new(
-        context: Context,
+        context: WatchContext,
         start: impl Fn() -> Endpoints + Send + Sync + 'static,
     ) -> Arc<Self> {
         let endpoints = Arc::new(LazyEndpoints {
@@ -61,7 +61,7 @@ impl Registry {
         })
     }
 
-    pub(crate) fn for_scope(context: Context, scope: ClusterScope) -> Arc<Self> {
+    pub(crate) fn for_scope(context: WatchContext, scope: ClusterScope) -> Arc<Self> {
         Self::new(context.clone(), move || {
             Endpoints::fixed(&context, scope.clone())
         })
@@ -69,12 +69,8 @@ impl Registry {
 
     /// The same source, with informers of its own that hold only what `filter` keeps.
     pub(crate) fn filtered(self: &Arc<Self>, filter: ClusterFilter) -> Arc<Self> {
-        let cluster_filters = self
-            .cluster_filters
-            .iter()
-            .cloned()
-            .chain([filter])
-            .collect();
+        let mut cluster_filters = self.cluster_filters.clone();
+        cluster_filters.push(filter);
         Arc::new(Self {
             context: self.context.clone(),
             endpoints: self.endpoints.clone(),

@@ -112,11 +112,13 @@ impl Status {
         problems.map(|(key, error)| (key.as_ref(), error))
     }
 
+    pub(crate) fn state_at(&self, endpoint: &Endpoint) -> Option<&State> {
+        Some(&self.endpoints.get(endpoint)?.state)
+    }
+
     pub(crate) fn undecodable_at(&self, endpoint: &Endpoint) -> impl Iterator<Item = &Error> {
-        self.endpoints
-            .get(endpoint)
-            .into_iter()
-            .flat_map(|report| report.undecodable.0.values())
+        let report = self.endpoints.get(endpoint).into_iter();
+        report.flat_map(|report| report.undecodable.0.values())
     }
 
     /// Whether every endpoint has been tried, and none is listing.

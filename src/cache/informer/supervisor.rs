@@ -10,11 +10,11 @@ use super::{
 use crate::{
     cache::{
         store::Cache,
-        watch::{ClusterFilter, FilterState, Reflector, WatchSpec, WatchTarget},
+        watch::{FilterState, Reflector, WatchSpec, WatchTarget},
     },
     model::{Endpoint, Item},
 };
-use futures_util::future::OptionFuture;
+use futures_util::future::{FutureExt, OptionFuture, join3};
 use std::{collections::HashMap, sync::Arc};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
@@ -36,11 +36,7 @@ impl<T: Item> Supervisor<T> {
         let mut reflectors: HashMap<Endpoint, AbortOnDropHandle<()>> = HashMap::new();
         loop {
             let set = current.borrow_and_update().clone();
-            let is_wanted = |endpoint: &Endpoint| {
-                set.targets
-                    .iter()
-                    .any(|target| target.scope.endpoint == *endpoint)
-            };
+            let is_wanted = |endpoint: &Endpoint| set.contains(endpoint);
             for (endpoint, reflector) in
                 Vec::from_iter(reflectors.extract_if(|endpoint, _| !is_wanted(endpoint)))
             {
@@ -80,30 +76,16 @@ impl<T: Item> Supervisor<T> {
     }
 
     fn spawn(&self, target: WatchTarget) -> AbortOnDropHandle<()> {
-        let Self {
-            registry,
-            spec,
-            cache,
-            ..
-        } = self.clone();
+        let (registry, spec, cache) = (&self.registry, self.spec.clone(), self.cache.clone());
         let span = tracing::info_span!(parent: None, "informer", resource = %spec.resource, scope = %target.scope);
-        let mut filters: Vec<_> = registry
-            .cluster_filters
-            .iter()
-            .map(ClusterFilter::subscribe)
-            .collect();
-        let pin =
-            (!T::FULL && spec.resource.identity().is_some() && target.scope.is_shard_wildcard())
-                .then(|| {
-                    let (filter, receiver) = watch::channel(FilterState::Unknown(None));
-                    filters.push(receiver);
-                    follow_bindings(
-                        registry.clone(),
-                        target.scope.endpoint.clone(),
-                        spec.resource.clone(),
-                        filter,
-                    )
-                });
+        let mut filters = Vec::from_iter(registry.cluster_filters.iter().map(|it| it.subscribe()));
+        let is_pinned = !T::FULL && spec.resource.identity().is_some();
+        let pin = (is_pinned && target.scope.is_shard_wildcard()).then(|| {
+            let (filter, receiver) = watch::channel(FilterState::Unknown(None));
+            filters.push(receiver);
+            let endpoint = target.scope.endpoint.clone();
+            follow_bindings(registry.clone(), endpoint, spec.resource.clone(), filter)
+        });
         let (supervisor, endpoint) = (self.clone(), target.scope.endpoint.clone());
         let publish = move |report| {
             supervisor.update(|status| drop(status.endpoints.insert(endpoint.clone(), report)))
@@ -117,21 +99,14 @@ impl<T: Item> Supervisor<T> {
             let resource = spec.resource.group_resource();
             follow_conflict(registry.clone(), target.clone(), resource, publish_conflict)
         });
-        let reflector = Reflector::new(
-            registry.context.clone(),
-            target,
-            spec,
-            cache,
-            filters,
-            publish,
-        );
-        let run = async move {
-            tokio::join!(
-                reflector.run(),
-                OptionFuture::from(pin),
-                OptionFuture::from(check)
-            );
-        };
+        let context = registry.context.clone();
+        let reflector = Reflector::new(context, target, spec, cache, filters, publish);
+        let run = join3(
+            reflector.run(),
+            OptionFuture::from(pin),
+            OptionFuture::from(check),
+        )
+        .map(drop);
         AbortOnDropHandle::new(tokio::spawn(run.instrument(span)))
     }
 

@@ -65,13 +65,8 @@ impl<T: Item> Cache<T> {
 
     /// Returns what tells the endpoint's watch to list again.
     pub(crate) fn attach(&self, endpoint: &Endpoint) -> Arc<Notify> {
-        self.contents
-            .write()
-            .parts
-            .entry(endpoint.clone())
-            .or_default()
-            .relist
-            .clone()
+        let parts = &mut self.contents.write().parts;
+        parts.entry(endpoint.clone()).or_default().relist.clone()
     }
 
     /// Forgets an endpoint and its objects.
@@ -119,23 +114,13 @@ impl<T: Item> Cache<T> {
     /// The clusters of which `endpoint` holds objects.
     pub(crate) fn clusters_of(&self, endpoint: &Endpoint) -> Vec<ClusterName> {
         let contents = self.contents.read();
-        let holds = |cluster: &&ClusterName| {
-            contents
-                .table
-                .in_cluster(cluster)
-                .any(|item| item.as_ref().endpoint() == endpoint)
-        };
-        let undecodable = self
-            .undecodable
-            .iter()
-            .flat_map(|it| it.clusters_of(endpoint));
-        contents
-            .table
-            .clusters()
-            .filter(holds)
-            .cloned()
-            .chain(undecodable)
-            .collect()
+        let is_ours = |item: &T| item.as_ref().endpoint() == endpoint;
+        let holds = |cluster: &&ClusterName| contents.table.in_cluster(cluster).any(is_ours);
+        let mut clusters = Vec::from_iter(contents.table.clusters().filter(holds).cloned());
+        if let Some(undecodable) = &self.undecodable {
+            clusters.extend(undecodable.clusters_of(endpoint));
+        }
+        clusters
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -161,19 +146,13 @@ impl<T: Item> Cache<T> {
                     Change::Upsert(item) => contents.upsert(item, contents.epoch),
                     Change::Delete(item) => {
                         let object = item.as_ref();
-                        contents.remove(
-                            endpoint,
-                            object.cluster(),
-                            (object.namespace(), object.name()),
-                            Some(&item),
-                        );
+                        let name = (object.namespace(), object.name());
+                        contents.remove(endpoint, object.cluster(), name, Some(&item));
                     }
-                    Change::DeleteKey(key) => contents.remove(
-                        endpoint,
-                        key.cluster(),
-                        (key.namespace(), key.name()),
-                        None,
-                    ),
+                    Change::DeleteKey(key) => {
+                        let name = (key.namespace(), key.name());
+                        contents.remove(endpoint, key.cluster(), name, None);
+                    }
                 }
             }
             advance(contents, endpoint, resource_version);
@@ -278,14 +257,8 @@ impl<T: Item> Cache<T> {
     }
 
     pub(crate) fn resync(&self, queue: &EventQueue<T>) {
-        queue.send(
-            self.contents
-                .read()
-                .table
-                .items()
-                .cloned()
-                .map(Event::Resync),
-        );
+        let contents = self.contents.read();
+        queue.send(contents.table.items().cloned().map(Event::Resync));
     }
 
     /// Whether the store has all that `endpoint` had at `resource_version`; `None` if the store

@@ -53,10 +53,8 @@ impl<T: Item> Contents<T> {
 
     pub(super) fn upsert(&mut self, item: T, seen: Epoch) {
         let object = item.as_ref();
-        let Some(slot) = self
-            .table
-            .slot(object.cluster(), (object.namespace(), object.name()))
-        else {
+        let name = (object.namespace(), object.name());
+        let Some(slot) = self.table.slot(object.cluster(), name) else {
             self.indexes.values_mut().for_each(|index| index.add(&item));
             self.emit(|| Event::Added(item.clone()));
             return self.table.insert(Slot { item, seen });
@@ -80,14 +78,8 @@ impl<T: Item> Contents<T> {
         } else if is_same_state(&slot.item, &item) {
             return slot.seen = seen;
         }
-        let old = std::mem::replace(
-            slot,
-            Slot {
-                item: item.clone(),
-                seen,
-            },
-        )
-        .item;
+        slot.seen = seen;
+        let old = std::mem::replace(&mut slot.item, item.clone());
         for index in self.indexes.values_mut() {
             index.remove(&old);
             index.add(&item);
@@ -154,12 +146,8 @@ impl<T: Item> Contents<T> {
             is_gone(object.cluster(), *seen) && object.endpoint() == endpoint
         });
         for object in Vec::from_iter(gone.map(|(object, _)| object.clone())) {
-            self.remove(
-                endpoint,
-                object.cluster(),
-                (object.namespace(), object.name()),
-                None,
-            );
+            let name = (object.namespace(), object.name());
+            self.remove(endpoint, object.cluster(), name, None);
         }
     }
 

@@ -60,12 +60,8 @@ impl<T: Item> Store<T> {
 
     /// The object with this cluster, namespace and name.
     pub fn find(&self, cluster: &ClusterName, namespace: Option<&str>, name: &str) -> Option<T> {
-        self.cache
-            .contents
-            .read()
-            .table
-            .get(cluster, (namespace, name))
-            .cloned()
+        let contents = self.cache.contents.read();
+        contents.table.get(cluster, (namespace, name)).cloned()
     }
 
     /// How many objects there are.
@@ -96,24 +92,13 @@ impl<T: Item> Store<T> {
 
     /// The clusters that have objects.
     pub fn clusters(&self) -> Vec<ClusterName> {
-        self.cache
-            .contents
-            .read()
-            .table
-            .clusters()
-            .cloned()
-            .collect()
+        Vec::from_iter(self.cache.contents.read().table.clusters().cloned())
     }
 
     /// The objects of one cluster.
     pub fn in_cluster(&self, cluster: &ClusterName) -> Vec<T> {
-        self.cache
-            .contents
-            .read()
-            .table
-            .in_cluster(cluster)
-            .cloned()
-            .collect()
+        let contents = self.cache.contents.read();
+        contents.table.in_cluster(cluster).cloned().collect()
     }
 
     /// The endpoint that a cluster's objects are seen through, if it has any.
@@ -196,16 +181,8 @@ impl<T: Item> Store<T> {
     }
 
     fn look_up(&self, id: IndexId, value: &str) -> Option<Vec<T>> {
-        Some(
-            self.cache
-                .contents
-                .read()
-                .indexes
-                .get(&id)?
-                .get(value)
-                .cloned()
-                .collect(),
-        )
+        let contents = self.cache.contents.read();
+        Some(contents.indexes.get(&id)?.get(value).cloned().collect())
     }
 }
 

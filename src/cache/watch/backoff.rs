@@ -1,7 +1,7 @@
 //! How long a reflector pauses.
 
 use super::{
-    machine::{Delay, Outcome},
+    machine::{Delay, PhaseEnd},
     options::WatchOptions,
 };
 use crate::{
@@ -43,9 +43,9 @@ impl WatchBackoff {
         self.note_lifetime(waited, self.backoff.max().min(WAITING_POLL) * 2);
     }
 
-    pub(super) fn pause(&mut self, delay: Delay, outcome: &Outcome) -> Duration {
+    pub(super) fn pause(&mut self, delay: Delay, outcome: &PhaseEnd) -> Duration {
         let error = match outcome {
-            Outcome::Failed { error, .. } => Some(error),
+            PhaseEnd::Failed { error, .. } => Some(error),
             _ => None,
         };
         if error.is_some_and(is_unanswered) {

@@ -2,7 +2,7 @@
 
 use super::{
     machine::Start,
-    options::Context,
+    options::WatchContext,
     stream::{WatchEvent, WatchResponse, broken},
     writer::{PendingList, StoreWriter},
 };
@@ -11,7 +11,7 @@ use crate::{
     routing::absence::Subject,
     wire::{
         decode::Decoder,
-        list::{self, Collector, Pager, Query, no_resource_version},
+        list::{self, ItemSink, Pager, Query, no_resource_version},
     },
 };
 use std::time::Duration;
@@ -31,7 +31,7 @@ pub(super) struct ListWatch<T> {
 
 /// A shard answers its admin for a cluster that it does not host as if that were empty.
 async fn expect_host<T: Item>(
-    context: &Context,
+    context: &WatchContext,
     scope: &ClusterScope,
     listing: &PendingList<'_, T>,
 ) -> Result<()> {
@@ -52,13 +52,19 @@ async fn expect_host<T: Item>(
 
 impl<T: Item> ListWatch<T> {
     pub(super) async fn from_list(
-        context: &Context,
+        context: &WatchContext,
         query: Query,
         writer: &mut StoreWriter<T>,
     ) -> Result<Self> {
         let mut this = Self::new(context, query);
         let mut listing = writer.begin_list();
-        this.resource_version = this.pager(context).list(&mut listing).await?;
+        let mut pager = Pager {
+            transport: &context.transport,
+            query: &this.query,
+            decoder: &mut this.decoder,
+            page_size: context.options.page_size,
+        };
+        this.resource_version = pager.list(&mut listing).await?;
         if this.resource_version.is_empty() {
             return Err(no_resource_version());
         }
@@ -68,7 +74,7 @@ impl<T: Item> ListWatch<T> {
     }
 
     pub(super) async fn from_stream(
-        context: &Context,
+        context: &WatchContext,
         query: Query,
         mut stream: WatchResponse<T>,
         writer: &mut StoreWriter<T>,
@@ -119,7 +125,7 @@ impl<T: Item> ListWatch<T> {
         Ok(this)
     }
 
-    fn new(context: &Context, query: Query) -> Self {
+    fn new(context: &WatchContext, query: Query) -> Self {
         Self {
             decoder: query.decoder(context.transport.limits),
             query,
@@ -128,19 +134,14 @@ impl<T: Item> ListWatch<T> {
         }
     }
 
-    fn pager<'a>(&'a mut self, context: &'a Context) -> Pager<'a> {
-        Pager {
-            transport: &context.transport,
-            query: &self.query,
-            decoder: &mut self.decoder,
-            page_size: context.options.page_size,
-        }
+    async fn probe(&mut self, context: &WatchContext) -> Result<String> {
+        list::probe::<T>(&context.transport, &self.query).await
     }
 
     /// The next watch.
     pub(super) async fn watch(
         &mut self,
-        context: &Context,
+        context: &WatchContext,
         start: Start,
     ) -> Result<WatchResponse<T>> {
         if let Some(stream) = self.open.take() {
@@ -159,8 +160,8 @@ impl<T: Item> ListWatch<T> {
     }
 
     /// A server restored from a backup accepts a watch from its future, and says nothing.
-    async fn expect_server_ahead(&mut self, context: &Context) -> Result<()> {
-        let current = self.pager(context).probe::<T>().await?;
+    async fn expect_server_ahead(&mut self, context: &WatchContext) -> Result<()> {
+        let current = self.probe(context).await?;
         if syntax::is_older(&current, &self.resource_version) {
             let why = "the server has gone back to an older resourceVersion";
             return Err(Error::new(ErrorKind::Expired, why));
@@ -170,9 +171,9 @@ impl<T: Item> ListWatch<T> {
 
     /// Only a virtual workspace that has a binding both before and after a watch opens is known
     /// not to have given a silent one.
-    async fn expect_binding(&mut self, context: &Context) -> Result<()> {
+    async fn expect_binding(&mut self, context: &WatchContext) -> Result<()> {
         let is_export = self.query.scope.endpoint.kind() == EndpointKind::Export;
-        if is_export && self.pager(context).probe::<T>().await?.is_empty() {
+        if is_export && self.probe(context).await?.is_empty() {
             return Err(no_resource_version());
         }
         Ok(())

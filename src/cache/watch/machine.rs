@@ -80,7 +80,7 @@ impl Streaming {
 
 /// How a phase ended.
 #[derive(Debug)]
-pub(super) enum Outcome {
+pub(super) enum PhaseEnd {
     Listed,
     /// The server accepted a streaming list, and then went silent or sent an internal error.
     Unfinished(Error),
@@ -104,7 +104,7 @@ pub(super) enum Outcome {
     Unbound,
 }
 
-impl From<Error> for Outcome {
+impl From<Error> for PhaseEnd {
     fn from(error: Error) -> Self {
         Self::Failed {
             error,
@@ -149,8 +149,8 @@ impl Machine {
         Self { phase, streaming }.list(Cause::Start)
     }
 
-    pub(super) fn next(self, outcome: &Outcome) -> Transition {
-        use {Outcome::*, Phase::*};
+    pub(super) fn next(self, outcome: &PhaseEnd) -> Transition {
+        use {Phase::*, PhaseEnd::*};
         let first_watch = self.watch(Start::List, 0);
         match (self.phase, outcome) {
             (Stream { cause, .. } | List(cause), Listed) if cause == Cause::WatchFailed => {
@@ -372,12 +372,12 @@ mod tests {
         from_watch_event(&status, false)
     }
 
-    fn failed(code: u16) -> Outcome {
+    fn failed(code: u16) -> PhaseEnd {
         status(code).into()
     }
 
-    fn closed(seconds: u64, advanced: bool) -> Outcome {
-        Outcome::Closed {
+    fn closed(seconds: u64, advanced: bool) -> PhaseEnd {
+        PhaseEnd::Closed {
             lasted: Duration::from_secs(seconds),
             was_long: seconds >= 30,
             advanced,
@@ -397,13 +397,13 @@ mod tests {
             empty_streams,
         };
         let after = |seconds| Delay::AfterWatch(Duration::from_secs(seconds));
-        let unreachable = || Outcome::from(Error::new(ErrorKind::Unavailable, "refused"));
-        let unfinished = || Outcome::Unfinished(status(500));
+        let unreachable = || PhaseEnd::from(Error::new(ErrorKind::Unavailable, "refused"));
+        let unfinished = || PhaseEnd::Unfinished(status(500));
         let (first, start) = (watch(Start::List, 0), Cause::Start);
         #[rustfmt::skip]
         let table = [
-            (Always, stream(start, 0), Outcome::Listed, first, Now, "Synced"),
-            (Always, List(WatchFailed), Outcome::Listed, first, Now, "Unchanged"),
+            (Always, stream(start, 0), PhaseEnd::Listed, first, Now, "Synced"),
+            (Always, List(WatchFailed), PhaseEnd::Listed, first, Now, "Unchanged"),
             (Always, stream(start, 0), failed(503), List(start), Now, "Unchanged"),
             (Always, stream(Retry, 0), failed(404), CheckApi, Now, "Unchanged"),
             (Always, List(start), failed(503), stream(Retry, 0), Backoff, "Failing"),
@@ -427,14 +427,14 @@ mod tests {
             (Never, first, failed(405), List(WatchFailed), Backoff, "Failing"),
             (Never, first, failed(410), List(Relist), Backoff, "Syncing"),
             (Never, watch(Unverified, 0), failed(410), List(Relist), Shortest, "Syncing"),
-            (ForRelists, first, Outcome::NeedsList, stream(Relist, 0), Shortest, "Syncing"),
+            (ForRelists, first, PhaseEnd::NeedsList, stream(Relist, 0), Shortest, "Syncing"),
             (ForRelists, first, failed(404), CheckApi, Now, "Unchanged"),
-            (ForRelists, CheckApi, Outcome::NotServed, List(Retry), Delay::Poll, "Unchanged"),
-            (ForRelists, CheckApi, Outcome::Unbound, Poll, Delay::Poll, "Synced"),
+            (ForRelists, CheckApi, PhaseEnd::NotServed, List(Retry), Delay::Poll, "Unchanged"),
+            (ForRelists, CheckApi, PhaseEnd::Unbound, Poll, Delay::Poll, "Synced"),
             (ForRelists, Poll, no_resource_version().into(), Poll, Delay::Poll, "Unchanged"),
             (ForRelists, Poll, failed(404), CheckApi, Now, "Unchanged"),
             (ForRelists, Poll, failed(503), List(Retry), Backoff, "Failing"),
-            (ForRelists, Poll, Outcome::Listed, first, Now, "Synced"),
+            (ForRelists, Poll, PhaseEnd::Listed, first, Now, "Synced"),
         ];
         for (streaming, phase, outcome, next, delay, change_state) in table {
             let got = Machine { phase, streaming }.next(&outcome);
@@ -450,11 +450,11 @@ mod tests {
             |streaming, outcome| Machine::new(streaming).next(&outcome).0.streaming;
         assert_eq!(streaming_after(Only, failed(422)), Never);
         assert_eq!(
-            streaming_after(Only, Outcome::Unfinished(status(500))),
+            streaming_after(Only, PhaseEnd::Unfinished(status(500))),
             Only
         );
         assert_eq!(
-            streaming_after(Always, Outcome::Unfinished(status(500))),
+            streaming_after(Always, PhaseEnd::Unfinished(status(500))),
             Never
         );
     }

@@ -26,7 +26,7 @@ pub(crate) use conflicts::{ByResource, Conflicts};
 pub(crate) use target::WatchTarget;
 
 pub use options::WatchOptions;
-pub(crate) use options::{Context, WatchSpec};
+pub(crate) use options::{WatchContext, WatchSpec};
 pub(crate) use reflector::Reflector;
 pub(crate) use removal::REST_FACTOR;
 pub(crate) use state::ReflectorStatus;

@@ -91,13 +91,13 @@ impl WatchOptions {
 
 /// What all watches of one client share.
 #[derive(Clone)]
-pub(crate) struct Context {
+pub(crate) struct WatchContext {
     pub(crate) transport: Arc<Transport>,
     pub(crate) discovery: Arc<Discovery>,
     pub(crate) options: WatchOptions,
 }
 
-impl Context {
+impl WatchContext {
     pub(crate) fn prover(&self) -> Prover<'_> {
         Prover::new(&self.transport, &self.discovery)
     }

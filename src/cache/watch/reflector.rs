@@ -5,8 +5,8 @@ use super::{
     backoff::WatchBackoff,
     cluster_filter::{ClusterFilters, FilterState},
     list_watch::ListWatch,
-    machine::{MIN_HEALTHY_WATCH, Machine, Outcome, Phase, Start, StateChange, Streaming},
-    options::{Context, WatchSpec},
+    machine::{MIN_HEALTHY_WATCH, Machine, Phase, PhaseEnd, Start, StateChange, Streaming},
+    options::{WatchContext, WatchSpec},
     removal::ApiRemovalCheck,
     state::{ReflectorStatus, State},
     stream::{WatchResponse, broken},
@@ -33,7 +33,7 @@ use tokio::{
 };
 
 pub(crate) struct Reflector<T> {
-    context: Context,
+    context: WatchContext,
     target: WatchTarget,
     spec: WatchSpec,
     writer: StoreWriter<T>,
@@ -54,7 +54,7 @@ pub(crate) struct Reflector<T> {
 
 impl<T: Item> Reflector<T> {
     pub(crate) fn new(
-        context: Context,
+        context: WatchContext,
         target: WatchTarget,
         spec: WatchSpec,
         cache: Arc<Cache<T>>,
@@ -111,7 +111,7 @@ impl<T: Item> Reflector<T> {
             }
             (machine, pause) = (next, self.backoff.pause(delay, &outcome));
             self.change_state(change).await;
-            if let Outcome::Failed { error, .. } = outcome {
+            if let PhaseEnd::Failed { error, .. } = outcome {
                 cause = Some(error);
             }
         }
@@ -128,25 +128,25 @@ impl<T: Item> Reflector<T> {
     }
 
     /// `cause` is the error that ended the phase before.
-    async fn step(&mut self, phase: Phase, cause: Option<Error>) -> Outcome {
+    async fn step(&mut self, phase: Phase, cause: Option<Error>) -> PhaseEnd {
         let outcome = match phase {
             Phase::Stream { .. } | Phase::List(_) | Phase::Poll => self.list(phase).await,
             Phase::Watch { start, .. } => Ok(self.watch(start).await),
             Phase::CheckApi => self.check_api(cause).await,
         };
-        match outcome.unwrap_or_else(Outcome::from) {
-            Outcome::Failed { error, .. }
+        match outcome.unwrap_or_else(PhaseEnd::from) {
+            PhaseEnd::Failed { error, .. }
                 if error.status_code() == Some(406)
                     && self.encoding == Encoding::MetadataProtobuf =>
             {
                 self.encoding = Encoding::MetadataJson;
-                Outcome::NeedsList
+                PhaseEnd::NeedsList
             }
             outcome => outcome,
         }
     }
 
-    async fn list(&mut self, phase: Phase) -> Result<Outcome> {
+    async fn list(&mut self, phase: Phase) -> Result<PhaseEnd> {
         loop {
             self.writer.refilter();
             let Some(unknown) = self.writer.filters.unknown() else {
@@ -156,7 +156,7 @@ impl<T: Item> Reflector<T> {
             self.writer.filters.changed().await;
             // The state that a poll would leave as it is has been lost.
             if phase == Phase::Poll {
-                return Ok(Outcome::NotServed);
+                return Ok(PhaseEnd::NotServed);
             }
         }
         let _permit = self.target.list_permits.clone().acquire_owned().await;
@@ -169,7 +169,7 @@ impl<T: Item> Reflector<T> {
                 Err(error)
                     if error.kind() == ErrorKind::Timeout || error.status_code() == Some(500) =>
                 {
-                    return Ok(Outcome::Unfinished(error));
+                    return Ok(PhaseEnd::Unfinished(error));
                 }
                 listed => listed?,
             }
@@ -181,16 +181,16 @@ impl<T: Item> Reflector<T> {
         if let Some(removal) = self.removal.take() {
             self.backoff.note_wait(removal.elapsed());
         }
-        Ok(Outcome::Listed)
+        Ok(PhaseEnd::Listed)
     }
 
     async fn query(&mut self) -> Result<Query> {
         version::query::<T>(&self.context, &self.target.scope, &self.spec, self.encoding).await
     }
 
-    async fn watch(&mut self, start: Start) -> Outcome {
+    async fn watch(&mut self, start: Start) -> PhaseEnd {
         let Some(mut list_watch) = self.list_watch.take() else {
-            return Outcome::NeedsList;
+            return PhaseEnd::NeedsList;
         };
         if start == Start::List {
             self.publish();
@@ -200,13 +200,13 @@ impl<T: Item> Reflector<T> {
         let advanced = list_watch.resource_version != from;
         self.list_watch = Some(list_watch);
         match ended {
-            Ok(Some(lasted)) => Outcome::Closed {
+            Ok(Some(lasted)) => PhaseEnd::Closed {
                 lasted,
                 was_long: lasted >= self.context.options.timeout / 4,
                 advanced,
             },
-            Ok(None) => Outcome::NeedsList,
-            Err(error) => Outcome::Failed { error, advanced },
+            Ok(None) => PhaseEnd::NeedsList,
+            Err(error) => PhaseEnd::Failed { error, advanced },
         }
     }
 
@@ -269,7 +269,7 @@ impl<T: Item> Reflector<T> {
         needs_list
     }
 
-    async fn check_api(&mut self, cause: Option<Error>) -> Result<Outcome> {
+    async fn check_api(&mut self, cause: Option<Error>) -> Result<PhaseEnd> {
         let (scope, resource) = (self.target.scope.clone(), self.spec.resource.clone());
         let context = self.context.clone();
         context
@@ -277,7 +277,7 @@ impl<T: Item> Reflector<T> {
             .invalidate(&GroupKey::new(&scope, resource.group()));
         if version::needs_fallback::<T>(&context, &scope, &self.spec).await {
             self.spec.resource = self.spec.fallback.take().unwrap_or(resource);
-            return Ok(Outcome::NotServed);
+            return Ok(PhaseEnd::NotServed);
         }
         // A retired version is no reason to wait.
         let (tried, offered) = (
@@ -288,7 +288,7 @@ impl<T: Item> Reflector<T> {
             if !self.report.state.is_waiting() {
                 self.set_state(State::Syncing);
             }
-            return Ok(Outcome::NotServed);
+            return Ok(PhaseEnd::NotServed);
         }
         if !self.report.has_listed && !self.report.state.is_waiting() {
             version::expect_kcp(&context, &scope).await?;
@@ -307,7 +307,7 @@ impl<T: Item> Reflector<T> {
             && removal.is_unbound_claim(&context, &scope, &resource).await
         {
             self.report.has_listed = true;
-            return Ok(Outcome::Unbound);
+            return Ok(PhaseEnd::Unbound);
         }
         let api = Subject::Api(&scope, &resource);
         let was_absent = self.report.is_absent;
@@ -335,7 +335,7 @@ impl<T: Item> Reflector<T> {
         {
             self.set_state(State::Waiting(reason));
         }
-        Ok(Outcome::NotServed)
+        Ok(PhaseEnd::NotServed)
     }
 
     async fn change_state(&mut self, change: StateChange) {

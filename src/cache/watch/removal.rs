@@ -1,6 +1,6 @@
 //! When a reflector whose API is not served asks for the proof of absence.
 
-use super::options::{Context, WatchOptions};
+use super::options::{WatchContext, WatchOptions};
 use crate::{
     model::{ClusterScope, Error, Resource},
     routing::absence::{Presence, Subject},
@@ -56,7 +56,7 @@ impl ApiRemovalCheck {
     /// `None` if it is too soon to ask again. Where objects are at stake, the answer has to be *gone* twice.
     pub(super) async fn is_gone(
         &mut self,
-        context: &Context,
+        context: &WatchContext,
         api: Subject<'_>,
         holds_objects: bool,
     ) -> Option<bool> {
@@ -78,7 +78,7 @@ impl ApiRemovalCheck {
     /// Whether `resource` is served to no one because it is claimed and nobody has bound it.
     pub(super) async fn is_unbound_claim(
         &mut self,
-        context: &Context,
+        context: &WatchContext,
         scope: &ClusterScope,
         resource: &Resource,
     ) -> bool {

@@ -1,6 +1,6 @@
 //! One watch request, read as typed events.
 
-use super::options::Context;
+use super::options::WatchContext;
 use crate::{
     model::{Error, ErrorKind, Item, Result},
     wire::{
@@ -45,7 +45,7 @@ pub(super) struct WatchResponse<T> {
 impl<T: Item> WatchResponse<T> {
     /// A watch from `resource_version`, or else a streaming list.
     pub(super) async fn open(
-        context: &Context,
+        context: &WatchContext,
         query: &Query,
         resource_version: Option<&str>,
     ) -> Result<Self> {

@@ -1,13 +1,13 @@
 //! At which version to read an API, and what to say if it is not served.
 
-use super::options::{Context, WatchSpec};
+use super::options::{WatchContext, WatchSpec};
 use crate::{
     model::{
         ClusterName, ClusterScope, EndpointKind, Error, ErrorKind, GroupKey, Item, Resource, Result,
     },
     routing::discovery::{CachedGroup, Freshness},
     wire::{
-        list::{Encoding, PAGE_SIZE, Pager, Query},
+        list::{Encoding, Query, probe},
         transport::Request,
     },
 };
@@ -15,7 +15,7 @@ use crate::{
 /// The query for the next list. Metadata reads the same at every version, so there a named
 /// version is only a preference.
 pub(super) async fn query<T: Item>(
-    context: &Context,
+    context: &WatchContext,
     scope: &ClusterScope,
     spec: &WatchSpec,
     encoding: Encoding,
@@ -61,7 +61,7 @@ pub(super) async fn query<T: Item>(
 
 /// The resource at the version that the next list would ask for, if discovery lists that.
 pub(super) async fn offered<T: Item>(
-    context: &Context,
+    context: &WatchContext,
     scope: &ClusterScope,
     spec: &WatchSpec,
 ) -> Option<Resource> {
@@ -87,28 +87,19 @@ pub(super) async fn offered<T: Item>(
 /// Whether only the spec's fallback is served. That is asked for first, so that the other wins
 /// even if both appear between the two requests.
 pub(super) async fn needs_fallback<T: Item>(
-    context: &Context,
+    context: &WatchContext,
     scope: &ClusterScope,
     spec: &WatchSpec,
 ) -> bool {
-    let probe = async |resource: &Resource| {
+    let ask = async |resource: &Resource| {
         let query = Query::all(scope, resource.clone(), Encoding::Full);
-        let mut decoder = query.decoder(context.transport.limits);
-        let mut pager = Pager {
-            transport: &context.transport,
-            query: &query,
-            decoder: &mut decoder,
-            page_size: PAGE_SIZE,
-        };
-        pager.probe::<T>().await
+        probe::<T>(&context.transport, &query).await
     };
     let Some(fallback) = &spec.fallback else {
         return false;
     };
-    probe(fallback).await.is_ok()
-        && probe(&spec.resource)
-            .await
-            .is_err_and(|error| error.status_code() == Some(404))
+    let is_404 = |error: Error| error.status_code() == Some(404);
+    ask(fallback).await.is_ok() && ask(&spec.resource).await.is_err_and(is_404)
 }
 
 /// Why an API that answers 404 still has objects in the store.
@@ -144,27 +135,20 @@ pub(super) fn reason<T: Item>(scope: &ClusterScope, resource: &Resource) -> Stri
 }
 
 /// Fails if the server has no `/clusters/*` but does serve an API at its root.
-pub(crate) async fn expect_kcp(context: &Context, scope: &ClusterScope) -> Result<()> {
+pub(crate) async fn expect_kcp(context: &WatchContext, scope: &ClusterScope) -> Result<()> {
     let status = async |scope: &ClusterScope| {
-        let reply = context
-            .transport
-            .call(
-                &Request::discovery(scope, "", Some("v1"))?,
-                context.transport.limits.discovery_bytes,
-            )
-            .await;
-        reply.map(drop)
+        let (request, transport) = (
+            Request::discovery(scope, "", Some("v1"))?,
+            &context.transport,
+        );
+        let limit = transport.limits.discovery_bytes;
+        transport.call(&request, limit).await.map(drop)
     };
+    let root = ClusterScope::single(scope.endpoint.clone(), ClusterName::implicit());
+    let is_not_served = |error: Error| error.kind() == ErrorKind::NotServed;
     if scope.is_shard_wildcard()
-        && status(scope)
-            .await
-            .is_err_and(|error| error.kind() == ErrorKind::NotServed)
-        && status(&ClusterScope::single(
-            scope.endpoint.clone(),
-            ClusterName::implicit(),
-        ))
-        .await
-        .is_ok()
+        && status(scope).await.is_err_and(is_not_served)
+        && status(&root).await.is_ok()
     {
         let message = format!(
             "{} does not serve /clusters/*, so it is not a kcp shard, or its URL is already that of a workspace; \

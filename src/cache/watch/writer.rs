@@ -6,7 +6,7 @@ use crate::{
     model::{ClusterName, Endpoint, Item, Object},
     wire::{
         decode::Undecodable,
-        list::{Collector, Listed},
+        list::{ItemSink, Listed},
     },
 };
 use hashbrown::HashSet;
@@ -182,7 +182,7 @@ impl<T: Item> PendingList<'_, T> {
     }
 }
 
-impl<T: Item> Collector<T> for PendingList<'_, T> {
+impl<T: Item> ItemSink<T> for PendingList<'_, T> {
     fn restart(&mut self) {
         self.staged = self.writer.cache.begin_list(&self.writer.endpoint);
         self.problems = DecodeErrors::default();

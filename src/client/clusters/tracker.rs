@@ -6,16 +6,16 @@ use super::{
 };
 use crate::{
     cache::{
-        informer::{Endpoints, Informer},
+        informer::{Endpoints, Informer, Status},
         store::Event,
-        watch::Context,
+        watch::WatchContext,
     },
     client::Workspace,
     model::{Binding, ClusterName, Endpoint, Full, Object},
     routing::absence::{Presence, Subject},
     wire::backoff,
 };
-use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
+use futures_util::{StreamExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
 use std::{collections::HashMap, sync::Arc, time::Duration};
 use tokio::time::{Instant, MissedTickBehavior, interval};
@@ -27,7 +27,7 @@ const RECHECK: Duration = Duration::from_secs(30);
 const CONCURRENT_READS: usize = 16;
 
 pub(super) struct Tracker {
-    pub(super) context: Context,
+    pub(super) context: WatchContext,
     pub(super) bindings: Informer<Full<Binding>>,
     pub(super) endpoints: Arc<Endpoints>,
     pub(super) workspace_of: Box<dyn Fn(&Object) -> Workspace + Send + Sync>,
@@ -49,32 +49,24 @@ impl Tracker {
 
     /// Whether all endpoints are known, and each one but `except` is being followed.
     pub(super) fn follows_all(&self, except: Option<&Endpoint>) -> bool {
-        let (set, status) = (
-            self.endpoints.current.borrow().clone(),
-            self.bindings.status(),
-        );
-        let is_followed = |wanted: &Endpoint| {
-            Some(wanted) == except
-                || status
-                    .endpoints()
-                    .any(|(endpoint, state)| endpoint == wanted && state.is_synced())
+        self.follows_all_in(&self.bindings.status(), except)
+    }
+
+    fn follows_all_in(&self, status: &Status, except: Option<&Endpoint>) -> bool {
+        let set = self.endpoints.current.borrow();
+        let is_synced = |wanted| {
+            status
+                .state_at(wanted)
+                .is_some_and(|state| state.is_synced())
         };
         set.is_complete
             && set
-                .targets
-                .iter()
-                .all(|target| is_followed(&target.scope.endpoint))
+                .endpoints()
+                .all(|it| Some(it) == except || is_synced(it))
     }
 
     fn follows_none(&self) -> bool {
         self.endpoints.current.borrow().targets.is_empty()
-    }
-
-    fn follows(&self, endpoint: &Endpoint) -> bool {
-        let set = self.endpoints.current.borrow();
-        set.targets
-            .iter()
-            .any(|target| target.scope.endpoint == *endpoint)
     }
 
     async fn confirm(&self, binding: Object) -> (Object, Presence) {
@@ -95,20 +87,18 @@ type PendingRemovals = HashMap<ClusterName, PendingRemoval>;
 
 /// Runs until it is dropped.
 pub(super) async fn track(tracker: Arc<Tracker>) {
-    let (mut events, mut statuses) = (tracker.bindings.subscribe(), tracker.bindings.statuses());
+    let mut batches = tracker.bindings.batches();
     let (mut removals, mut reads) = (PendingRemovals::new(), FuturesUnordered::new());
     let mut ticks = interval(Duration::from_millis(500));
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
-        // Read first, so that it covers no event that is still unread.
-        let is_fresh = tracker.follows_all(None);
-        while let Some(Some(event)) = events.next().now_or_never() {
-            apply(&tracker, &mut removals, event);
-        }
-        tracker.engaged.lock().is_fresh = is_fresh;
         tokio::select! {
-            Some(event) = events.next() => apply(&tracker, &mut removals, event),
-            Some(_) = statuses.next() => {}
+            Some((status, events)) = batches.next() => {
+                for event in events {
+                    apply(&tracker, &mut removals, event);
+                }
+                tracker.engaged.lock().is_fresh = tracker.follows_all_in(&status, None);
+            }
             Some((binding, presence)) = reads.next() => resolve(&tracker, &mut removals, &binding, presence),
             now = ticks.tick() => for removal in removals.values_mut() {
                 if reads.len() < CONCURRENT_READS
@@ -128,12 +118,14 @@ fn apply(tracker: &Tracker, removals: &mut PendingRemovals, event: Event<Full<Bi
         return;
     };
     let name = subject.cluster();
-    let (bindings, is_filtered_out) = (
-        tracker.bindings_of(name),
-        tracker.bindings.cache().filters_out(name),
-    );
+    let bindings = tracker.bindings_of(name);
+    let is_filtered_out = tracker.bindings.cache().filters_out(name);
     // The objects of a dropped endpoint leave the store without any word from the server.
-    let is_followed = tracker.follows(subject.endpoint());
+    let is_followed = tracker
+        .endpoints
+        .current
+        .borrow()
+        .contains(subject.endpoint());
     let mut engaged = tracker.engaged.lock();
     let is_engaged = engaged.by_name.contains_key(name);
     if let Some(binding) = bindings

@@ -6,6 +6,6 @@ mod query;
 
 pub(crate) use claim::is_claimed;
 pub(crate) use pager::{
-    Collector, Listed, PAGE_SIZE, Pager, accept, check_count, list_all, no_resource_version,
+    ItemSink, Listed, PAGE_SIZE, Pager, accept, check_count, list_all, no_resource_version, probe,
 };
 pub(crate) use query::{Encoding, Filter, METADATA_JSON, Query, is_built_in};

@@ -16,14 +16,14 @@ const PAGED_ATTEMPTS: usize = 2;
 pub(crate) type Listed<T> = Result<T, Undecodable>;
 
 /// Receives a list's items.
-pub(crate) trait Collector<T>: Send {
+pub(crate) trait ItemSink<T>: Send {
     /// The list begins again; forget what came before.
     fn restart(&mut self);
 
     fn take(&mut self, items: impl Iterator<Item = Listed<T>>);
 }
 
-impl<T: Send> Collector<T> for Vec<Listed<T>> {
+impl<T: Send> ItemSink<T> for Vec<Listed<T>> {
     fn restart(&mut self) {
         self.clear();
     }
@@ -104,6 +104,28 @@ impl Undecodable {
     }
 }
 
+/// The resourceVersion of a list of at most one item.
+pub(crate) async fn probe<T: Item>(transport: &Transport, query: &Query) -> Result<String> {
+    let mut query = query.clone();
+    if query.is_wildcard_metadata() && is_built_in(&query.resource) {
+        // No object matches, so kcp writes to none.
+        query.filter.add_labels("probe,!probe")?;
+    }
+    let mut pager = Pager {
+        transport,
+        query: &query,
+        decoder: &mut query.decoder(transport.limits),
+        page_size: 1,
+    };
+    match pager
+        .page::<T>(Some(1), "", &mut 0, &mut Vec::new())
+        .await?
+    {
+        Page::Read { end, .. } => Ok(end.resource_version),
+        Page::TooLarge => Err(pager.page_too_large()),
+    }
+}
+
 pub(crate) struct Pager<'a> {
     pub(crate) transport: &'a Transport,
     pub(crate) query: &'a Query,
@@ -118,46 +140,24 @@ enum Page {
 
 impl Pager<'_> {
     /// Returns the list's resourceVersion, which is empty if the server gave none.
-    pub(crate) async fn list<T: Item>(
-        &mut self,
-        collector: &mut impl Collector<T>,
-    ) -> Result<String> {
+    pub(crate) async fn list<T: Item>(&mut self, sink: &mut impl ItemSink<T>) -> Result<String> {
         if self.query.is_wildcard_metadata() {
-            return self.pages(None, collector).await;
+            return self.pages(None, sink).await;
         }
         for _ in 0..PAGED_ATTEMPTS {
-            match self.pages(Some(self.page_size.max(1)), collector).await {
-                Err(error) if error.kind() == ErrorKind::Expired => collector.restart(),
+            match self.pages(Some(self.page_size.max(1)), sink).await {
+                Err(error) if error.kind() == ErrorKind::Expired => sink.restart(),
                 done => return done,
             }
         }
         tracing::warn!("the continue token keeps expiring; listing without pages");
-        self.pages(None, collector).await
-    }
-
-    /// The resourceVersion of a list of at most one item.
-    pub(crate) async fn probe<T: Item>(&mut self) -> Result<String> {
-        let mut query = self.query.clone();
-        if query.is_wildcard_metadata() && is_built_in(&query.resource) {
-            // No object matches, so kcp writes to none.
-            query.filter.add_labels("probe,!probe")?;
-        }
-        let mut pager = Pager {
-            query: &query,
-            decoder: self.decoder,
-            ..*self
-        };
-        let mut items = Vec::<Listed<T>>::new();
-        match pager.page(Some(1), "", &mut 0, &mut items).await? {
-            Page::Read { end, .. } => Ok(end.resource_version),
-            Page::TooLarge => Err(self.page_too_large()),
-        }
+        self.pages(None, sink).await
     }
 
     async fn pages<T: Item>(
         &mut self,
         mut limit: Option<usize>,
-        collector: &mut impl Collector<T>,
+        sink: &mut impl ItemSink<T>,
     ) -> Result<String> {
         let limits = self.transport.limits;
         let (mut token, mut objects) = (String::new(), 0);
@@ -165,7 +165,7 @@ impl Pager<'_> {
         // Comparing with the token of page 1, 2, 4, 8... finds a cycle of any length.
         let (mut checkpoint, mut pages) = (String::new(), 0_usize);
         for _ in 0..limits.list_pages {
-            match self.page(limit, &token, &mut objects, collector).await {
+            match self.page(limit, &token, &mut objects, sink).await {
                 Ok(Page::Read { end, .. }) if end.continue_token.is_empty() => {
                     return Ok(end.resource_version);
                 }
@@ -197,7 +197,7 @@ impl Pager<'_> {
                 // An unpaged list may have delivered a part of itself.
                 Err(error) if retry.pause(&error).await => {
                     if limit.is_none() {
-                        collector.restart();
+                        sink.restart();
                     }
                 }
                 Err(error) => return Err(error),
@@ -216,7 +216,7 @@ impl Pager<'_> {
         limit: Option<usize>,
         token: &str,
         objects: &mut usize,
-        collector: &mut impl Collector<T>,
+        sink: &mut impl ItemSink<T>,
     ) -> Result<Page> {
         let (query, limits) = (self.query, self.transport.limits);
         let mut response = self.transport.open(&query.page(limit, token)?).await?;
@@ -235,7 +235,7 @@ impl Pager<'_> {
             })?;
             check_count(count, limits.list_objects)?;
             if limit.is_none() {
-                collector.take(items.drain(..));
+                sink.take(items.drain(..));
                 // Without pages, the limit is on the bytes from one item to the next.
                 if count > before {
                     bytes = 0;
@@ -245,7 +245,7 @@ impl Pager<'_> {
             }
         }
         let end = reader.finish()?;
-        collector.take(items.into_iter());
+        sink.take(items.into_iter());
         *objects = count;
         Ok(Page::Read { end, bytes })
     }
