@@ -84,7 +84,8 @@ pub(super) fn prune(value: &mut Value, schema: &Value, path: &str, unknown: &mut
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Rules<'a> {
-    pub(super) patterns: bool,
+    /// Checks patterns too, and words its findings as kcp does, with the value in them.
+    pub(super) strict: bool,
     /// The value before an update. What is still the same is let through, valid or not.
     pub(super) unchanged: Option<&'a Value>,
 }
@@ -114,18 +115,36 @@ pub(super) fn validate(
         return;
     }
     if !fits {
-        let message = format!("Invalid value: {path} in body must be of type {expected}");
+        let rule = format!("{path} in body must be of type {expected}");
+        let message = if rules.strict {
+            let found = type_name(value);
+            format!("Invalid value: {found:?}: {rule}: {found:?}")
+        } else {
+            format!("Invalid value: {rule}")
+        };
         return causes.push(Cause::new("FieldValueTypeInvalid", path, message));
     }
     if schema["enum"]
         .as_array()
         .is_some_and(|allowed| !allowed.contains(value))
     {
-        let message = format!("Unsupported value: supported values: {}", schema["enum"]);
+        let message = if rules.strict {
+            let allowed: Vec<_> = schema["enum"]
+                .items()
+                .iter()
+                .map(Value::to_string)
+                .collect();
+            format!(
+                "Unsupported value: {value}: supported values: {}",
+                allowed.join(", ")
+            )
+        } else {
+            format!("Unsupported value: supported values: {}", schema["enum"])
+        };
         causes.push(Cause::new("FieldValueNotSupported", path, message));
     }
     match value {
-        Value::String(text) if rules.patterns => {
+        Value::String(text) if rules.strict => {
             if let Some(pattern) = schema["pattern"].as_str()
                 && Regex::new(pattern).is_ok_and(|pattern| !pattern.is_match(text))
             {
@@ -136,10 +155,20 @@ pub(super) fn validate(
         Value::Number(number) => {
             let (number, bound) = (number.as_f64(), |name: &str| schema[name].as_f64());
             if number < bound("minimum") || bound("maximum").is_some_and(|max| number > Some(max)) {
-                causes.push(Cause::invalid(
-                    path,
-                    "outside the schema's minimum and maximum",
-                ));
+                let why = if !rules.strict {
+                    "outside the schema's minimum and maximum".into()
+                } else if number < bound("minimum") {
+                    format!(
+                        "{value}: {path} in body should be greater than or equal to {}",
+                        schema["minimum"]
+                    )
+                } else {
+                    format!(
+                        "{value}: {path} in body should be less than or equal to {}",
+                        schema["maximum"]
+                    )
+                };
+                causes.push(Cause::invalid(path, &why));
             }
         }
         Value::Object(fields) => {
@@ -177,5 +206,17 @@ pub(super) fn validate(
             }
         }
         _ => {}
+    }
+}
+
+fn type_name(value: &Value) -> &'static str {
+    match value {
+        Value::Null => "null",
+        Value::Bool(_) => "boolean",
+        Value::Number(number) if number.is_f64() => "number",
+        Value::Number(_) => "integer",
+        Value::String(_) => "string",
+        Value::Array(_) => "array",
+        Value::Object(_) => "object",
     }
 }

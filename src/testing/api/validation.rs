@@ -32,7 +32,7 @@ pub(super) fn validate(
         crd(old, new, &mut causes);
     } else if let Some(version) = collection.definition.version(&collection.version) {
         let rules = Rules {
-            patterns: strict,
+            strict,
             unchanged: old.filter(|_| strict),
         };
         schema::validate(new, &version.schema, "", rules, &mut causes);

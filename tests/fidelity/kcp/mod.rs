@@ -119,5 +119,7 @@ async fn a_real_kcp_answers_as_recorded() {
 
 /// Another kcp may rightly answer otherwise, so this is no failure even where a skip is.
 fn not_compared(why: &str) {
-    writeln!(std::io::stderr(), "\n*** NOT COMPARED with this kcp: {why}").unwrap();
+    // The test runner would hide `eprintln!`.
+    let line = format!("\n*** NOT COMPARED with this kcp: {why}\n");
+    std::io::stderr().write_all(line.as_bytes()).unwrap();
 }

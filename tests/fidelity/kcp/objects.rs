@@ -61,7 +61,9 @@ pub(super) async fn versions_without_conversion(s: &Session<'_>) {
 pub(super) async fn validation_collection_and_reviews(s: &Session<'_>) {
     s.workspaces(&["team"]).await;
     let color = json!({"type": "string", "pattern": "^[a-z]+$"});
-    let spec = schema(json!({"properties": {"size": {"type": "integer"}, "color": color}}));
+    let size = json!({"type": "integer", "minimum": 1, "maximum": 9});
+    let side = json!({"type": "string", "enum": ["left", "right"]});
+    let spec = schema(json!({"properties": {"size": size, "color": color, "side": side}}));
     let mut crd = widgets()
         .versions(["v1", "v2"])
         .schema("v1", spec)
@@ -76,11 +78,16 @@ pub(super) async fn validation_collection_and_reviews(s: &Session<'_>) {
     );
     s.get(&widgets).code(200).await;
     s.get(widgets.replace("/v1/", "/v2/")).await;
-    s.post(
-        &widgets,
-        with(&widget("v1", "a"), json!({"spec": {"color": "Red"}})),
-    )
-    .await;
+    for spec in [
+        json!({"color": "Red"}),
+        json!({"side": "top"}),
+        json!({"size": 0}),
+        json!({"size": 10}),
+        json!({"size": "big"}),
+    ] {
+        s.post(&widgets, with(&widget("v1", "a"), json!({"spec": spec})))
+            .await;
+    }
     s.post(
         &widgets,
         with(&widget("v1", "odd"), json!({"spec": {"shape": "round"}})),
