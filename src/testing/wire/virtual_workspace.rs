@@ -99,10 +99,18 @@ pub(super) fn serve(
         return Err(Error::method_not_allowed());
     }
     if let Err(error) = routing::check_active(world, shard, cluster.unwrap_or("*"), request) {
-        return Err(cluster.map_or(
-            Error::new(500, "Internal error occurred: context canceled"),
-            |_| error,
-        ));
+        if cluster.is_some() {
+            return Err(error);
+        }
+        // The shard breaks off the virtual workspace's own request.
+        let (url, why) = (
+            &world.shards[shard].url,
+            "stream error: stream ID 1; INTERNAL_ERROR; received from peer",
+        );
+        let (_, path) = request.path.split_once("/clusters/*").unwrap_or_default();
+        return Err(
+            Error::new(500, format!("Get \"{url}/clusters/%2A{path}\": {why}")).with_reason(""),
+        );
     }
     let late = routing::late_apis(world, shard, cluster.unwrap_or("*"), request);
     let forwarded = Some(restriction(
