@@ -119,6 +119,16 @@ async fn paging_across_identities_loses_objects() {
 }
 
 #[tokio::test]
+async fn a_crd_does_not_stand_in_for_an_unbound_identity() {
+    let (kcp, export, tenant, admin) = bound().await;
+    kcp.create_workspace("own").unwrap().install(crd()).unwrap();
+    let path = format!("{ALL_WIDGETS}:{}", export.identity());
+    admin.get_as(&path, METADATA_LIST).await.expect(200);
+    tenant.unbind(&export).unwrap();
+    admin.get_as(&path, METADATA_LIST).await.expect(404);
+}
+
+#[tokio::test]
 async fn a_watch_hides_the_second_kind_of_a_plural() {
     let (kcp, _, tenant, admin) = bound().await;
     let mut events = admin.watch(ALL_WIDGETS, "").await;

@@ -117,7 +117,10 @@ pub(super) fn collection(
         (Some(cluster), _) => catalog
             .find(cluster, resource)
             .filter(|d| identity.is_none_or(|i| i == d.identity)),
-        (None, _) if partial && world.settings.strict => catalog.first(resource),
+        (None, _) if partial && world.settings.strict => catalog
+            .first(resource)
+            // An identity must be bound on this shard, though it does not narrow the list.
+            .filter(|_| identity.is_none() || catalog.stand_in(resource, identity).is_some()),
         (None, _) => catalog
             .stand_in(resource, identity)
             .filter(|_| partial || identity.is_some()),
