@@ -2,12 +2,12 @@
 
 mod audit;
 mod binding;
+mod caches;
 mod label;
 mod problem;
 mod reconciler;
 mod repair;
 mod rules;
-mod view;
 
 pub use label::{LABEL_PREFIX, LabelForm, label_key};
 pub use problem::{Problem, ProblemKind};

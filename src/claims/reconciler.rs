@@ -1,13 +1,14 @@
 use super::{
     audit::audit,
+    caches::{ClaimCaches, watch_bindings},
     label::LabelForm,
     problem::Problem,
-    repair::{Setbacks, reconcile},
-    view::{View, watch_bindings},
+    repair::{FailedRepairs, reconcile},
 };
 use crate::{
     Client, FactoryBuilder, Object, Result,
-    controller::{Controller, Run, Trigger},
+    controller::{Controller, Health, HealthMonitor, Lifecycle, Run, Trigger},
+    lease::Ownership,
 };
 use std::{fmt, sync::Arc};
 
@@ -16,11 +17,12 @@ use std::{fmt, sync::Arc};
 ///
 /// It needs a source that shows unlabelled objects, which a virtual workspace does not.
 #[derive(Clone)]
-pub struct Claims(Arc<Inner>);
+pub struct Claims(Arc<ClaimsInner>);
 
-struct Inner {
-    view: View,
-    setbacks: Setbacks,
+struct ClaimsInner {
+    caches: ClaimCaches,
+    failed: FailedRepairs,
+    lifecycle: Lifecycle,
 }
 
 /// Settings for [`Claims`].
@@ -29,6 +31,7 @@ pub struct ClaimsBuilder {
     client: Client,
     objects: FactoryBuilder,
     form: Option<LabelForm>,
+    lifecycle: Lifecycle,
 }
 
 impl ClaimsBuilder {
@@ -50,6 +53,26 @@ impl ClaimsBuilder {
         self
     }
 
+    /// Repairs only in clusters that this process owns, and stops at once when it loses one.
+    pub fn ownership(mut self, ownership: Ownership) -> Self {
+        self.lifecycle = self.lifecycle.ownership(ownership);
+        self
+    }
+
+    /// Once `signal` resolves, [`Claims::run`] ends when the patches under way have.
+    pub fn graceful_shutdown_on(
+        mut self,
+        signal: impl Future<Output = ()> + Send + 'static,
+    ) -> Self {
+        self.lifecycle = self.lifecycle.graceful_shutdown_on(signal);
+        self
+    }
+
+    /// The same as [`Claims::health`], for probes that must answer during the start.
+    pub fn health(&self) -> HealthMonitor {
+        self.lifecycle.health()
+    }
+
     /// Starts the informers, and waits until the bindings are listed, for as long as the server
     /// lacks that API or is down. Fails on what waiting cannot cure, such as 401 and 403.
     pub async fn start(self) -> Result<Claims> {
@@ -58,16 +81,20 @@ impl ClaimsBuilder {
             .objects
             .verbs(["patch"])
             .drop_annotations(["*"])
-            .start()?;
-        let bindings = watch_bindings(&self.client, self.form).await?;
-        let view = View {
+            .start()
+            .inspect_err(|error| self.lifecycle.fail(error))?;
+        let bindings = watch_bindings(&self.client, self.form)
+            .await
+            .inspect_err(|error| self.lifecycle.fail(error))?;
+        let caches = ClaimCaches {
             client: self.client,
             objects,
             bindings,
         };
-        Ok(Claims(Arc::new(Inner {
-            view,
-            setbacks: Setbacks::default(),
+        Ok(Claims(Arc::new(ClaimsInner {
+            caches,
+            failed: FailedRepairs::default(),
+            lifecycle: self.lifecycle,
         })))
     }
 }
@@ -79,13 +106,14 @@ impl Claims {
             client: client.clone(),
             objects: client.factory(),
             form: None,
+            lifecycle: Lifecycle::default(),
         }
     }
 
     /// The labels that are wrong now, each confirmed by a live read, and what could not be looked
     /// at. It writes nothing.
     pub async fn audit(&self) -> Vec<Problem> {
-        audit(&self.0.view).await
+        audit(&self.0.caches).await
     }
 
     /// Repairs labels as objects and bindings change, until the future is dropped.
@@ -102,27 +130,35 @@ impl Claims {
     pub fn run_on(&self, controller: Controller<()>) -> Run {
         let (by_binding, by_object, inner) = (self.0.clone(), self.0.clone(), self.0.clone());
         let bindings =
-            Trigger::new(inner.view.bindings.clone()).predicate(|old, new| **old != **new);
+            Trigger::new(inner.caches.bindings.clone()).predicate(|old, new| **old != **new);
+        let objects = inner.caches.objects.clone();
         controller
+            .lifecycle(&inner.lifecycle)
+            .health_check(move || Health::from(&objects.status()))
             .watches(bindings, move |binding| {
-                by_binding.view.governed_by(binding)
+                by_binding.caches.governed_by(binding)
             })
-            .watches_stream(inner.view.objects.subscribe(), move |object: &Object| {
+            .watches_stream(inner.caches.objects.subscribe(), move |object: &Object| {
                 let key = object.key();
-                (by_object.setbacks.contains(&key)
-                    || !by_object.view.wrong_labels(object).is_empty())
+                (by_object.failed.contains(&key)
+                    || !by_object.caches.wrong_labels(object).is_empty())
                 .then_some(key)
             })
             .run(move |key| {
                 let inner = inner.clone();
-                async move { reconcile(&inner.view, &inner.setbacks, key).await }
+                async move { reconcile(&inner.caches, &inner.failed, key).await }
             })
+    }
+
+    /// How [`run`](Self::run) is doing.
+    pub fn health(&self) -> HealthMonitor {
+        self.0.lifecycle.health()
     }
 
     /// What [`run`](Self::run) cannot put right at present, ordered by binding.
     pub fn problems(&self) -> Vec<Problem> {
-        let mut problems = self.0.setbacks.problems();
-        problems.extend(self.0.view.blind_spots());
+        let mut problems = self.0.failed.problems();
+        problems.extend(self.0.caches.blind_spots());
         problems.sort_by(|a, b| (a.binding(), a.object()).cmp(&(b.binding(), b.object())));
         problems
     }

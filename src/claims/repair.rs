@@ -1,40 +1,39 @@
 //! Patches wrong labels, and remembers where that did not work.
 
 use super::{
+    caches::ClaimCaches,
     problem::{Problem, ProblemKind},
     rules::WrongLabel,
-    view::View,
 };
 use crate::{
     Key, Object, Result, Written,
-    controller::{Action, Failure},
+    controller::{Action, Backoff, Failure},
 };
 use parking_lot::Mutex;
 use std::{collections::HashMap, time::Duration};
 use tokio::time::Instant;
 
-const FIRST_TRUCE: Duration = Duration::from_secs(5);
-const LONGEST_TRUCE: Duration = Duration::from_secs(3600);
+const AFTER_OVERRULED: Backoff = Backoff::new(Duration::from_secs(10), Duration::from_secs(3600));
 const BINDINGS_UNKNOWN: Duration = Duration::from_secs(2);
 
 /// The objects whose labels are still wrong after a patch. Each leaves when it is right or gone.
 #[derive(Default)]
-pub(super) struct Setbacks(Mutex<HashMap<Key, Setback>>);
+pub(super) struct FailedRepairs(Mutex<HashMap<Key, FailedRepair>>);
 
-struct Setback {
+struct FailedRepair {
     problems: Vec<Problem>,
-    truce: Option<Truce>,
+    backoff: Option<PatchBackoff>,
 }
 
 /// A time without patches after the server has overruled one. Unlike the controller's backoff,
 /// events do not end it, since the overruled patch may cause one itself.
 #[derive(Clone, Copy)]
-struct Truce {
-    length: Duration,
+struct PatchBackoff {
+    overruled: u32,
     until: Instant,
 }
 
-impl Setbacks {
+impl FailedRepairs {
     pub(super) fn contains(&self, key: &Key) -> bool {
         self.0.lock().contains_key(key)
     }
@@ -43,22 +42,24 @@ impl Setbacks {
         self.0
             .lock()
             .values()
-            .flat_map(|setback| &setback.problems)
+            .flat_map(|repair| &repair.problems)
             .cloned()
             .collect()
     }
 
-    /// The truce over these very labels, if there is one.
-    fn truce(&self, key: &Key, wrong: &[WrongLabel]) -> Option<Truce> {
-        let setbacks = self.0.lock();
-        let setback = setbacks.get(key)?;
-        setback
-            .truce
-            .filter(|_| setback.problems.iter().filter_map(Problem::label).eq(wrong))
+    /// The backoff for these very labels, if there is one.
+    fn backoff(&self, key: &Key, wrong: &[WrongLabel]) -> Option<PatchBackoff> {
+        let failed = self.0.lock();
+        let repair = failed.get(key)?;
+        repair
+            .backoff
+            .filter(|_| repair.problems.iter().filter_map(Problem::label).eq(wrong))
     }
 
-    fn record(&self, key: Key, problems: Vec<Problem>, truce: Option<Truce>) {
-        self.0.lock().insert(key, Setback { problems, truce });
+    fn record(&self, key: Key, problems: Vec<Problem>, backoff: Option<PatchBackoff>) {
+        self.0
+            .lock()
+            .insert(key, FailedRepair { problems, backoff });
     }
 
     fn clear(&self, key: &Key) -> Action {
@@ -68,27 +69,27 @@ impl Setbacks {
 }
 
 pub(super) async fn reconcile(
-    view: &View,
-    setbacks: &Setbacks,
+    caches: &ClaimCaches,
+    failed: &FailedRepairs,
     key: Key,
 ) -> Result<Action, Failure> {
-    let Some(object) = view.objects.get(&key) else {
-        return Ok(setbacks.clear(&key));
+    let Some(object) = caches.objects.get(&key) else {
+        return Ok(failed.clear(&key));
     };
     // A binding that is merely unseen must not cost a provider its objects.
-    if !view.knows_bindings_of(&object) {
+    if !caches.knows_bindings_of(&object) {
         return Ok(Action::requeue(BINDINGS_UNKNOWN));
     }
-    let wrong = view.wrong_labels(&object);
+    let wrong = caches.wrong_labels(&object);
     if wrong.is_empty() {
-        return Ok(setbacks.clear(&key));
+        return Ok(failed.clear(&key));
     }
-    let truce = setbacks.truce(&key, &wrong);
-    if let Some(truce) = truce.filter(|truce| truce.until > Instant::now()) {
-        return Ok(Action::requeue(truce.until - Instant::now()));
+    let backoff = failed.backoff(&key, &wrong);
+    if let Some(backoff) = backoff.filter(|backoff| backoff.until > Instant::now()) {
+        return Ok(Action::requeue(backoff.until - Instant::now()));
     }
-    let written = patch(view, &object, &wrong).await.inspect_err(|error| {
-        setbacks.record(
+    let written = patch(caches, &object, &wrong).await.inspect_err(|error| {
+        failed.record(
             key.clone(),
             Problem::of_labels(ProblemKind::Failed, &key, wrong, Some(error)),
             None,
@@ -97,31 +98,26 @@ pub(super) async fn reconcile(
     // Without a reply the object has changed or gone, and its event is on the way.
     let still_wrong = written
         .object()
-        .map(|reply| view.wrong_labels(reply))
+        .map(|reply| caches.wrong_labels(reply))
         .unwrap_or_default();
     if still_wrong.is_empty() {
-        return Ok(setbacks.clear(&key));
+        return Ok(failed.clear(&key));
     }
-    let length = truce.map_or(FIRST_TRUCE, |truce| (2 * truce.length).min(LONGEST_TRUCE));
+    let overruled = backoff.map_or(0, |backoff| backoff.overruled.saturating_add(1));
+    let delay = AFTER_OVERRULED.delay(overruled);
     let problems = Problem::of_labels(ProblemKind::Overruled, &key, still_wrong, None);
-    problems
-        .iter()
-        .for_each(|problem| tracing::warn!(%problem, retry_in = ?length));
-    setbacks.record(
-        key,
-        problems,
-        Some(Truce {
-            length,
-            until: Instant::now() + length,
-        }),
-    );
-    Ok(Action::requeue(length))
+    for problem in &problems {
+        tracing::warn!(%problem, retry_in = ?delay);
+    }
+    let until = Instant::now() + delay;
+    failed.record(key, problems, Some(PatchBackoff { overruled, until }));
+    Ok(Action::requeue(delay))
 }
 
 /// kcp needs only some write to run its admission; a server without it needs the labels spelled
 /// out. Selectors were matched against the cached labels, hence `if_unchanged`.
-async fn patch(view: &View, object: &Object, wrong: &[WrongLabel]) -> Result<Written> {
-    let edit = view.client.edit_metadata(object).if_unchanged();
+async fn patch(caches: &ClaimCaches, object: &Object, wrong: &[WrongLabel]) -> Result<Written> {
+    let edit = caches.client.edit_metadata(object).if_unchanged();
     let edit = wrong
         .iter()
         .fold(edit, |edit, label| match label.expected() {

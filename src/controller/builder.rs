@@ -1,6 +1,8 @@
 use super::{
     action::{Action, Failure, Request},
     handle::Handle,
+    health::Health,
+    lifecycle::Lifecycle,
     plan::Plan,
     queue::Departed,
     run::Run,
@@ -11,6 +13,7 @@ use crate::{
     client::{Cluster, Clusters},
     lease::Ownership,
     model::{Item, Key, Object},
+    wire::backoff::Backoff,
 };
 use futures_util::{FutureExt, Stream, StreamExt};
 use std::{fmt, sync::Arc, time::Duration};
@@ -232,6 +235,25 @@ impl<P> Controller<P> {
         self
     }
 
+    /// Shares the ownership, shutdown and health of `lifecycle`. There it replaces any controller
+    /// of the same [name](Self::name), so set that first.
+    pub fn lifecycle(mut self, lifecycle: &Lifecycle) -> Self {
+        let plan = &mut self.plan;
+        plan.ownership = plan.ownership.take().or(lifecycle.ownership.clone());
+        let signals = lifecycle.shutdown_on.iter().cloned();
+        plan.shutdown_on.extend(signals.map(FutureExt::boxed));
+        let name = plan.settings.name.clone();
+        lifecycle.monitor.insert(name, plan.handle.clone());
+        self
+    }
+
+    /// Makes the controller no healthier than `check` says, such as `Health::from(&informer.status())`
+    /// for an informer that it knows only as a stream. It is called at least every second.
+    pub fn health_check(mut self, check: impl Fn() -> Health + Send + Sync + 'static) -> Self {
+        self.plan.health_checks.push(Box::new(check));
+        self
+    }
+
     /// Queues keys from the reconciler or from outside, and tells the controller's health.
     pub fn handle(&self) -> Handle {
         self.plan.handle.clone()
@@ -253,8 +275,7 @@ impl<P> Controller<P> {
     /// least a server's `Retry-After`. A change cuts it short. Default 100 ms to 5 min.
     pub fn backoff(mut self, first: Duration, max: Duration) -> Self {
         let first = first.max(Duration::from_millis(1));
-        self.plan.settings.first_backoff = first;
-        self.plan.settings.max_backoff = max.max(first);
+        self.plan.settings.backoff = Backoff::new(first, max.max(first));
         self
     }
 

@@ -4,7 +4,7 @@ use super::{
     action::Action,
     handle::Handle,
     health::Health,
-    plan::{DisengageHook, ErrorHook, Plan, Reconciler, Settings},
+    plan::{DisengageHook, ErrorHook, HealthCheck, Plan, Reconciler, Settings},
     queue::Work,
     scope::{Pass, Scope},
     task::{Ending, guarded},
@@ -52,6 +52,7 @@ struct Driver {
     handle: Handle,
     scope: Scope,
     reconciler: Reconciler,
+    health_checks: Vec<HealthCheck>,
     on_error: Option<ErrorHook>,
     on_disengage: Option<DisengageHook>,
     cleanups: HashMap<ClusterName, Cleanup>,
@@ -69,6 +70,7 @@ pub(super) async fn drive(mut plan: Plan, reconciler: Reconciler) -> Result<()> 
             plan.clusters.is_some(),
         ),
         reconciler,
+        health_checks: std::mem::take(&mut plan.health_checks),
         on_error: plan.on_error.take(),
         on_disengage: plan.on_disengage.take(),
         cleanups: HashMap::new(),
@@ -210,8 +212,9 @@ impl Driver {
         self.next_recheck = backoff::after(RECHECK);
         let recovered = self.scope.recover();
         let held = (!has_started).then_some(Health::Starting);
-        self.handle
-            .set_health(Health::worst(held.into_iter().chain([self.scope.health()])));
+        let checks = self.health_checks.iter().map(|check| check());
+        let all = checks.chain(held).chain([self.scope.health()]);
+        self.handle.set_health(Health::worst(all));
         let mut queue = self.handle.queue();
         recovered.into_iter().for_each(|key| queue.push(key));
         queue.unpark();

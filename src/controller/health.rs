@@ -1,5 +1,5 @@
 use crate::{
-    cache::{informer::Status, watch::State},
+    cache::{factory::FactoryStatus, informer::Status, watch::State},
     model::Error,
 };
 use std::fmt;
@@ -44,7 +44,33 @@ impl Health {
         !matches!(self, Self::Failed(_))
     }
 
-    pub(super) fn of_informer(status: &Status) -> Self {
+    pub(super) fn of_leases(state: State) -> Self {
+        match state {
+            State::Syncing => Self::Starting,
+            State::Synced => Self::Running,
+            State::Waiting(reason) => Self::Waiting(reason),
+            State::Failing(error) => Self::Broken(error),
+        }
+    }
+
+    /// The one that needs attention most; `Running` if there is none.
+    pub fn worst(all: impl IntoIterator<Item = Self>) -> Self {
+        let rank = |health: &Self| match health {
+            Self::Running => 0,
+            Self::Waiting(_) => 1,
+            Self::Degraded(_) => 2,
+            Self::Starting => 3,
+            Self::Stopped => 4,
+            Self::Broken(_) => 5,
+            Self::Restarting(_) => 6,
+            Self::Failed(_) => 7,
+        };
+        all.into_iter().max_by_key(rank).unwrap_or(Self::Running)
+    }
+}
+
+impl From<&Status> for Health {
+    fn from(status: &Status) -> Self {
         let serves_any = status.endpoints().any(|(_, state)| state.is_synced());
         match status.state() {
             State::Failing(error) if serves_any => Self::Degraded(error.clone()),
@@ -58,28 +84,26 @@ impl Health {
             }
         }
     }
+}
 
-    pub(super) fn of_leases(state: State) -> Self {
-        match state {
-            State::Syncing => Self::Starting,
-            State::Synced => Self::Running,
-            State::Waiting(reason) => Self::Waiting(reason),
-            State::Failing(error) => Self::Broken(error),
+impl From<&FactoryStatus> for Health {
+    /// A resource that cannot be watched only degrades it, as long as another can.
+    fn from(status: &FactoryStatus) -> Self {
+        let informers = || status.informers().map(|(_, status)| status);
+        let serves_any = informers()
+            .flat_map(Status::endpoints)
+            .any(|(_, state)| state.is_synced());
+        let states = informers().map(Status::state).chain([status.state()]);
+        match states
+            .filter_map(State::error)
+            .chain(status.problems())
+            .next()
+        {
+            Some(error) if !serves_any => Self::Broken(error.clone()),
+            _ if !status.has_settled() && !serves_any => Self::Starting,
+            Some(error) => Self::Degraded(error.clone()),
+            None => Self::Running,
         }
-    }
-
-    pub(super) fn worst(all: impl IntoIterator<Item = Self>) -> Self {
-        let rank = |health: &Self| match health {
-            Self::Running => 0,
-            Self::Waiting(_) => 1,
-            Self::Degraded(_) => 2,
-            Self::Starting => 3,
-            Self::Stopped => 4,
-            Self::Broken(_) => 5,
-            Self::Restarting(_) => 6,
-            Self::Failed(_) => 7,
-        };
-        all.into_iter().max_by_key(rank).unwrap_or(Self::Running)
     }
 }
 

@@ -194,7 +194,7 @@ impl Slot {
         }
     }
 
-    async fn supervise<F>(&self, name: &str, mut policy: Policy, mut build: impl FnMut() -> F)
+    async fn supervise<F>(&self, name: &str, policy: Policy, mut build: impl FnMut() -> F)
     where
         F: Future<Output = Result<Run, BoxError>>,
     {
@@ -210,7 +210,6 @@ impl Slot {
             };
             if started.elapsed() >= STABLE && self.state.lock().0.is_some() {
                 failures = 0;
-                policy.backoff.reset();
             }
             failures = failures.saturating_add(1);
             let health = if failures < PATIENCE {
@@ -226,7 +225,7 @@ impl Slot {
                 let _ = std::panic::catch_unwind(AssertUnwindSafe(|| hook(name, &error)));
             }
             self.stop
-                .run_until_cancelled(sleep(policy.backoff.next_delay()))
+                .run_until_cancelled(sleep(policy.backoff.delay(failures - 1)))
                 .await;
         }
     }

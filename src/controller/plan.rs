@@ -3,6 +3,7 @@
 use super::{
     action::{Action, Failure},
     handle::Handle,
+    health::Health,
     queue::Departed,
     trigger::{Input, Signal},
 };
@@ -10,6 +11,7 @@ use crate::{
     client::{Cluster, Clusters},
     lease::Ownership,
     model::Key,
+    wire::backoff::Backoff,
 };
 use futures_util::{future::BoxFuture, stream::BoxStream};
 use std::{sync::Arc, time::Duration};
@@ -18,6 +20,7 @@ pub(super) type Reconciler =
     Arc<dyn Fn(Key, Option<Departed>) -> BoxFuture<'static, Result<Action, Failure>> + Send + Sync>;
 pub(super) type DisengageHook =
     Arc<dyn Fn(Cluster) -> BoxFuture<'static, Result<(), Failure>> + Send + Sync>;
+pub(super) type HealthCheck = Box<dyn Fn() -> Health + Send + Sync>;
 pub(super) type ErrorHook = Box<dyn Fn(&Key, &Failure) + Send + Sync>;
 
 pub(super) struct Plan {
@@ -28,6 +31,7 @@ pub(super) struct Plan {
     pub(super) streams: Vec<BoxStream<'static, Signal>>,
     pub(super) start_after: Vec<BoxFuture<'static, ()>>,
     pub(super) shutdown_on: Vec<BoxFuture<'static, ()>>,
+    pub(super) health_checks: Vec<HealthCheck>,
     pub(super) on_error: Option<ErrorHook>,
     pub(super) on_disengage: Option<DisengageHook>,
     pub(super) clusters: Option<Clusters>,
@@ -38,8 +42,7 @@ pub(super) struct Plan {
 pub(super) struct Settings {
     pub(super) name: Arc<str>,
     pub(super) concurrency: usize,
-    pub(super) first_backoff: Duration,
-    pub(super) max_backoff: Duration,
+    pub(super) backoff: Backoff,
     pub(super) timeout: Duration,
     pub(super) shutdown_grace: Duration,
 }
@@ -50,8 +53,7 @@ impl Plan {
             settings: Settings {
                 name: name.into(),
                 concurrency: 16,
-                first_backoff: Duration::from_millis(100),
-                max_backoff: Duration::from_secs(300),
+                backoff: Backoff::new(Duration::from_millis(100), Duration::from_secs(300)),
                 timeout: Duration::MAX,
                 shutdown_grace: Duration::from_secs(30),
             },
@@ -60,6 +62,7 @@ impl Plan {
             streams: Vec::new(),
             start_after: Vec::new(),
             shutdown_on: Vec::new(),
+            health_checks: Vec::new(),
             on_error: None,
             on_disengage: None,
             clusters: None,
@@ -71,11 +74,7 @@ impl Plan {
 impl Settings {
     /// How long to wait after `failure`, which follows `earlier` others in a row.
     pub(super) fn retry_delay(&self, failure: &Failure, earlier: u32) -> Option<Duration> {
-        let delay = self
-            .first_backoff
-            .saturating_mul(2_u32.saturating_pow(earlier));
-        let delay = crate::wire::backoff::jitter(delay.min(self.max_backoff))
-            .max(failure.error().retry_after().unwrap_or_default());
-        (!failure.is_terminal()).then_some(delay)
+        let asked = failure.error().retry_after().unwrap_or_default();
+        (!failure.is_terminal()).then(|| self.backoff.delay(earlier).max(asked))
     }
 }

@@ -86,8 +86,8 @@ impl Scope {
     }
 
     /// Whether a store lacks objects of the cluster because it is, or was, another replica's.
-    pub(super) fn is_withheld(&self, cluster: &ClusterName) -> bool {
-        self.ownership.is_some() && self.inputs.iter().any(|input| input.withholds(cluster))
+    pub(super) fn is_filtered_out(&self, cluster: &ClusterName) -> bool {
+        self.ownership.is_some() && self.inputs.iter().any(|input| input.filters_out(cluster))
     }
 
     /// Whether the primary store's loss of an object may be just the share moving.
@@ -96,7 +96,7 @@ impl Scope {
             && self
                 .inputs
                 .first()
-                .is_some_and(|primary| primary.withholds(cluster))
+                .is_some_and(|primary| primary.filters_out(cluster))
     }
 
     pub(super) fn pass(&self, cluster: &ClusterName) -> Option<Pass> {
@@ -120,14 +120,14 @@ impl Scope {
             .inputs
             .iter()
             .all(|input| input.status().covers(endpoint.as_ref()));
-        (is_listed && self.contains(cluster) && !self.is_withheld(cluster)).then_some(pass)
+        (is_listed && self.contains(cluster) && !self.is_filtered_out(cluster)).then_some(pass)
     }
 
     pub(super) fn health(&self) -> Health {
         let informers = self
             .inputs
             .iter()
-            .map(|input| Health::of_informer(&input.status()));
+            .map(|input| Health::from(&input.status()));
         let leases = self
             .ownership
             .iter()

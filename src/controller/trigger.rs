@@ -126,7 +126,7 @@ pub(super) fn map_event<T>(event: &Event<T>, mapper: &dyn Fn(&T) -> Vec<Key>) ->
 pub(super) trait Input: Send + Sync {
     fn signals(&self) -> BoxStream<'static, Signal>;
     fn status(&self) -> Status;
-    fn withholds(&self, cluster: &ClusterName) -> bool;
+    fn filters_out(&self, cluster: &ClusterName) -> bool;
     /// The keys in `clusters` that the store's objects stand for.
     fn keys_in(&self, clusters: &HashSet<ClusterName>) -> Vec<Key>;
     /// Fails if all endpoints keep refusing the first list.
@@ -166,10 +166,11 @@ impl<T: Item> Input for Watched<T> {
         stream::select(signals, stream::select(statuses, undecodable)).boxed()
     }
 
-    fn withholds(&self, cluster: &ClusterName) -> bool {
+    fn filters_out(&self, cluster: &ClusterName) -> bool {
         let informer = &self.trigger.informer;
         // Pinned metadata is withheld for good from clusters that have another API of this name.
-        (T::FULL || informer.resource().identity().is_none()) && informer.cache().withholds(cluster)
+        (T::FULL || informer.resource().identity().is_none())
+            && informer.cache().filters_out(cluster)
     }
 
     fn keys_in(&self, clusters: &HashSet<ClusterName>) -> Vec<Key> {

@@ -3,15 +3,17 @@
 use std::time::Duration;
 use tokio::time::Instant;
 
+/// Delays that double from a first to a longest, each cut at random by up to half.
 #[derive(Clone, Debug)]
-pub(crate) struct Backoff {
+pub struct Backoff {
     first: Duration,
     max: Duration,
     failures: u32,
 }
 
 impl Backoff {
-    pub(crate) const fn new(first: Duration, max: Duration) -> Self {
+    /// A backoff that has counted no failure.
+    pub const fn new(first: Duration, max: Duration) -> Self {
         Self {
             first,
             max,
@@ -19,15 +21,20 @@ impl Backoff {
         }
     }
 
-    pub(crate) fn next_delay(&mut self) -> Duration {
-        let delay = self
-            .first
-            .saturating_mul(2_u32.saturating_pow(self.failures));
+    /// Counts a failure, and tells how long to wait after it.
+    pub fn next_delay(&mut self) -> Duration {
         self.failures = self.failures.saturating_add(1);
+        self.delay(self.failures - 1)
+    }
+
+    /// The wait after a failure that follows `earlier` others, for callers that do the counting.
+    pub fn delay(&self, earlier: u32) -> Duration {
+        let delay = self.first.saturating_mul(2_u32.saturating_pow(earlier));
         jitter(delay.min(self.max))
     }
 
-    pub(crate) fn reset(&mut self) {
+    /// Forgets the failures.
+    pub fn reset(&mut self) {
         self.failures = 0;
     }
 

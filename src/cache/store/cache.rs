@@ -107,10 +107,6 @@ impl<T: Item> Cache<T> {
             .any(|part| part.filtered_out.contains(cluster))
     }
 
-    pub(crate) fn withholds(&self, cluster: &ClusterName) -> bool {
-        self.filters_out(cluster)
-    }
-
     /// The clusters of which `endpoint` holds objects.
     pub(crate) fn clusters_of(&self, endpoint: &Endpoint) -> Vec<ClusterName> {
         let contents = self.contents.read();

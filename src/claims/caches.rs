@@ -12,7 +12,7 @@ use crate::{
 };
 use std::collections::BTreeSet;
 
-pub(super) struct View {
+pub(super) struct ClaimCaches {
     pub(super) client: Client,
     pub(super) objects: Factory,
     pub(super) bindings: Informer<Full<Binding>>,
@@ -38,7 +38,7 @@ pub(super) async fn watch_bindings(
     }
 }
 
-impl View {
+impl ClaimCaches {
     /// The wrong labels of `object`, by the cached bindings.
     pub(super) fn wrong_labels(&self, object: &Object) -> Vec<WrongLabel> {
         rules::wrong_labels(object, &self.bindings.store().in_cluster(object.cluster()))
