@@ -3,10 +3,10 @@ use super::{
     handle::Handle,
     health::Health,
     lifecycle::Lifecycle,
-    plan::Plan,
-    queue::Departed,
+    queue::LastState,
     run::Run,
-    trigger::{Mapper, Signal, Trigger, Watched, map_event},
+    spec::ControllerSpec,
+    trigger::{InformerSource, Mapper, SourceEvent, Trigger, map_event},
 };
 use crate::{
     cache::store::{Event, Store},
@@ -23,6 +23,10 @@ use std::{fmt, sync::Arc, time::Duration};
 /// A key is queued once however often it is triggered, and never runs twice at once. Workspaces
 /// take turns, so a busy one delays another by at most a round. A workspace's keys wait until
 /// every informer of the controller has listed that workspace's shard; other shards do not matter.
+///
+/// Every change is followed by a reconcile, but changes merge and the store may lag behind your own
+/// writes: act on the current state, in a way that is safe to repeat or to cancel at any `await`.
+/// A failed key is retried with backoff; [`Run`] says what ends the whole controller.
 ///
 /// `P` is the primary informer's [`Store`], or `()` for one made by [`keyed`](Self::keyed).
 ///
@@ -56,7 +60,7 @@ pub struct Controller<P = Store<Object>> {
     primary: P,
     /// The metadata of the primary objects whose bodies cannot be decoded.
     undecodable: Option<Store<Object>>,
-    plan: Plan,
+    spec: ControllerSpec,
 }
 
 impl<T: Item> Controller<Store<T>> {
@@ -64,16 +68,22 @@ impl<T: Item> Controller<Store<T>> {
     /// the informer holds already count as arriving.
     pub fn new(primary: impl Into<Trigger<T>>) -> Self {
         let trigger = primary.into();
-        let mut plan = Plan::new(&trigger.informer.resource().group_resource().to_string());
+        let mut spec = ControllerSpec::default();
+        spec.options.name = trigger
+            .informer
+            .resource()
+            .group_resource()
+            .to_string()
+            .into();
         let (primary, undecodable) = (trigger.informer.store(), trigger.informer.undecodable());
-        plan.inputs.push(Arc::new(Watched {
+        spec.sources.push(Arc::new(InformerSource {
             trigger,
             mapper: None,
         }));
         Self {
             primary,
             undecodable,
-            plan,
+            spec,
         }
     }
 
@@ -108,7 +118,7 @@ impl<T: Item> Controller<Store<T>> {
         F: Future<Output = Result<Action, Failure>> + Send + 'static,
     {
         let (store, undecodable) = (self.primary, self.undecodable);
-        let reconciler = move |key: Key, departed: Option<Departed>| {
+        let reconciler = move |key: Key, departed: Option<LastState>| {
             // In this order, since a healed object enters the one store before it leaves the other.
             let undecodable = undecodable.as_ref().and_then(|store| store.get(&key));
             let object = store.get(&key);
@@ -123,7 +133,7 @@ impl<T: Item> Controller<Store<T>> {
             })
             .boxed()
         };
-        Run::new(self.plan, Arc::new(reconciler))
+        Run::new(self.spec, Arc::new(reconciler))
     }
 }
 
@@ -135,8 +145,9 @@ impl Controller<()> {
         Self {
             primary: (),
             undecodable: None,
-            plan: Plan::new(name),
+            spec: ControllerSpec::default(),
         }
+        .name(name)
     }
 
     /// Gives the controller its reconciler. A panic in it fails that key alone.
@@ -144,7 +155,7 @@ impl Controller<()> {
     where
         F: Future<Output = Result<Action, Failure>> + Send + 'static,
     {
-        Run::new(self.plan, Arc::new(move |key, _| reconcile(key).boxed()))
+        Run::new(self.spec, Arc::new(move |key, _| reconcile(key).boxed()))
     }
 }
 
@@ -160,7 +171,7 @@ impl<P> Controller<P> {
         K: IntoIterator<Item = Key>,
     {
         let mapper: Mapper<U> = Arc::new(move |item| mapper(item).into_iter().collect());
-        self.plan.inputs.push(Arc::new(Watched {
+        self.spec.sources.push(Arc::new(InformerSource {
             trigger: watched.into(),
             mapper: Some(mapper),
         }));
@@ -177,28 +188,29 @@ impl<P> Controller<P> {
     where
         K: IntoIterator<Item = Key>,
     {
-        let signals = events.map(move |event| {
+        let events = events.map(move |event| {
             let keys = map_event(&event, &|item| mapper(item).into_iter().collect());
             match event {
-                Event::Deleted(last) => Signal::Streamed(keys, Some(last.as_ref().key())),
-                _ => Signal::Streamed(keys, None),
+                Event::Deleted(last) => SourceEvent::Streamed(keys, Some(last.as_ref().key())),
+                _ => SourceEvent::Streamed(keys, None),
             }
         });
-        self.plan.streams.push(signals.boxed());
+        self.spec.streams.push(events.boxed());
         self
     }
 
     /// Also reconciles each key of a stream. The stream may end.
     pub fn reconcile_on(mut self, keys: impl Stream<Item = Key> + Send + 'static) -> Self {
-        self.plan
-            .streams
-            .push(keys.map(|key| Signal::Streamed(vec![key], None)).boxed());
+        self.spec.streams.push(
+            keys.map(|key| SourceEvent::Streamed(vec![key], None))
+                .boxed(),
+        );
         self
     }
 
     /// Queues keys, but reconciles none until `ready` resolves. Several calls add up.
     pub fn start_after(mut self, ready: impl Future<Output = ()> + Send + 'static) -> Self {
-        self.plan.start_after.push(ready.boxed());
+        self.spec.start_after.push(ready.boxed());
         self
     }
 
@@ -206,7 +218,7 @@ impl<P> Controller<P> {
     /// when it is disengaged.
     pub fn clusters(mut self, clusters: Clusters) -> Self {
         let trigger = Trigger::from(clusters.bindings());
-        self.plan.clusters = Some(clusters);
+        self.spec.clusters = Some(clusters);
         // For its part in health, and in the wait for a new share.
         self.watches(trigger, |_| None)
     }
@@ -221,7 +233,7 @@ impl<P> Controller<P> {
     where
         F: Future<Output = Result<(), Failure>> + Send + 'static,
     {
-        self.plan.on_disengage = Some(Arc::new(move |cluster| hook(cluster).boxed()));
+        self.spec.on_disengage = Some(Arc::new(move |cluster| hook(cluster).boxed()));
         self
     }
 
@@ -231,43 +243,43 @@ impl<P> Controller<P> {
     /// A cluster's keys are reconciled when it becomes ours and the informers have its objects.
     /// An object that leaves a store because the share moved is not [departed](Request::departed).
     pub fn ownership(mut self, ownership: Ownership) -> Self {
-        self.plan.ownership = Some(ownership);
+        self.spec.ownership = Some(ownership);
         self
     }
 
     /// Shares the ownership, shutdown and health of `lifecycle`. There it replaces any controller
     /// of the same [name](Self::name), so set that first.
     pub fn lifecycle(mut self, lifecycle: &Lifecycle) -> Self {
-        let plan = &mut self.plan;
-        plan.ownership = plan.ownership.take().or(lifecycle.ownership.clone());
+        let spec = &mut self.spec;
+        spec.ownership = spec.ownership.take().or(lifecycle.ownership.clone());
         let signals = lifecycle.shutdown_on.iter().cloned();
-        plan.shutdown_on.extend(signals.map(FutureExt::boxed));
-        let name = plan.settings.name.clone();
-        lifecycle.monitor.insert(name, plan.handle.clone());
+        spec.shutdown_on.extend(signals.map(FutureExt::boxed));
+        let name = spec.options.name.clone();
+        lifecycle.monitor.insert(name, spec.handle.clone());
         self
     }
 
     /// Makes the controller no healthier than `check` says, such as `Health::from(&informer.status())`
     /// for an informer that it knows only as a stream. It is called at least every second.
     pub fn health_check(mut self, check: impl Fn() -> Health + Send + Sync + 'static) -> Self {
-        self.plan.health_checks.push(Box::new(check));
+        self.spec.health_checks.push(Box::new(check));
         self
     }
 
     /// Queues keys from the reconciler or from outside, and tells the controller's health.
     pub fn handle(&self) -> Handle {
-        self.plan.handle.clone()
+        self.spec.handle.clone()
     }
 
     /// The name in logs and metrics. By default, the primary resource.
     pub fn name(mut self, name: &str) -> Self {
-        self.plan.settings.name = name.into();
+        self.spec.options.name = name.into();
         self
     }
 
     /// How many keys are reconciled at once, each in a task of its own. Default 16; at least 1.
     pub fn concurrency(mut self, keys: usize) -> Self {
-        self.plan.settings.concurrency = keys.max(1);
+        self.spec.options.concurrency = keys.max(1);
         self
     }
 
@@ -275,19 +287,19 @@ impl<P> Controller<P> {
     /// least a server's `Retry-After`. A change cuts it short. Default 100 ms to 5 min.
     pub fn backoff(mut self, first: Duration, max: Duration) -> Self {
         let first = first.max(Duration::from_millis(1));
-        self.plan.settings.backoff = Backoff::new(first, max.max(first));
+        self.spec.options.backoff = Backoff::new(first, max.max(first));
         self
     }
 
     /// Cancels a reconcile that takes longer, and retries it as a failure. By default none is.
     pub fn reconcile_timeout(mut self, timeout: Duration) -> Self {
-        self.plan.settings.timeout = timeout;
+        self.spec.options.timeout = timeout;
         self
     }
 
     /// Calls `hook` for each failed reconcile, which is logged in any case.
     pub fn on_error(mut self, hook: impl Fn(&Key, &Failure) + Send + Sync + 'static) -> Self {
-        self.plan.on_error = Some(Box::new(hook));
+        self.spec.on_error = Some(Box::new(hook));
         self
     }
 
@@ -297,13 +309,13 @@ impl<P> Controller<P> {
         mut self,
         signal: impl Future<Output = ()> + Send + 'static,
     ) -> Self {
-        self.plan.shutdown_on.push(signal.boxed());
+        self.spec.shutdown_on.push(signal.boxed());
         self
     }
 
     /// How long a graceful shutdown waits before it cancels what still runs. Default 30 s.
     pub fn shutdown_grace(mut self, grace: Duration) -> Self {
-        self.plan.settings.shutdown_grace = grace;
+        self.spec.options.shutdown_grace = grace;
         self
     }
 }
@@ -311,7 +323,7 @@ impl<P> Controller<P> {
 impl<P> fmt::Debug for Controller<P> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Controller")
-            .field(&self.plan.settings)
+            .field(&self.spec.options)
             .finish()
     }
 }

@@ -14,8 +14,14 @@ pub enum Finalize {
 /// [`Finalize::Cleanup`] answers [`Action::await_change`]. A clean-up that fails, or that answers
 /// [`Action::requeue`] because it is not done yet, keeps the finalizer.
 ///
+/// `Cleanup` may run **without any `Apply`**, as when the object is deleted just after it got the
+/// finalizer, and again after it succeeded. So it must accept that there is nothing to undo. It is
+/// missed if somebody else removes the finalizer; `name` must be this controller's alone.
+///
 /// Adding the finalizer changes the object's resourceVersion, so a write with `if_unchanged` in
 /// that first `Apply` reports [`Outcome::Changed`].
+///
+/// It fails if `reconcile` does, or if the finalizer cannot be added (no `Apply` runs) or removed.
 ///
 /// ```
 /// use kcp_kube::controller::{Action, Failure, Finalize, Request, finalizer};
@@ -48,11 +54,11 @@ where
             let written = client.edit_metadata(object).add_finalizer(name).await?;
             let is_held = matches!(written.outcome(), Outcome::Updated | Outcome::Unchanged)
                 && !written.object().is_some_and(Object::is_deleting);
-            match is_held {
-                true => reconcile(Finalize::Apply).await,
+            if !is_held {
                 // The store is behind, and its next event brings the key back.
-                false => Ok(Action::await_change()),
+                return Ok(Action::await_change());
             }
+            reconcile(Finalize::Apply).await
         }
         (true, true) => {
             let action = reconcile(Finalize::Cleanup).await?;

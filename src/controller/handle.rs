@@ -1,4 +1,4 @@
-use super::{health::Health, queue::Queue};
+use super::{health::Health, queue::WorkQueue};
 use crate::{model::Key, wire::backoff};
 use parking_lot::{Mutex, MutexGuard};
 use std::{fmt, sync::Arc, time::Duration};
@@ -10,11 +10,11 @@ use tokio::sync::Notify;
 /// It is cheap to clone and never waits. Keys queued before the controller runs are kept; once
 /// it has stopped, they are dropped.
 #[derive(Clone, Default)]
-pub struct Handle(Arc<Shared>);
+pub struct Handle(Arc<HandleInner>);
 
 #[derive(Default)]
-struct Shared {
-    queue: Mutex<Queue>,
+struct HandleInner {
+    queue: Mutex<WorkQueue>,
     health: Mutex<Health>,
     pushed: Notify,
 }
@@ -45,7 +45,7 @@ impl Handle {
         *self.0.health.lock() = health;
     }
 
-    fn push(&self, push: impl FnOnce(&mut Queue)) {
+    fn push(&self, push: impl FnOnce(&mut WorkQueue)) {
         let health = self.0.health.lock();
         if !matches!(*health, Health::Stopped | Health::Failed(_)) {
             push(&mut self.queue());
@@ -53,7 +53,7 @@ impl Handle {
         }
     }
 
-    pub(super) fn queue(&self) -> MutexGuard<'_, Queue> {
+    pub(super) fn queue(&self) -> MutexGuard<'_, WorkQueue> {
         self.0.queue.lock()
     }
 
@@ -66,7 +66,7 @@ impl Handle {
         if health.is_alive() {
             *health = Health::Stopped;
         }
-        *self.queue() = Queue::default();
+        *self.queue() = WorkQueue::default();
     }
 }
 

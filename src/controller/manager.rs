@@ -13,13 +13,16 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 /// This many failures in a row make a controller count as [`Health::Failed`].
-const PATIENCE: u32 = 5;
+const MAX_FAILURES: u32 = 5;
 /// A controller that has run for this long has recovered.
 const STABLE: Duration = Duration::from_secs(60);
 
-type ErrorHook = Arc<dyn Fn(&str, &Error) + Send + Sync>;
+type RestartHook = Arc<dyn Fn(&str, &Error) + Send + Sync>;
 
 /// Runs named controllers, and restarts with backoff each one that fails to start or dies.
+///
+/// Two controllers of one name never run at once. It never gives up: a controller that keeps
+/// failing shows in [`health`](Self::health), and ending the process is up to you.
 ///
 /// A new controller begins with the objects and clusters that its informers hold already. It is
 /// [`Health::Waiting`], and reconciles nothing, until its APIs are served. Clones share their
@@ -43,22 +46,22 @@ type ErrorHook = Arc<dyn Fn(&str, &Error) + Send + Sync>;
 /// ```
 #[derive(Clone)]
 pub struct Manager {
-    slots: Arc<Slots>,
-    policy: Policy,
+    controllers: Arc<ManagedControllers>,
+    options: ManagerOptions,
 }
 
 #[derive(Default)]
-struct Slots(Mutex<BTreeMap<String, Arc<Slot>>>);
+struct ManagedControllers(Mutex<BTreeMap<String, Arc<ManagedController>>>);
 
 #[derive(Clone)]
-struct Policy {
+struct ManagerOptions {
     backoff: Backoff,
     ownership: Option<Ownership>,
-    on_error: Option<ErrorHook>,
+    on_error: Option<RestartHook>,
 }
 
 #[derive(Default)]
-struct Slot {
+struct ManagedController {
     stop: CancellationToken,
     /// Set once this controller and all its predecessors have ended.
     stopped: CancellationToken,
@@ -71,8 +74,8 @@ impl Manager {
     pub fn new() -> Self {
         let backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(60));
         Self {
-            slots: Arc::default(),
-            policy: Policy {
+            controllers: Arc::default(),
+            options: ManagerOptions {
                 backoff,
                 ownership: None,
                 on_error: None,
@@ -83,7 +86,7 @@ impl Manager {
     /// The [ownership](super::Controller::ownership) of each controller that has none of its own.
     #[must_use]
     pub fn ownership(mut self, ownership: Ownership) -> Self {
-        self.policy.ownership = Some(ownership);
+        self.options.ownership = Some(ownership);
         self
     }
 
@@ -91,14 +94,14 @@ impl Manager {
     #[must_use]
     pub fn backoff(mut self, first: Duration, max: Duration) -> Self {
         let first = first.max(Duration::from_millis(1));
-        self.policy.backoff = Backoff::new(first, max.max(first));
+        self.options.backoff = Backoff::new(first, max.max(first));
         self
     }
 
     /// Calls `hook` with a controller's name whenever it fails to start or dies.
     #[must_use]
     pub fn on_error(mut self, hook: impl Fn(&str, &Error) + Send + Sync + 'static) -> Self {
-        self.policy.on_error = Some(Arc::new(hook));
+        self.options.on_error = Some(Arc::new(hook));
         self
     }
 
@@ -111,19 +114,32 @@ impl Manager {
     where
         F: Future<Output = Result<Run, BoxError>> + Send + 'static,
     {
-        let (name, slot, policy) = (name.to_owned(), Arc::<Slot>::default(), self.policy.clone());
-        let predecessor = self.slots.0.lock().insert(name.clone(), slot.clone());
-        predecessor.iter().for_each(|old| old.stop.cancel());
-        let stopped = slot.stopped.clone().drop_guard();
-        let slots = Arc::downgrade(&self.slots);
+        let (name, managed, options) = (
+            name.to_owned(),
+            Arc::<ManagedController>::default(),
+            self.options.clone(),
+        );
+        let predecessor = self
+            .controllers
+            .0
+            .lock()
+            .insert(name.clone(), managed.clone());
+        if let Some(old) = &predecessor {
+            old.stop.cancel();
+        }
+        let stopped = managed.stopped.clone().drop_guard();
+        let controllers = Arc::downgrade(&self.controllers);
         tokio::spawn(async move {
             if let Some(old) = predecessor {
                 old.stopped.cancelled().await;
             }
-            slot.supervise(&name, policy, build).await;
-            *slot.state.lock() = (None, Health::Stopped);
-            if let Some(slots) = slots.upgrade().filter(|_| slot.stop.is_cancelled()) {
-                slots.remove(&slot);
+            managed.supervise(&name, options, build).await;
+            *managed.state.lock() = (None, Health::Stopped);
+            if let Some(controllers) = controllers
+                .upgrade()
+                .filter(|_| managed.stop.is_cancelled())
+            {
+                controllers.remove(&managed);
             }
             drop(stopped);
         });
@@ -132,23 +148,23 @@ impl Manager {
     /// Shuts a controller down gracefully, waits for its end and forgets it. Returns whether there
     /// was one of this name.
     pub async fn stop(&self, name: &str) -> bool {
-        let slot = self.slots.0.lock().get(name).cloned();
-        self.stop_all(slot.as_slice()).await;
-        slot.is_some()
+        let managed = self.controllers.0.lock().get(name).cloned();
+        self.stop_all(managed.as_slice()).await;
+        managed.is_some()
     }
 
     /// [Stops](Self::stop) all controllers, at the same time.
     pub async fn shutdown(&self) {
-        let slots = Vec::from_iter(self.slots.0.lock().values().cloned());
-        self.stop_all(&slots).await;
+        let controllers = Vec::from_iter(self.controllers.0.lock().values().cloned());
+        self.stop_all(&controllers).await;
     }
 
     /// Each controller's health, by name.
     pub fn states(&self) -> BTreeMap<String, Health> {
-        let slots = self.slots.0.lock();
-        slots
+        let controllers = self.controllers.0.lock();
+        controllers
             .iter()
-            .map(|(name, slot)| (name.clone(), slot.health()))
+            .map(|(name, managed)| (name.clone(), managed.health()))
             .collect()
     }
 
@@ -161,31 +177,33 @@ impl Manager {
         )
     }
 
-    async fn stop_all(&self, slots: &[Arc<Slot>]) {
-        slots.iter().for_each(|slot| slot.stop.cancel());
-        for slot in slots {
-            slot.stopped.cancelled().await;
-            self.slots.remove(slot);
+    async fn stop_all(&self, controllers: &[Arc<ManagedController>]) {
+        controllers.iter().for_each(|managed| managed.stop.cancel());
+        for managed in controllers {
+            managed.stopped.cancelled().await;
+            self.controllers.remove(managed);
         }
     }
 }
 
-impl Slots {
-    fn remove(&self, slot: &Arc<Slot>) {
-        self.0.lock().retain(|_, other| !Arc::ptr_eq(other, slot));
+impl ManagedControllers {
+    fn remove(&self, managed: &Arc<ManagedController>) {
+        self.0
+            .lock()
+            .retain(|_, other| !Arc::ptr_eq(other, managed));
     }
 }
 
-impl Drop for Slots {
+impl Drop for ManagedControllers {
     fn drop(&mut self) {
         self.0
             .get_mut()
             .values()
-            .for_each(|slot| slot.stop.cancel());
+            .for_each(|managed| managed.stop.cancel());
     }
 }
 
-impl Slot {
+impl ManagedController {
     fn health(&self) -> Health {
         let (running, last) = self.state.lock().clone();
         match running.map(|handle| handle.health()) {
@@ -194,7 +212,7 @@ impl Slot {
         }
     }
 
-    async fn supervise<F>(&self, name: &str, policy: Policy, mut build: impl FnMut() -> F)
+    async fn supervise<F>(&self, name: &str, options: ManagerOptions, mut build: impl FnMut() -> F)
     where
         F: Future<Output = Result<Run, BoxError>>,
     {
@@ -202,7 +220,7 @@ impl Slot {
         while !self.stop.is_cancelled() {
             let started = Instant::now();
             let attempt =
-                AssertUnwindSafe(self.attempt(name, policy.ownership.clone(), &mut build));
+                AssertUnwindSafe(self.attempt(name, options.ownership.clone(), &mut build));
             let error = match attempt.catch_unwind().await {
                 Ok(Ok(())) => return,
                 Ok(Err(error)) => error,
@@ -212,7 +230,7 @@ impl Slot {
                 failures = 0;
             }
             failures = failures.saturating_add(1);
-            let health = if failures < PATIENCE {
+            let health = if failures < MAX_FAILURES {
                 Health::Restarting
             } else {
                 Health::Failed
@@ -220,12 +238,12 @@ impl Slot {
             *self.state.lock() = (None, health(error.clone()));
             tracing::error!(controller = name, %error, "a controller failed, and will be restarted");
             count!("kcp_kube_controller_restarts_total", "controller" => name.to_owned());
-            if let Some(hook) = &policy.on_error {
+            if let Some(hook) = &options.on_error {
                 // The panic is printed; it must not end the restarts.
                 let _ = std::panic::catch_unwind(AssertUnwindSafe(|| hook(name, &error)));
             }
             self.stop
-                .run_until_cancelled(sleep(policy.backoff.delay(failures - 1)))
+                .run_until_cancelled(sleep(options.backoff.delay(failures - 1)))
                 .await;
         }
     }
@@ -243,16 +261,16 @@ impl Slot {
             return Ok(());
         };
         let mut run = built.map_err(Error::callback)?;
-        let Some((plan, _)) = &mut run.unstarted else {
+        let Some((spec, _)) = &mut run.unstarted else {
             return Err(Error::invalid(
                 "a manager cannot take a controller that has been polled",
             ));
         };
-        plan.settings.name = name.into();
-        plan.ownership = plan.ownership.take().or(ownership);
-        plan.shutdown_on
+        spec.options.name = name.into();
+        spec.ownership = spec.ownership.take().or(ownership);
+        spec.shutdown_on
             .push(self.stop.clone().cancelled_owned().boxed());
-        self.state.lock().0 = Some(plan.handle.clone());
+        self.state.lock().0 = Some(spec.handle.clone());
         run.await
     }
 }

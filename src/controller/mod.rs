@@ -1,18 +1,18 @@
 //! Controllers that reconcile objects across workspaces. Start at [`Controller`].
 
 mod action;
+mod active;
 mod builder;
-mod driver;
+mod dispatcher;
 mod finalizer;
 mod handle;
 mod health;
 mod lifecycle;
 mod manager;
-mod plan;
 pub mod predicates;
 mod queue;
 mod run;
-mod scope;
+mod spec;
 mod task;
 mod trigger;
 

@@ -1,4 +1,4 @@
-//! The keys that have work, in one line per cluster. The lines take turns.
+//! The keys that have work, in one queue per cluster. The clusters take turns.
 
 use crate::model::{ClusterName, Key};
 use hashbrown::{HashMap, HashSet};
@@ -10,62 +10,62 @@ use std::{
 use tokio::time::Instant;
 
 /// The last state of a primary object that left its store.
-pub(super) type Departed = Arc<dyn Any + Send + Sync>;
+pub(super) type LastState = Arc<dyn Any + Send + Sync>;
 
-/// A place in a line. Lower ones go first.
-type Ticket = u64;
+/// A place in a queue. Lower ones go first.
+type Sequence = u64;
 
 /// A key takes memory only while it is ready, running or has a timer.
 #[derive(Default)]
-pub(super) struct Queue {
-    lines: HashMap<ClusterName, Line>,
+pub(super) struct WorkQueue {
+    clusters: HashMap<ClusterName, ClusterQueue>,
     /// The clusters with ready keys, but for the parked ones.
-    turns: BTreeMap<Ticket, ClusterName>,
+    turns: BTreeMap<Sequence, ClusterName>,
     parked: HashSet<ClusterName>,
     timers: BTreeSet<(Instant, Key)>,
-    last_ticket: Ticket,
+    last_sequence: Sequence,
     ready: usize,
     running: usize,
 }
 
 #[derive(Default)]
-struct Line {
-    entries: HashMap<Key, Entry>,
-    ready: BTreeMap<Ticket, Key>,
-    turn: Option<Ticket>,
+struct ClusterQueue {
+    entries: HashMap<Key, QueueEntry>,
+    ready: BTreeMap<Sequence, Key>,
+    turn: Option<Sequence>,
     running: usize,
 }
 
 #[derive(Default)]
-struct Entry {
-    phase: Phase,
+struct QueueEntry {
+    state: KeyState,
     timer: Option<Instant>,
     failures: u32,
-    departed: Option<Departed>,
+    departed: Option<LastState>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-enum Phase {
+enum KeyState {
     #[default]
-    Resting,
-    Ready(Ticket, Instant),
+    Idle,
+    Ready(Sequence, Instant),
     Running,
     /// Running, and asked for again since it began.
-    Outdated,
+    Dirty,
     /// Running, and not to be retried or requeued.
     Forgotten,
 }
 
 /// A key that is now running.
-pub(super) struct Work {
+pub(super) struct WorkItem {
     pub(super) key: Key,
     pub(super) ready_since: Instant,
     /// Failures in a row so far.
     pub(super) failures: u32,
-    pub(super) departed: Option<Departed>,
+    pub(super) departed: Option<LastState>,
 }
 
-impl Queue {
+impl WorkQueue {
     pub(super) fn ready(&self) -> usize {
         self.ready
     }
@@ -75,15 +75,17 @@ impl Queue {
     }
 
     pub(super) fn push(&mut self, key: Key) {
-        let line = self.lines.entry(key.cluster().clone()).or_default();
-        let entry = line.entries.entry(key.clone()).or_default();
-        match entry.phase {
-            Phase::Ready(..) => {}
-            Phase::Running | Phase::Outdated | Phase::Forgotten => entry.phase = Phase::Outdated,
-            Phase::Resting => {
-                self.last_ticket += 1;
-                entry.phase = Phase::Ready(self.last_ticket, Instant::now());
-                line.ready.insert(self.last_ticket, key.clone());
+        let queued = self.clusters.entry(key.cluster().clone()).or_default();
+        let entry = queued.entries.entry(key.clone()).or_default();
+        match entry.state {
+            KeyState::Ready(..) => {}
+            KeyState::Running | KeyState::Dirty | KeyState::Forgotten => {
+                entry.state = KeyState::Dirty
+            }
+            KeyState::Idle => {
+                self.last_sequence += 1;
+                entry.state = KeyState::Ready(self.last_sequence, Instant::now());
+                queued.ready.insert(self.last_sequence, key.clone());
                 self.ready += 1;
                 self.settle(key.cluster());
             }
@@ -92,8 +94,8 @@ impl Queue {
 
     /// Of two timers for one key, the earlier stays.
     pub(super) fn push_at(&mut self, key: Key, due: Instant) {
-        let line = self.lines.entry(key.cluster().clone()).or_default();
-        let entry = line.entries.entry(key.clone()).or_default();
+        let queued = self.clusters.entry(key.cluster().clone()).or_default();
+        let entry = queued.entries.entry(key.clone()).or_default();
         if entry.timer.is_none_or(|set| due < set) {
             if let Some(later) = entry.timer.replace(due) {
                 self.timers.remove(&(later, key.clone()));
@@ -103,7 +105,7 @@ impl Queue {
     }
 
     /// Has no effect on a key without work.
-    pub(super) fn set_departed(&mut self, key: &Key, departed: Option<Departed>) {
+    pub(super) fn set_departed(&mut self, key: &Key, departed: Option<LastState>) {
         if let Some(entry) = self.entry(key) {
             entry.departed = departed;
         }
@@ -130,25 +132,26 @@ impl Queue {
     }
 
     /// Starts the cluster's oldest ready key, and sends the cluster to the back.
-    pub(super) fn take(&mut self, cluster: &ClusterName) -> Option<Work> {
-        let line = self.lines.get_mut(cluster)?;
-        let (_, key) = line.ready.pop_first()?;
-        let entry = line.entries.get_mut(&key)?;
-        let Phase::Ready(_, ready_since) = std::mem::replace(&mut entry.phase, Phase::Running)
+    pub(super) fn take(&mut self, cluster: &ClusterName) -> Option<WorkItem> {
+        let queued = self.clusters.get_mut(cluster)?;
+        let (_, key) = queued.ready.pop_first()?;
+        let entry = queued.entries.get_mut(&key)?;
+        let KeyState::Ready(_, ready_since) =
+            std::mem::replace(&mut entry.state, KeyState::Running)
         else {
             return None;
         };
         if let Some(due) = entry.timer.take() {
             self.timers.remove(&(due, key.clone()));
         }
-        let work = Work {
+        let work = WorkItem {
             key,
             ready_since,
             failures: entry.failures,
             departed: entry.departed.clone(),
         };
-        line.running += 1;
-        line.turn.take().and_then(|turn| self.turns.remove(&turn));
+        queued.running += 1;
+        queued.turn.take().and_then(|turn| self.turns.remove(&turn));
         self.ready -= 1;
         self.running += 1;
         self.settle(cluster);
@@ -157,18 +160,18 @@ impl Queue {
 
     /// Ends a key's run. It runs again at `again`, or at once if it was pushed meanwhile.
     pub(super) fn finish(&mut self, key: &Key, failures: u32, again: Option<Instant>) {
-        let Some(line) = self.lines.get_mut(key.cluster()) else {
+        let Some(queued) = self.clusters.get_mut(key.cluster()) else {
             return;
         };
-        let Some(entry) = line.entries.get_mut(key) else {
+        let Some(entry) = queued.entries.get_mut(key) else {
             return;
         };
-        line.running -= 1;
+        queued.running -= 1;
         self.running -= 1;
         entry.failures = failures;
-        match (std::mem::take(&mut entry.phase), again) {
-            (Phase::Outdated, _) => self.push(key.clone()),
-            (Phase::Running, Some(due)) => self.push_at(key.clone(), due),
+        match (std::mem::take(&mut entry.state), again) {
+            (KeyState::Dirty, _) => self.push(key.clone()),
+            (KeyState::Running, Some(due)) => self.push_at(key.clone(), due),
             _ if entry.timer.is_some() => {}
             _ => self.forget(key),
         }
@@ -176,27 +179,27 @@ impl Queue {
 
     /// Drops a key's work. If it is running, that run is its last.
     pub(super) fn forget(&mut self, key: &Key) {
-        let Some(line) = self.lines.get_mut(key.cluster()) else {
+        let Some(queued) = self.clusters.get_mut(key.cluster()) else {
             return;
         };
-        let Some(entry) = line.entries.remove(key) else {
+        let Some(entry) = queued.entries.remove(key) else {
             return;
         };
         if let Some(due) = entry.timer {
             self.timers.remove(&(due, key.clone()));
         }
-        match entry.phase {
-            Phase::Resting => {}
-            Phase::Ready(ticket, _) => {
-                line.ready.remove(&ticket);
+        match entry.state {
+            KeyState::Idle => {}
+            KeyState::Ready(sequence, _) => {
+                queued.ready.remove(&sequence);
                 self.ready -= 1;
             }
-            Phase::Running | Phase::Outdated | Phase::Forgotten => {
-                let forgotten = Entry {
-                    phase: Phase::Forgotten,
-                    ..Entry::default()
+            KeyState::Running | KeyState::Dirty | KeyState::Forgotten => {
+                let forgotten = QueueEntry {
+                    state: KeyState::Forgotten,
+                    ..QueueEntry::default()
                 };
-                line.entries.insert(key.clone(), forgotten);
+                queued.entries.insert(key.clone(), forgotten);
             }
         }
         self.settle(key.cluster());
@@ -204,17 +207,19 @@ impl Queue {
 
     pub(super) fn forget_cluster(&mut self, cluster: &ClusterName) {
         let keys = self
-            .lines
+            .clusters
             .get(cluster)
             .into_iter()
-            .flat_map(|line| line.entries.keys());
+            .flat_map(|queued| queued.entries.keys());
         for key in Vec::from_iter(keys.cloned()) {
             self.forget(&key);
         }
     }
 
     pub(super) fn is_running_in(&self, cluster: &ClusterName) -> bool {
-        self.lines.get(cluster).is_some_and(|line| line.running > 0)
+        self.clusters
+            .get(cluster)
+            .is_some_and(|queued| queued.running > 0)
     }
 
     /// Keeps the cluster's keys, but gives it no turn until [`unpark`](Self::unpark).
@@ -229,30 +234,30 @@ impl Queue {
         }
     }
 
-    fn entry(&mut self, key: &Key) -> Option<&mut Entry> {
-        self.lines.get_mut(key.cluster())?.entries.get_mut(key)
+    fn entry(&mut self, key: &Key) -> Option<&mut QueueEntry> {
+        self.clusters.get_mut(key.cluster())?.entries.get_mut(key)
     }
 
     /// Gives a cluster a turn just if it can use one, and frees what it no longer needs.
     fn settle(&mut self, cluster: &ClusterName) {
-        let Some(line) = self.lines.get_mut(cluster) else {
+        let Some(queued) = self.clusters.get_mut(cluster) else {
             self.parked.remove(cluster);
             return;
         };
-        if line.ready.is_empty() {
+        if queued.ready.is_empty() {
             self.parked.remove(cluster);
         }
-        if line.ready.is_empty() || self.parked.contains(cluster) {
-            line.turn.take().and_then(|turn| self.turns.remove(&turn));
-        } else if line.turn.is_none() {
-            self.last_ticket += 1;
-            line.turn = Some(self.last_ticket);
-            self.turns.insert(self.last_ticket, cluster.clone());
+        if queued.ready.is_empty() || self.parked.contains(cluster) {
+            queued.turn.take().and_then(|turn| self.turns.remove(&turn));
+        } else if queued.turn.is_none() {
+            self.last_sequence += 1;
+            queued.turn = Some(self.last_sequence);
+            self.turns.insert(self.last_sequence, cluster.clone());
         }
-        if line.entries.is_empty() {
-            self.lines.remove(cluster);
-        } else if line.entries.capacity() > 64 + 8 * line.entries.len() {
-            line.entries.shrink_to_fit();
+        if queued.entries.is_empty() {
+            self.clusters.remove(cluster);
+        } else if queued.entries.capacity() > 64 + 8 * queued.entries.len() {
+            queued.entries.shrink_to_fit();
         }
     }
 }
@@ -266,7 +271,7 @@ mod tests {
         let resource = "widgets.example.io".parse().unwrap();
         for seed in 0..50 {
             let (mut random, now) = (fastrand::Rng::with_seed(seed), Instant::now());
-            let (mut queue, mut running) = (Queue::default(), Vec::<Key>::new());
+            let (mut queue, mut running) = (WorkQueue::default(), Vec::<Key>::new());
             for _ in 0..500 {
                 let cluster = format!("c{}", random.u8(..3)).parse().unwrap();
                 let key = Key::new(&resource, &cluster, None, &random.u8(..4).to_string());
@@ -301,7 +306,7 @@ mod tests {
             assert_eq!(
                 (
                     queue.ready,
-                    queue.lines.len(),
+                    queue.clusters.len(),
                     queue.timers.len(),
                     queue.parked.len()
                 ),

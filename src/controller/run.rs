@@ -1,6 +1,6 @@
 use super::{
-    driver::drive,
-    plan::{Plan, Reconciler},
+    dispatcher::run_controller,
+    spec::{ControllerSpec, Reconciler},
 };
 use crate::model::Result;
 use futures_util::{FutureExt, future::BoxFuture};
@@ -18,14 +18,14 @@ use std::{
 /// Dropping it cancels running reconciles.
 #[must_use = "a controller does nothing until it is awaited"]
 pub struct Run {
-    pub(super) unstarted: Option<(Plan, Reconciler)>,
+    pub(super) unstarted: Option<(ControllerSpec, Reconciler)>,
     started: Option<BoxFuture<'static, Result<()>>>,
 }
 
 impl Run {
-    pub(super) fn new(plan: Plan, reconciler: Reconciler) -> Self {
+    pub(super) fn new(spec: ControllerSpec, reconciler: Reconciler) -> Self {
         Self {
-            unstarted: Some((plan, reconciler)),
+            unstarted: Some((spec, reconciler)),
             started: None,
         }
     }
@@ -35,8 +35,8 @@ impl Future for Run {
     type Output = Result<()>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<()>> {
-        if let Some((plan, reconciler)) = self.unstarted.take() {
-            self.started = Some(drive(plan, reconciler).boxed());
+        if let Some((spec, reconciler)) = self.unstarted.take() {
+            self.started = Some(run_controller(spec, reconciler).boxed());
         }
         self.started
             .as_mut()

@@ -1,11 +1,14 @@
 //! Runs the caller's code so that nothing it does harms the controller.
 
-use super::{action::Failure, scope::Pass};
-use crate::model::{Error, ErrorKind};
-use futures_util::FutureExt;
+use super::{action::Failure, active::WorkPermit};
+use crate::{
+    lease::Permit,
+    model::{Error, ErrorKind},
+};
+use futures_util::{FutureExt, future::OptionFuture};
 use std::{panic::AssertUnwindSafe, time::Duration};
 
-pub(super) enum Ending<T> {
+pub(super) enum ReconcileResult<T> {
     Done(T),
     Failed(Failure),
     Panicked(Failure),
@@ -13,29 +16,29 @@ pub(super) enum Ending<T> {
     Revoked,
 }
 
-/// `work` is dropped before `pass` is.
+/// `work` is dropped before `permit` is.
 pub(super) async fn guarded<T>(
-    pass: Pass,
+    permit: WorkPermit,
     timeout: Duration,
     work: impl Future<Output = Result<T, Failure>>,
-) -> Ending<T> {
+) -> ReconcileResult<T> {
     let failure = |kind, message: &str| Failure::from(Error::new(kind, message));
     tokio::select! {
         biased;
-        () = pass.revoked() => Ending::Revoked,
+        Some(()) = OptionFuture::from(permit.as_ref().map(Permit::revoked)) => ReconcileResult::Revoked,
         result = AssertUnwindSafe(work).catch_unwind() => match result {
-            Ok(Ok(done)) => Ending::Done(done),
-            Ok(Err(failure)) => Ending::Failed(failure),
+            Ok(Ok(done)) => ReconcileResult::Done(done),
+            Ok(Err(failure)) => ReconcileResult::Failed(failure),
             // The panic's message may quote an object.
-            Err(_) => Ending::Panicked(failure(ErrorKind::Callback, "it panicked")),
+            Err(_) => ReconcileResult::Panicked(failure(ErrorKind::Callback, "it panicked")),
         },
         () = tokio::time::sleep_until(crate::wire::backoff::after(timeout)) => {
-            Ending::Failed(failure(ErrorKind::Timeout, "it ran past the reconcile timeout"))
+            ReconcileResult::Failed(failure(ErrorKind::Timeout, "it ran past the reconcile timeout"))
         }
     }
 }
 
-impl<T> Ending<T> {
+impl<T> ReconcileResult<T> {
     /// The `result` label in metrics.
     pub(super) fn label(&self) -> &'static str {
         match self {

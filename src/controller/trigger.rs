@@ -1,6 +1,6 @@
 //! Turns informers' events into keys.
 
-use super::queue::Departed;
+use super::queue::LastState;
 use crate::{
     cache::{
         informer::{Informer, Status},
@@ -20,7 +20,7 @@ use std::{fmt, sync::Arc, time::Duration};
 /// A new workspace, and a kcp that has only just started, refuse for a moment.
 const REFUSAL_GRACE: Duration = Duration::from_secs(5);
 
-type Predicate<T> = Arc<dyn Fn(&T, &T) -> bool + Send + Sync>;
+type ChangePredicate<T> = Arc<dyn Fn(&T, &T) -> bool + Send + Sync>;
 pub(super) type Mapper<T> = Arc<dyn Fn(&T) -> Vec<Key> + Send + Sync>;
 
 /// An informer, and which of its changes matter. Wherever a [`Controller`](super::Controller)
@@ -38,7 +38,7 @@ pub(super) type Mapper<T> = Arc<dyn Fn(&T) -> Vec<Key> + Send + Sync>;
 #[must_use]
 pub struct Trigger<T = Object> {
     pub(super) informer: Informer<T>,
-    predicates: Vec<Predicate<T>>,
+    predicates: Vec<ChangePredicate<T>>,
     resync: Option<Duration>,
 }
 
@@ -96,11 +96,11 @@ impl<T: Item> fmt::Debug for Trigger<T> {
 }
 
 /// What a controller hears from its sources.
-pub(super) enum Signal {
+pub(super) enum SourceEvent {
     /// The primary informer holds this key.
     Present(Key),
     /// The primary informer no longer does.
-    Departed(Key, Departed),
+    Departed(Key, LastState),
     /// From a secondary informer, or of a primary object that cannot be decoded.
     Mapped(Vec<Key>),
     /// From a caller's stream; with the object's own key if the event was its deletion.
@@ -123,8 +123,8 @@ pub(super) fn map_event<T>(event: &Event<T>, mapper: &dyn Fn(&T) -> Vec<Key>) ->
 }
 
 /// A [`Trigger`] of any item type.
-pub(super) trait Input: Send + Sync {
-    fn signals(&self) -> BoxStream<'static, Signal>;
+pub(super) trait TriggerSource: Send + Sync {
+    fn events(&self) -> BoxStream<'static, SourceEvent>;
     fn status(&self) -> Status;
     fn filters_out(&self, cluster: &ClusterName) -> bool;
     /// The keys in `clusters` that the store's objects stand for.
@@ -134,41 +134,43 @@ pub(super) trait Input: Send + Sync {
     fn endpoint_of(&self, cluster: &ClusterName) -> Option<Endpoint>;
 }
 
-pub(super) struct Watched<T> {
+pub(super) struct InformerSource<T> {
     pub(super) trigger: Trigger<T>,
     /// `None` for the primary informer.
     pub(super) mapper: Option<Mapper<T>>,
 }
 
-impl<T: Item> Input for Watched<T> {
-    fn signals(&self) -> BoxStream<'static, Signal> {
+impl<T: Item> TriggerSource for InformerSource<T> {
+    fn events(&self) -> BoxStream<'static, SourceEvent> {
         let (trigger, mapper) = (self.trigger.clone(), self.mapper.clone());
         let mut events = trigger.informer.subscribe();
         if let Some(period) = trigger.resync {
             events = events.resync(period);
         }
-        let statuses = trigger.informer.statuses().map(|_| Signal::Recheck);
+        let statuses = trigger.informer.statuses().map(|_| SourceEvent::Recheck);
         let undecodable = trigger
             .informer
             .subscribe_undecodable()
             .filter(|_| mapper.is_none());
         let undecodable = stream::iter(undecodable)
             .flatten()
-            .map(|event| Signal::Mapped(Vec::from_iter(event.object().map(Object::key))));
-        let signals = events.map(move |event| match (&mapper, event) {
-            (_, event) if !trigger.matters(&event) => Signal::Mapped(Vec::new()),
-            (Some(mapper), event) => Signal::Mapped(map_event(&event, &**mapper)),
-            (None, Event::Deleted(last)) => Signal::Departed(last.as_ref().key(), Arc::new(last)),
-            (None, event) => event
-                .object()
-                .map_or(Signal::Recheck, |held| Signal::Present(held.as_ref().key())),
+            .map(|event| SourceEvent::Mapped(Vec::from_iter(event.object().map(Object::key))));
+        let events = events.map(move |event| match (&mapper, event) {
+            (_, event) if !trigger.matters(&event) => SourceEvent::Mapped(Vec::new()),
+            (Some(mapper), event) => SourceEvent::Mapped(map_event(&event, &**mapper)),
+            (None, Event::Deleted(last)) => {
+                SourceEvent::Departed(last.as_ref().key(), Arc::new(last))
+            }
+            (None, event) => event.object().map_or(SourceEvent::Recheck, |held| {
+                SourceEvent::Present(held.as_ref().key())
+            }),
         });
-        stream::select(signals, stream::select(statuses, undecodable)).boxed()
+        stream::select(events, stream::select(statuses, undecodable)).boxed()
     }
 
     fn filters_out(&self, cluster: &ClusterName) -> bool {
         let informer = &self.trigger.informer;
-        // Pinned metadata is withheld for good from clusters that have another API of this name.
+        // Pinned metadata is filtered out for good in clusters that have another API of this name.
         (T::FULL || informer.resource().identity().is_none())
             && informer.cache().filters_out(cluster)
     }

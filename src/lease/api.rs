@@ -1,6 +1,6 @@
 //! Requests for the Leases of one namespace. Every write is guarded by a resourceVersion.
 
-use super::{record::Record, timing::Timing};
+use super::{record::LeaseRecord, timing::Timing};
 use crate::{
     client::Workspace,
     model::{ClusterScope, Error, ErrorKind, Resource, Result, parse},
@@ -10,7 +10,7 @@ use http::Method;
 use serde_json::{Value, json};
 use std::{sync::Arc, time::Duration};
 
-pub(super) struct Leases {
+pub(super) struct LeaseApi {
     transport: Arc<Transport>,
     collection: Request,
     scope: ClusterScope,
@@ -18,7 +18,7 @@ pub(super) struct Leases {
     timeout: Duration,
 }
 
-impl Leases {
+impl LeaseApi {
     pub(super) fn new(workspace: &Workspace, namespace: &str, timing: &Timing) -> Result<Self> {
         let (scope, leases) = (
             workspace.scope(),
@@ -34,19 +34,19 @@ impl Leases {
         })
     }
 
-    pub(super) async fn get(&self, name: &str) -> Result<Option<Record>> {
+    pub(super) async fn get(&self, name: &str) -> Result<Option<LeaseRecord>> {
         let request = self.collection.clone().named(name, None)?;
         match self.send("get", name, request).await {
             Err(error) if is_missing(&error, name) => Ok(None),
-            reply => Record::from_server(reply?).map(Some),
+            reply => LeaseRecord::from_server(reply?).map(Some),
         }
     }
 
-    pub(super) async fn list(&self, selector: &str) -> Result<Vec<Record>> {
+    pub(super) async fn list(&self, selector: &str) -> Result<Vec<LeaseRecord>> {
         let request = self.collection.clone().param("labelSelector", selector);
         let mut list = self.send("list", "*", request).await?;
         match list.get_mut("items").map(Value::take) {
-            Some(Value::Array(items)) => items.into_iter().map(Record::from_server).collect(),
+            Some(Value::Array(items)) => items.into_iter().map(LeaseRecord::from_server).collect(),
             Some(Value::Null) => Ok(Vec::new()),
             _ => Err(Error::new(
                 ErrorKind::Decode,
@@ -56,27 +56,27 @@ impl Leases {
     }
 
     /// `None` if somebody else was first.
-    pub(super) async fn create(&self, name: &str, body: &Value) -> Result<Option<Record>> {
+    pub(super) async fn create(&self, name: &str, body: &Value) -> Result<Option<LeaseRecord>> {
         let request = self.collection.clone();
         let request = request.write(Method::POST, JSON, body, Repeat::Never);
         match self.send("create", name, request).await {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(None),
-            reply => Record::from_server(reply?).map(Some),
+            reply => LeaseRecord::from_server(reply?).map(Some),
         }
     }
 
     /// `body` has the UID and resourceVersion that were read. `None` if they are out of date.
-    pub(super) async fn replace(&self, name: &str, body: &Value) -> Result<Option<Record>> {
+    pub(super) async fn replace(&self, name: &str, body: &Value) -> Result<Option<LeaseRecord>> {
         let request = self.collection.clone().named(name, None)?;
         let request = request.write(Method::PUT, JSON, body, Repeat::Never);
         match self.send("update", name, request).await {
             Err(error) if is_overtaken(&error, name) => Ok(None),
-            reply => Record::from_server(reply?).map(Some),
+            reply => LeaseRecord::from_server(reply?).map(Some),
         }
     }
 
     /// Does nothing if the Lease has changed since it was read.
-    pub(super) async fn delete(&self, record: &Record) -> Result<()> {
+    pub(super) async fn delete(&self, record: &LeaseRecord) -> Result<()> {
         let guard = json!({"uid": record.uid(), "resourceVersion": record.resource_version()});
         let options = json!({"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": guard});
         let request = self.collection.clone().named(record.name(), None)?;

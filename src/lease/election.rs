@@ -1,9 +1,9 @@
 use super::{
-    driver::{Round, Rounds},
-    holdings::Permit,
+    held::Permit,
+    lock::{Elector, LeaseLock},
     ownership::Ownership,
-    record::Record,
-    seat::{Contender, Seat},
+    record::LeaseRecord,
+    renew::{LeaseStrategy, RoundResult},
     timing::Timing,
 };
 use crate::{
@@ -15,8 +15,12 @@ use tokio::time::Instant;
 
 /// Leader election on one Lease, with the fields that client-go uses. The leader owns all clusters.
 ///
+/// A leader's permits are revoked before another gets one, provided that all clocks run at about
+/// the same rate. Stop work on [`Permit::revoked`]; a request that was already sent may still arrive.
+///
 /// It needs the rights to get, create and update the Lease. Whoever has to create it leads only
 /// after the Lease's duration, as it may replace a deleted one whose holder is still at work.
+/// Failed requests are repeated for ever, and [`Ownership::state`] has the error.
 ///
 /// ```
 /// # #[tokio::main] async fn main() -> Result<(), kcp_kube::BoxError> {
@@ -80,9 +84,9 @@ impl Election {
             )));
         }
         let (workspace, namespace) = (&self.workspace, &self.namespace);
-        let me = Contender::new(workspace, namespace, self.identity, self.timing, 1)?;
-        let seat = Seat::new(0, Record::new(json!({"name": self.name})));
-        Ok(Candidate(Ownership::start(me, Campaign(seat))))
+        let me = Elector::new(workspace, namespace, self.identity, self.timing, 1)?;
+        let lock = LeaseLock::new(0, LeaseRecord::new(json!({"name": self.name})));
+        Ok(Candidate(Ownership::start(me, SingleLease(lock))))
     }
 }
 
@@ -94,17 +98,17 @@ impl Candidate {
     /// Waits until this process leads, through outages. Fails on what waiting cannot cure, such
     /// as 403. [`Permit::revoked`] tells of the loss. Cancel-safe.
     pub async fn lead(&self) -> Result<Permit> {
-        self.0.until(|| self.0.0.holdings.permit(0)).await
+        self.0.until(|| self.0.0.held.permit(0)).await
     }
 
     /// Whether this process leads now.
     pub fn is_leader(&self) -> bool {
-        self.0.0.holdings.standing(0).open_term.is_some()
+        self.0.0.held.state(0).open_term.is_some()
     }
 
     /// The Lease's holder when it was last read, unless it had expired.
     pub fn leader(&self) -> Option<String> {
-        self.0.0.report.borrow().peers.first().cloned()
+        self.0.0.status.borrow().peers.first().cloned()
     }
 
     /// All clusters while this process leads, and otherwise none.
@@ -118,17 +122,17 @@ impl Candidate {
     }
 }
 
-struct Campaign(Seat);
+struct SingleLease(LeaseLock);
 
-impl Rounds for Campaign {
-    async fn round(&mut self, me: &Contender) -> Result<Round> {
-        let (seat, read_at) = (&mut self.0, Instant::now());
-        let record = me.leases.get(seat.blank.name()).await?;
-        seat.observe(me, record);
-        seat.step(me, true, read_at).await?;
-        Ok(Round {
-            peers: Vec::from_iter(seat.live_holder(me).map(str::to_owned)),
-            owes_release: seat.owes_release(me),
+impl LeaseStrategy for SingleLease {
+    async fn round(&mut self, me: &Elector) -> Result<RoundResult> {
+        let (lock, read_at) = (&mut self.0, Instant::now());
+        let record = me.leases.get(lock.template.name()).await?;
+        lock.observe(me, record);
+        lock.step(me, true, read_at).await?;
+        Ok(RoundResult {
+            peers: Vec::from_iter(lock.live_holder(me).map(str::to_owned)),
+            owes_release: lock.owes_release(me),
         })
     }
 }

@@ -1,9 +1,9 @@
 //! The Leases of a split: one for each slot, and one for each member.
 
 use super::{
-    driver::{Round, Rounds},
-    record::{Record, Sighting},
-    seat::{Contender, Seat},
+    lock::{Elector, LeaseLock},
+    record::{LeaseRecord, ObservedRecord},
+    renew::{LeaseStrategy, RoundResult},
     slots,
 };
 use crate::model::{Error, ErrorKind, Result};
@@ -16,49 +16,49 @@ const GROUP_LABEL: &str = "kcp-kube.io/group";
 const SLOTS_ANNOTATION: &str = "kcp-kube.io/slots";
 const CONCURRENT_WRITES: usize = 32;
 
-pub(super) struct Group {
+pub(super) struct LeaseGroup {
     name: String,
-    seats: Vec<Seat>,
+    locks: Vec<LeaseLock>,
     /// Our member Lease, to create if there is none.
-    blank_member: Record,
+    member_template: LeaseRecord,
     /// By the Lease's name.
-    members: BTreeMap<String, Sighting>,
+    members: BTreeMap<String, ObservedRecord>,
 }
 
-impl Group {
-    pub(super) fn new(name: String, slots: usize, me: &Contender) -> Self {
-        let blank = |suffix: String| {
-            Record::new(json!({
+impl LeaseGroup {
+    pub(super) fn new(name: String, slots: usize, me: &Elector) -> Self {
+        let template = |suffix: String| {
+            LeaseRecord::new(json!({
                 "name": format!("{name}-{suffix}"),
                 "labels": {GROUP_LABEL: name},
                 "annotations": {SLOTS_ANNOTATION: slots.to_string()},
             }))
         };
-        let seat = |slot| Seat::new(slot, blank(format!("slot-{slot}")));
+        let lock = |slot| LeaseLock::new(slot, template(format!("slot-{slot}")));
         Self {
-            seats: (0..slots).map(seat).collect(),
-            blank_member: blank(format!("member-{}", me.token)),
+            locks: (0..slots).map(lock).collect(),
+            member_template: template(format!("member-{}", me.token)),
             members: BTreeMap::new(),
             name,
         }
     }
 
-    fn is_named(&self, record: &Record, role: &str) -> bool {
+    fn is_named(&self, record: &LeaseRecord, role: &str) -> bool {
         let rest = record.name().strip_prefix(&self.name);
         rest.is_some_and(|rest| rest.starts_with(role))
     }
 
     /// No slot is renewed while a Lease of another count exists, and each of those was created
-    /// with an embargo. So two counts are never in use at once.
-    fn check_count(&self, me: &Contender, records: &[Record]) -> Result<()> {
-        let ours = self.seats.len().to_string();
-        let differs = |record: &&Record| {
+    /// with a takeover delay. So two counts are never in use at once.
+    fn check_count(&self, me: &Elector, records: &[LeaseRecord]) -> Result<()> {
+        let ours = self.locks.len().to_string();
+        let differs = |record: &&LeaseRecord| {
             self.is_named(record, "-slot-") && record.annotation(SLOTS_ANNOTATION) != Some(&ours)
         };
         let Some(other) = records.iter().find(differs) else {
             return Ok(());
         };
-        me.holdings.end_all();
+        me.held.end_all();
         let theirs = other.annotation(SLOTS_ANNOTATION).map(str::parse::<u32>);
         let theirs = match theirs {
             Some(Ok(count)) => count.to_string(),
@@ -73,22 +73,22 @@ impl Group {
         Err(Error::new(ErrorKind::Config, message))
     }
 
-    fn observe(&mut self, me: &Contender, records: Vec<Record>) {
-        let by_name = |record: Record| (record.name().to_owned(), record);
+    fn observe(&mut self, me: &Elector, records: Vec<LeaseRecord>) {
+        let by_name = |record: LeaseRecord| (record.name().to_owned(), record);
         let mut records: BTreeMap<_, _> = records.into_iter().map(by_name).collect();
-        for seat in &mut self.seats {
-            seat.observe(me, records.remove(seat.blank.name()));
+        for lock in &mut self.locks {
+            lock.observe(me, records.remove(lock.template.name()));
         }
         let mut previous = std::mem::take(&mut self.members);
         for (name, record) in records {
             if self.is_named(&record, "-member-") {
-                let sighting = Sighting::after(previous.remove(&name), record);
-                self.members.insert(name, sighting);
+                let observed = ObservedRecord::after(previous.remove(&name), record);
+                self.members.insert(name, observed);
             }
         }
     }
 
-    fn live_members(&self, me: &Contender) -> Vec<String> {
+    fn live_members(&self, me: &Elector) -> Vec<String> {
         let members = self.members.values();
         let mut live = Vec::from_iter(
             members
@@ -101,16 +101,16 @@ impl Group {
         live
     }
 
-    fn wanted_slots(&self, me: &Contender, members: &[String]) -> Vec<bool> {
-        let holders = Vec::from_iter(self.seats.iter().map(|seat| seat.live_holder(me)));
+    fn wanted_slots(&self, me: &Elector, members: &[String]) -> Vec<bool> {
+        let holders = Vec::from_iter(self.locks.iter().map(|lock| lock.live_holder(me)));
         let members = Vec::from_iter(members.iter().map(String::as_str));
-        let plan = slots::assign(&holders, &members).into_iter();
-        plan.map(|member| member == Some(&me.holder)).collect()
+        let assigned = slots::assign(&holders, &members).into_iter();
+        assigned.map(|member| member == Some(&me.holder)).collect()
     }
 }
 
-impl Rounds for Group {
-    async fn round(&mut self, me: &Contender) -> Result<Round> {
+impl LeaseStrategy for LeaseGroup {
+    async fn round(&mut self, me: &Elector) -> Result<RoundResult> {
         let (read_at, group) = (Instant::now(), self.name.clone());
         let records = me.leases.list(&format!("{GROUP_LABEL}={group}")).await?;
         self.check_count(me, &records)?;
@@ -119,21 +119,21 @@ impl Rounds for Group {
         let wanted = self.wanted_slots(me, &peers);
 
         // Whoever creates slot 0 decides the number of slots, so that goes before all else.
-        let is_founded = self.seats.iter().any(|seat| seat.seen.is_some());
+        let is_founded = self.locks.iter().any(|lock| lock.observed.is_some());
         let mut writes: Vec<BoxFuture<'_, Result<()>>> = Vec::new();
-        let own_name = self.blank_member.name();
+        let own_name = self.member_template.name();
         let own = self.members.get(own_name).map(|own| &own.record);
         match (me.is_leaving(), own) {
             (true, Some(own)) => writes.push(me.leases.delete(own).boxed()),
             (false, own) if is_founded => {
-                let claim = me.claim(own.unwrap_or(&self.blank_member));
+                let claim = me.claim(own.unwrap_or(&self.member_template));
                 writes.push(claim.map(|written| written.map(drop)).boxed());
             }
             _ => {}
         }
-        let count = if is_founded { self.seats.len() } else { 1 };
-        for (seat, is_wanted) in self.seats.iter_mut().zip(wanted).take(count) {
-            writes.push(step(seat, me, is_wanted || !is_founded, read_at, &group).boxed());
+        let count = if is_founded { self.locks.len() } else { 1 };
+        for (lock, is_wanted) in self.locks.iter_mut().zip(wanted).take(count) {
+            writes.push(step(lock, me, is_wanted || !is_founded, read_at, &group).boxed());
         }
         let dead = self.members.iter().filter(|(name, member)| {
             *name != own_name && member.live_holder(me.timing.duration).is_none()
@@ -144,25 +144,25 @@ impl Rounds for Group {
         let results = stream::iter(writes).buffer_unordered(CONCURRENT_WRITES);
         let results: Vec<_> = results.boxed().collect().await;
         results.into_iter().collect::<Result<()>>()?;
-        Ok(Round {
+        Ok(RoundResult {
             peers,
-            owes_release: self.seats.iter().any(|seat| seat.owes_release(me)),
+            owes_release: self.locks.iter().any(|lock| lock.owes_release(me)),
         })
     }
 }
 
 async fn step(
-    seat: &mut Seat,
-    me: &Contender,
+    lock: &mut LeaseLock,
+    me: &Elector,
     is_wanted: bool,
     read_at: Instant,
     group: &str,
 ) -> Result<()> {
-    if seat.step(me, is_wanted, read_at).await? || seat.seen.is_some() {
+    if lock.step(me, is_wanted, read_at).await? || lock.observed.is_some() {
         return Ok(());
     }
     // It exists, yet was not listed: another member has just created it, or it is a stranger's.
-    let name = seat.blank.name();
+    let name = lock.template.name();
     match me.leases.get(name).await? {
         Some(record) if record.label(GROUP_LABEL) != Some(group) => {
             let lease = me.leases.describe(name);

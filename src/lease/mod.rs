@@ -4,27 +4,21 @@
 //! an [`Ownership`], which hands out a [`Permit`] for each piece of work. A process's permits are
 //! revoked before another can get one for the same cluster.
 
+mod api;
+mod election;
+mod group;
+mod held;
+mod lock;
+mod ownership;
 mod record;
+mod renew;
 mod slots;
+mod split;
 mod term;
 mod timing;
 
-mod api;
-mod holdings;
-
-mod seat;
-
-mod driver;
-
-mod ownership;
-
-mod group;
-
-mod election;
-mod split;
-
 pub use election::{Candidate, Election};
-pub use holdings::Permit;
+pub use held::Permit;
 pub use ownership::Ownership;
 pub use split::{Replica, Split};
 pub use timing::Timing;

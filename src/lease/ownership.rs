@@ -1,7 +1,7 @@
 use super::{
-    driver::{Driver, Report, Rounds},
-    holdings::{Holdings, Permit},
-    seat::Contender,
+    held::{HeldLeases, Permit},
+    lock::Elector,
+    renew::{ElectorStatus, LeaseStrategy, RenewLoop},
 };
 use crate::{
     cache::watch::{ClusterFilter, State},
@@ -13,6 +13,7 @@ use std::{
     sync::{Arc, Once},
 };
 use tokio::sync::watch;
+use tokio_stream::wrappers::WatchStream;
 
 /// Which clusters this process may work on, from an [`Election`](super::Election) or a
 /// [`Split`](super::Split).
@@ -20,34 +21,34 @@ use tokio::sync::watch;
 /// Clones are cheap. When the last one is dropped, the Leases are [released](Self::release) in
 /// the background.
 #[derive(Clone)]
-pub struct Ownership(pub(super) Arc<Inner>);
+pub struct Ownership(pub(super) Arc<OwnershipInner>);
 
-pub(super) struct Inner {
-    pub(super) holdings: Arc<Holdings>,
-    pub(super) report: watch::Receiver<Report>,
+pub(super) struct OwnershipInner {
+    pub(super) held: Arc<HeldLeases>,
+    pub(super) status: watch::Receiver<ElectorStatus>,
     holder: String,
     filter: ClusterFilter,
     warned_of_path: Once,
 }
 
-impl Drop for Inner {
+impl Drop for OwnershipInner {
     fn drop(&mut self) {
-        self.holdings.leave();
+        self.held.leave();
     }
 }
 
 impl Ownership {
-    pub(super) fn start(me: Contender, rounds: impl Rounds) -> Self {
-        let (report, receiver) = watch::channel(Report::default());
+    pub(super) fn start(me: Elector, strategy: impl LeaseStrategy) -> Self {
+        let (status, receiver) = watch::channel(ElectorStatus::default());
         let filter = ClusterFilter::new(|_| false);
-        let inner = Inner {
-            holdings: me.holdings.clone(),
-            report: receiver,
+        let inner = OwnershipInner {
+            held: me.held.clone(),
+            status: receiver,
             holder: me.holder.clone(),
             filter: filter.clone(),
             warned_of_path: Once::new(),
         };
-        tokio::spawn(Driver { me, filter, report }.run(rounds));
+        tokio::spawn(RenewLoop { me, filter, status }.run(strategy));
         Self(Arc::new(inner))
     }
 
@@ -66,7 +67,7 @@ impl Ownership {
     }
 
     fn has_slot(&self, cluster: &ClusterName) -> bool {
-        if !cluster.is_path() || self.0.holdings.has_one_slot() {
+        if !cluster.is_path() || self.0.held.has_one_slot() {
             return true;
         }
         self.0.warned_of_path.call_once(|| {
@@ -78,26 +79,20 @@ impl Ownership {
     /// For the cluster as a controller's keys spell it. An informer opened by path has that path in
     /// its keys on every replica, so they all agree on the slot, as its cluster filter does.
     pub(crate) fn permit_key(&self, cluster: &ClusterName) -> Option<Permit> {
-        self.0.holdings.permit(self.0.holdings.slot_of(cluster))
+        self.0.held.permit(self.0.held.slot_of(cluster))
     }
 
     pub(crate) fn owns_key(&self, cluster: &ClusterName) -> bool {
-        let slot = self.0.holdings.slot_of(cluster);
-        self.0.holdings.standing(slot).open_term.is_some()
+        let slot = self.0.held.slot_of(cluster);
+        self.0.held.state(slot).open_term.is_some()
     }
 
     /// Yields at once, and again whenever the clusters owned or the [`state`](Self::state) may
     /// have changed; a slow reader gets one item for many changes. It never ends, and does not
     /// keep the Leases held.
     pub fn changes(&self) -> impl Stream<Item = ()> + Send + Unpin + use<> {
-        let mut report = self.0.report.clone();
-        report.mark_changed();
-        let next = |mut report: watch::Receiver<Report>| async move {
-            report.changed().await.ok().map(|()| ((), report))
-        };
-        stream::unfold(report, next)
-            .chain(stream::pending())
-            .boxed()
+        let changes = WatchStream::new(self.0.status.clone());
+        changes.map(drop).chain(stream::pending())
     }
 
     /// For [`Client::with_cluster_filter`](crate::Client::with_cluster_filter), so that informers
@@ -112,7 +107,7 @@ impl Ownership {
     /// `Waiting` for a missing namespace or workspace, or `Failing`. It keeps trying until it is
     /// released.
     pub fn state(&self) -> State {
-        self.0.report.borrow().state.clone()
+        self.0.status.borrow().state.clone()
     }
 
     /// Waits until a round of Lease requests has worked. Fails on what waiting cannot cure, such
@@ -132,25 +127,25 @@ impl Ownership {
     ///
     /// After an error, others take over when the Lease expires.
     pub async fn release(&self) -> Result<()> {
-        self.0.holdings.leave();
-        let mut report = self.0.report.clone();
-        let over = report.wait_for(|report| report.left.is_some()).await;
-        let left = over.ok().and_then(|report| report.left.clone());
+        self.0.held.leave();
+        let mut status = self.0.status.clone();
+        let over = status.wait_for(|status| status.left.is_some()).await;
+        let left = over.ok().and_then(|status| status.left.clone());
         left.unwrap_or_else(|| Err(stopped()))
     }
 
     /// Runs `check` after each change until it gives a value, or waiting is pointless.
     pub(super) async fn until<T>(&self, check: impl Fn() -> Option<T>) -> Result<T> {
-        let mut report = self.0.report.clone();
+        let mut status = self.0.status.clone();
         loop {
-            let state = report.borrow_and_update().state.clone();
+            let state = status.borrow_and_update().state.clone();
             if let Some(found) = check() {
                 return Ok(found);
             }
             if let Some(error) = state.error().filter(|error| !error.is_retryable()) {
                 return Err(error.clone());
             }
-            if self.0.holdings.leaving.is_cancelled() || report.changed().await.is_err() {
+            if self.0.held.leaving.is_cancelled() || status.changed().await.is_err() {
                 return Err(stopped());
             }
         }

@@ -7,9 +7,9 @@ use std::time::{Duration, SystemTime};
 use tokio::time::Instant;
 
 #[derive(Clone)]
-pub(super) struct Record(Value);
+pub(super) struct LeaseRecord(Value);
 
-impl Record {
+impl LeaseRecord {
     /// A Lease that is yet to be created.
     pub(super) fn new(metadata: Value) -> Self {
         Self(json!({"metadata": metadata}))
@@ -108,19 +108,19 @@ impl Record {
 
 /// A Lease, and since when this process has known it in this state. The times inside a Lease come
 /// from another machine's clock, and are never read.
-pub(super) struct Sighting {
-    pub(super) record: Record,
+pub(super) struct ObservedRecord {
+    pub(super) record: LeaseRecord,
     since: Instant,
 }
 
-impl Sighting {
-    pub(super) fn after(previous: Option<Self>, record: Record) -> Self {
-        let same = previous.filter(|seen| {
-            seen.record.uid() == record.uid()
-                && seen.record.resource_version() == record.resource_version()
+impl ObservedRecord {
+    pub(super) fn after(previous: Option<Self>, record: LeaseRecord) -> Self {
+        let same = previous.filter(|observed| {
+            observed.record.uid() == record.uid()
+                && observed.record.resource_version() == record.resource_version()
         });
         Self {
-            since: same.map_or_else(Instant::now, |seen| seen.since),
+            since: same.map_or_else(Instant::now, |observed| observed.since),
             record,
         }
     }

@@ -48,9 +48,10 @@ mod tests {
             let (mut members, mut holders) = (vec![], vec![None; slots]);
             for _ in 0..200 {
                 let name = names[random.usize(..names.len())];
-                match members.contains(&name) {
-                    true => members.retain(|member| *member != name),
-                    false => members.push(name),
+                if members.contains(&name) {
+                    members.retain(|member| *member != name);
+                } else {
+                    members.push(name);
                 }
                 let next = assign(&holders, &members);
                 for member in &members {

@@ -1,4 +1,4 @@
-use super::{group::Group, ownership::Ownership, seat::Contender, timing::Timing};
+use super::{group::LeaseGroup, lock::Elector, ownership::Ownership, timing::Timing};
 use crate::{
     client::Workspace,
     model::{ClusterName, Error, Result, syntax},
@@ -13,6 +13,9 @@ const MAX_SLOTS: usize = 256;
 /// hold even shares, move as few slots as they can, and take over those of a dead one. They need
 /// the rights to get, list, create, update and delete Leases. A Lease that had to be created is
 /// used only after its duration, as it may replace a deleted one whose holder is still at work.
+///
+/// Each slot has the guarantee and the assumptions of an [`Election`](super::Election). A dead
+/// replica's clusters are served by nobody until its Leases expire.
 ///
 /// ```
 /// # #[tokio::main] async fn main() -> Result<(), kcp_kube::BoxError> {
@@ -90,8 +93,8 @@ impl Split {
             return Err(Error::invalid(message));
         }
         let (workspace, namespace) = (&self.workspace, &self.namespace);
-        let me = Contender::new(workspace, namespace, self.identity, self.timing, slots)?;
-        let group = Group::new(name, slots, &me);
+        let me = Elector::new(workspace, namespace, self.identity, self.timing, slots)?;
+        let group = LeaseGroup::new(name, slots, &me);
         Ok(Replica(Ownership::start(me, group)))
     }
 }
@@ -108,19 +111,19 @@ impl Replica {
 
     /// The slots that it holds now.
     pub fn slots(&self) -> Vec<usize> {
-        let standings = self.0.0.holdings.standings().enumerate();
-        let held = standings.filter(|(_, standing)| standing.open_term.is_some());
+        let states = self.0.0.held.states().enumerate();
+        let held = states.filter(|(_, state)| state.open_term.is_some());
         held.map(|(slot, _)| slot).collect()
     }
 
     /// The slot that `cluster` is in. A workspace's path and its name hash differently.
     pub fn slot_of(&self, cluster: &ClusterName) -> usize {
-        self.0.0.holdings.slot_of(cluster)
+        self.0.0.held.slot_of(cluster)
     }
 
     /// The [holder](Ownership::holder) of each replica that was alive at the last read, in order.
     pub fn members(&self) -> Vec<String> {
-        self.0.0.report.borrow().peers.clone()
+        self.0.0.status.borrow().peers.clone()
     }
 
     /// Hands its slots to the others; see [`Ownership::release`].

@@ -8,19 +8,19 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 pub(super) struct Term {
-    times: Mutex<Times>,
+    deadlines: Mutex<TermDeadlines>,
     /// Wakes those who sleep until an end that has since been brought forward.
     shortened: Notify,
     ended: CancellationToken,
 }
 
-struct Times {
+struct TermDeadlines {
     renewed_until: Instant,
     /// Set by a hand-over.
     closes_at: Option<Instant>,
 }
 
-impl Times {
+impl TermDeadlines {
     fn end(&self) -> Instant {
         let closes_at = self.closes_at.unwrap_or(self.renewed_until);
         closes_at.min(self.renewed_until)
@@ -30,7 +30,7 @@ impl Times {
 impl Term {
     pub(super) fn new(until: Instant) -> Self {
         Self {
-            times: Mutex::new(Times {
+            deadlines: Mutex::new(TermDeadlines {
                 renewed_until: until,
                 closes_at: None,
             }),
@@ -41,29 +41,29 @@ impl Term {
 
     /// When it ends unless it is renewed; `None` once it has, and then for good.
     pub(super) fn ends_at(&self) -> Option<Instant> {
-        let times = self.times.lock();
-        self.is_live(&times).then(|| times.end())
+        let deadlines = self.deadlines.lock();
+        self.is_live(&deadlines).then(|| deadlines.end())
     }
 
     /// Whether new work may begin.
     pub(super) fn is_open(&self) -> bool {
-        let times = self.times.lock();
-        self.is_live(&times) && times.closes_at.is_none()
+        let deadlines = self.deadlines.lock();
+        self.is_live(&deadlines) && deadlines.closes_at.is_none()
     }
 
     /// Returns false if that comes too late.
     pub(super) fn extend(&self, until: Instant) -> bool {
-        let mut times = self.times.lock();
-        let is_live = self.is_live(&times);
+        let mut deadlines = self.deadlines.lock();
+        let is_live = self.is_live(&deadlines);
         if is_live {
-            times.renewed_until = until.max(times.renewed_until);
+            deadlines.renewed_until = until.max(deadlines.renewed_until);
         }
         is_live
     }
 
     /// Admits no new work, and ends at `at` at the latest. The first call counts.
     pub(super) fn close(&self, at: Instant) {
-        self.times.lock().closes_at.get_or_insert(at);
+        self.deadlines.lock().closes_at.get_or_insert(at);
         self.shortened.notify_waiters();
     }
 
@@ -84,8 +84,8 @@ impl Term {
     }
 
     /// The clock is read under the lock, so no renewal revives a term that somebody saw ended.
-    fn is_live(&self, times: &Times) -> bool {
-        !self.ended.is_cancelled() && Instant::now() < times.end()
+    fn is_live(&self, deadlines: &TermDeadlines) -> bool {
+        !self.ended.is_cancelled() && Instant::now() < deadlines.end()
     }
 }
 

@@ -1,9 +1,9 @@
 //! The rules for taking, keeping and giving up one Lease.
 
 use super::{
-    api::Leases,
-    holdings::Holdings,
-    record::{Record, Sighting},
+    api::LeaseApi,
+    held::HeldLeases,
+    record::{LeaseRecord, ObservedRecord},
     timing::Timing,
 };
 use crate::{
@@ -15,16 +15,16 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 /// This process, as it competes for Leases.
-pub(super) struct Contender {
-    pub(super) leases: Leases,
+pub(super) struct Elector {
+    pub(super) leases: LeaseApi,
     /// Random, so that no two processes are ever the same holder.
     pub(super) token: String,
     pub(super) holder: String,
     pub(super) timing: Timing,
-    pub(super) holdings: Arc<Holdings>,
+    pub(super) held: Arc<HeldLeases>,
 }
 
-impl Contender {
+impl Elector {
     pub(super) fn new(
         workspace: &Workspace,
         namespace: &str,
@@ -46,20 +46,20 @@ impl Contender {
         })?;
         let token = format!("{:016x}", unguessable());
         Ok(Self {
-            leases: Leases::new(workspace, namespace, &timing)?,
+            leases: LeaseApi::new(workspace, namespace, &timing)?,
             holder: format!("{identity}_{token}"),
             token,
             timing,
-            holdings: Holdings::new(slots, timing.handover),
+            held: HeldLeases::new(slots, timing.handover),
         })
     }
 
     pub(super) fn is_leaving(&self) -> bool {
-        self.holdings.leaving.is_cancelled()
+        self.held.leaving.is_cancelled()
     }
 
     /// Creates, takes or renews. `None` if another write came first.
-    pub(super) async fn claim(&self, record: &Record) -> Result<Option<Record>> {
+    pub(super) async fn claim(&self, record: &LeaseRecord) -> Result<Option<LeaseRecord>> {
         let body = record.held_by(&self.holder, self.timing.duration);
         match record.uid() {
             "" => self.leases.create(record.name(), &body).await,
@@ -77,50 +77,50 @@ fn unguessable() -> u64 {
     std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ())
 }
 
-/// One Lease, which stands for one slot of the [`Holdings`].
-pub(super) struct Seat {
+/// One Lease, which stands for one slot of the [`HeldLeases`].
+pub(super) struct LeaseLock {
     slot: usize,
     /// The Lease to create if there is none.
-    pub(super) blank: Record,
-    pub(super) seen: Option<Sighting>,
+    pub(super) template: LeaseRecord,
+    pub(super) observed: Option<ObservedRecord>,
     /// A Lease that we created may replace a deleted one, whose holder is unaware of that. It is
     /// neither used nor released until that holder's time has run out.
-    embargo_ends: Instant,
+    takeover_at: Instant,
 }
 
-impl Seat {
-    pub(super) fn new(slot: usize, blank: Record) -> Self {
+impl LeaseLock {
+    pub(super) fn new(slot: usize, template: LeaseRecord) -> Self {
         Self {
             slot,
-            blank,
-            seen: None,
-            embargo_ends: Instant::now(),
+            template,
+            observed: None,
+            takeover_at: Instant::now(),
         }
     }
 
-    pub(super) fn live_holder(&self, me: &Contender) -> Option<&str> {
-        self.seen.as_ref()?.live_holder(me.timing.duration)
+    pub(super) fn live_holder(&self, me: &Elector) -> Option<&str> {
+        self.observed.as_ref()?.live_holder(me.timing.duration)
     }
 
     /// Whether others have to wait for a release that we could make.
-    pub(super) fn owes_release(&self, me: &Contender) -> bool {
-        self.is_mine(me) && !self.is_under_embargo()
+    pub(super) fn owes_release(&self, me: &Elector) -> bool {
+        self.is_mine(me) && !self.is_in_takeover_delay()
     }
 
     /// Takes note of what the server holds, and revokes the permits if that is not our term.
-    pub(super) fn observe(&mut self, me: &Contender, record: Option<Record>) {
-        let previous = self.seen.take();
-        let is_new =
-            previous.as_ref().map(|seen| seen.record.uid()) != record.as_ref().map(Record::uid);
-        self.seen = record.map(|record| Sighting::after(previous, record));
+    pub(super) fn observe(&mut self, me: &Elector, record: Option<LeaseRecord>) {
+        let previous = self.observed.take();
+        let is_new = previous.as_ref().map(|observed| observed.record.uid())
+            != record.as_ref().map(LeaseRecord::uid);
+        self.observed = record.map(|record| ObservedRecord::after(previous, record));
         if is_new {
-            self.embargo_ends = Instant::now();
+            self.takeover_at = Instant::now();
             if self.is_mine(me) {
-                self.embargo_ends += me.timing.duration;
+                self.takeover_at += me.timing.duration;
             }
         }
         if is_new || !self.is_mine(me) {
-            me.holdings.end(self.slot);
+            me.held.end(self.slot);
         }
     }
 
@@ -128,16 +128,16 @@ impl Seat {
     /// write came first.
     pub(super) async fn step(
         &mut self,
-        me: &Contender,
+        me: &Elector,
         is_wanted: bool,
         read_at: Instant,
     ) -> Result<bool> {
         let is_wanted = is_wanted && !me.is_leaving();
         let should_claim = if !self.is_mine(me) {
             is_wanted && self.live_holder(me).is_none()
-        } else if self.is_under_embargo() {
+        } else if self.is_in_takeover_delay() {
             !me.is_leaving()
-        } else if is_wanted && !me.holdings.standing(self.slot).is_closing() {
+        } else if is_wanted && !me.held.state(self.slot).is_closing() {
             true
         } else {
             return self.hand_over(me, read_at).await;
@@ -149,27 +149,27 @@ impl Seat {
             return Ok(false);
         }
         let until = read_at + me.timing.renew_deadline;
-        if is_wanted && self.owes_release(me) && !me.holdings.extend(self.slot, until) {
-            tracing::info!(lease = self.blank.name(), me.holder, "acquired");
+        if is_wanted && self.owes_release(me) && !me.held.extend(self.slot, until) {
+            tracing::info!(lease = self.template.name(), me.holder, "acquired");
             count!("kcp_kube_lease_acquisitions_total");
-            me.holdings.begin(self.slot, until);
+            me.held.begin(self.slot, until);
         }
         Ok(true)
     }
 
-    async fn hand_over(&mut self, me: &Contender, read_at: Instant) -> Result<bool> {
-        me.holdings.close(self.slot);
-        let standing = me.holdings.standing(self.slot);
-        if standing.has_permits {
+    async fn hand_over(&mut self, me: &Elector, read_at: Instant) -> Result<bool> {
+        me.held.close(self.slot);
+        let state = me.held.state(self.slot);
+        if state.has_permits {
             // Past revocation, work that still goes on gets the time that the Lease has left.
-            if standing.ends_at.is_some() && self.claim(me).await? {
+            if state.ends_at.is_some() && self.claim(me).await? {
                 let until = read_at + me.timing.renew_deadline;
-                me.holdings.extend(self.slot, until);
+                me.held.extend(self.slot, until);
             }
             return Ok(true);
         }
-        me.holdings.end(self.slot);
-        let (name, body) = (self.blank.name(), self.record().released());
+        me.held.end(self.slot);
+        let (name, body) = (self.template.name(), self.record().released());
         let Some(released) = me.leases.replace(name, &body).await? else {
             return Ok(false);
         };
@@ -178,7 +178,7 @@ impl Seat {
         Ok(true)
     }
 
-    async fn claim(&mut self, me: &Contender) -> Result<bool> {
+    async fn claim(&mut self, me: &Elector) -> Result<bool> {
         let Some(written) = me.claim(self.record()).await? else {
             return Ok(false);
         };
@@ -186,15 +186,17 @@ impl Seat {
         Ok(true)
     }
 
-    fn record(&self) -> &Record {
-        self.seen.as_ref().map_or(&self.blank, |seen| &seen.record)
+    fn record(&self) -> &LeaseRecord {
+        self.observed
+            .as_ref()
+            .map_or(&self.template, |observed| &observed.record)
     }
 
-    fn is_mine(&self, me: &Contender) -> bool {
+    fn is_mine(&self, me: &Elector) -> bool {
         self.record().holder() == Some(&me.holder)
     }
 
-    fn is_under_embargo(&self) -> bool {
-        Instant::now() < self.embargo_ends
+    fn is_in_takeover_delay(&self) -> bool {
+        Instant::now() < self.takeover_at
     }
 }

@@ -4,8 +4,8 @@ use super::{
     action::{Action, Failure},
     handle::Handle,
     health::Health,
-    queue::Departed,
-    trigger::{Input, Signal},
+    queue::LastState,
+    trigger::{SourceEvent, TriggerSource},
 };
 use crate::{
     client::{Cluster, Clusters},
@@ -16,19 +16,21 @@ use crate::{
 use futures_util::{future::BoxFuture, stream::BoxStream};
 use std::{sync::Arc, time::Duration};
 
-pub(super) type Reconciler =
-    Arc<dyn Fn(Key, Option<Departed>) -> BoxFuture<'static, Result<Action, Failure>> + Send + Sync>;
+pub(super) type Reconciler = Arc<
+    dyn Fn(Key, Option<LastState>) -> BoxFuture<'static, Result<Action, Failure>> + Send + Sync,
+>;
 pub(super) type DisengageHook =
     Arc<dyn Fn(Cluster) -> BoxFuture<'static, Result<(), Failure>> + Send + Sync>;
 pub(super) type HealthCheck = Box<dyn Fn() -> Health + Send + Sync>;
 pub(super) type ErrorHook = Box<dyn Fn(&Key, &Failure) + Send + Sync>;
 
-pub(super) struct Plan {
-    pub(super) settings: Settings,
+#[derive(Default)]
+pub(super) struct ControllerSpec {
+    pub(super) options: ControllerOptions,
     pub(super) handle: Handle,
     /// The primary informer comes first.
-    pub(super) inputs: Vec<Arc<dyn Input>>,
-    pub(super) streams: Vec<BoxStream<'static, Signal>>,
+    pub(super) sources: Vec<Arc<dyn TriggerSource>>,
+    pub(super) streams: Vec<BoxStream<'static, SourceEvent>>,
     pub(super) start_after: Vec<BoxFuture<'static, ()>>,
     pub(super) shutdown_on: Vec<BoxFuture<'static, ()>>,
     pub(super) health_checks: Vec<HealthCheck>,
@@ -39,7 +41,7 @@ pub(super) struct Plan {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Settings {
+pub(super) struct ControllerOptions {
     pub(super) name: Arc<str>,
     pub(super) concurrency: usize,
     pub(super) backoff: Backoff,
@@ -47,31 +49,19 @@ pub(super) struct Settings {
     pub(super) shutdown_grace: Duration,
 }
 
-impl Plan {
-    pub(super) fn new(name: &str) -> Self {
+impl Default for ControllerOptions {
+    fn default() -> Self {
         Self {
-            settings: Settings {
-                name: name.into(),
-                concurrency: 16,
-                backoff: Backoff::new(Duration::from_millis(100), Duration::from_secs(300)),
-                timeout: Duration::MAX,
-                shutdown_grace: Duration::from_secs(30),
-            },
-            handle: Handle::default(),
-            inputs: Vec::new(),
-            streams: Vec::new(),
-            start_after: Vec::new(),
-            shutdown_on: Vec::new(),
-            health_checks: Vec::new(),
-            on_error: None,
-            on_disengage: None,
-            clusters: None,
-            ownership: None,
+            name: Arc::default(),
+            concurrency: 16,
+            backoff: Backoff::new(Duration::from_millis(100), Duration::from_secs(300)),
+            timeout: Duration::MAX,
+            shutdown_grace: Duration::from_secs(30),
         }
     }
 }
 
-impl Settings {
+impl ControllerOptions {
     /// How long to wait after `failure`, which follows `earlier` others in a row.
     pub(super) fn retry_delay(&self, failure: &Failure, earlier: u32) -> Option<Duration> {
         let asked = failure.error().retry_after().unwrap_or_default();

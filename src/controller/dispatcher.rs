@@ -2,13 +2,13 @@
 
 use super::{
     action::Action,
+    active::{ActiveClusters, WorkPermit},
     handle::Handle,
     health::Health,
-    plan::{DisengageHook, ErrorHook, HealthCheck, Plan, Reconciler, Settings},
-    queue::Work,
-    scope::{Pass, Scope},
-    task::{Ending, guarded},
-    trigger::Signal,
+    queue::WorkItem,
+    spec::{ControllerSpec, Reconciler},
+    task::{ReconcileResult, guarded},
+    trigger::SourceEvent,
 };
 use crate::{
     client::{Cluster, ClusterEvent},
@@ -29,56 +29,46 @@ use tokio::{
 };
 use tracing::Instrument;
 
-const SIGNALS_PER_TURN: usize = 1024;
+const EVENTS_PER_TURN: usize = 1024;
 /// A permit can lapse, and a store catch up, without a signal.
 const RECHECK: Duration = Duration::from_secs(1);
 
-enum Finished {
+enum FinishedTask {
     /// With the number of failures before it.
-    Reconcile(Key, u32, Ending<Action>),
-    Cleanup(ClusterName, Ending<()>),
+    Reconcile(Key, u32, ReconcileResult<Action>),
+    Cleanup(ClusterName, ReconcileResult<()>),
 }
 
 /// A clean-up hook that is owed. Until it is done, the cluster's keys wait.
-struct Cleanup {
+struct PendingCleanup {
     cluster: Cluster,
     failures: u32,
     /// `None` while it runs.
     due: Option<Instant>,
 }
 
-struct Driver {
-    settings: Settings,
+struct Dispatcher {
+    spec: ControllerSpec,
     handle: Handle,
-    scope: Scope,
+    active: ActiveClusters,
     reconciler: Reconciler,
-    health_checks: Vec<HealthCheck>,
-    on_error: Option<ErrorHook>,
-    on_disengage: Option<DisengageHook>,
-    cleanups: HashMap<ClusterName, Cleanup>,
-    tasks: JoinSet<Finished>,
+    cleanups: HashMap<ClusterName, PendingCleanup>,
+    tasks: JoinSet<FinishedTask>,
     next_recheck: Instant,
 }
 
-pub(super) async fn drive(mut plan: Plan, reconciler: Reconciler) -> Result<()> {
-    let mut driver = Driver {
-        settings: plan.settings.clone(),
-        handle: plan.handle.clone(),
-        scope: Scope::new(
-            plan.inputs.clone(),
-            plan.ownership.clone(),
-            plan.clusters.is_some(),
-        ),
+pub(super) async fn run_controller(spec: ControllerSpec, reconciler: Reconciler) -> Result<()> {
+    let mut dispatcher = Dispatcher {
+        handle: spec.handle.clone(),
+        active: ActiveClusters::new(&spec),
+        spec,
         reconciler,
-        health_checks: std::mem::take(&mut plan.health_checks),
-        on_error: plan.on_error.take(),
-        on_disengage: plan.on_disengage.take(),
         cleanups: HashMap::new(),
         tasks: JoinSet::new(),
         next_recheck: Instant::now(),
     };
-    let ended = AssertUnwindSafe(driver.run(plan)).catch_unwind().await;
-    driver.tasks.shutdown().await;
+    let ended = AssertUnwindSafe(dispatcher.run()).catch_unwind().await;
+    dispatcher.tasks.shutdown().await;
     let panicked = || {
         Error::new(
             ErrorKind::Callback,
@@ -87,31 +77,33 @@ pub(super) async fn drive(mut plan: Plan, reconciler: Reconciler) -> Result<()> 
     };
     ended
         .unwrap_or_else(|_| Err(panicked()))
-        .map_err(|error| error.context(format_args!("controller {}", driver.settings.name)))
-        .inspect_err(|error| driver.handle.set_health(Health::Failed(error.clone())))
+        .map_err(|error| error.context(format_args!("controller {}", dispatcher.spec.options.name)))
+        .inspect_err(|error| dispatcher.handle.set_health(Health::Failed(error.clone())))
 }
 
-impl Driver {
-    async fn run(&mut self, plan: Plan) -> Result<()> {
-        if self.on_disengage.is_some() && plan.clusters.is_none() {
+impl Dispatcher {
+    async fn run(&mut self) -> Result<()> {
+        let spec = &mut self.spec;
+        if spec.on_disengage.is_some() && spec.clusters.is_none() {
             return Err(Error::invalid("on_disengage needs Controller::clusters"));
         }
-        let mut signals = stream::select_all(plan.streams);
-        signals.extend(plan.inputs.iter().map(|input| input.signals()));
-        signals.extend(
-            plan.ownership
+        let mut events = stream::select_all(spec.streams.drain(..));
+        events.extend(spec.sources.iter().map(|source| source.events()));
+        events.extend(
+            spec.ownership
                 .iter()
-                .map(|ours| ours.changes().map(|()| Signal::Recheck).boxed()),
+                .map(|ours| ours.changes().map(|()| SourceEvent::Recheck).boxed()),
         );
-        signals.extend(
-            plan.clusters
+        events.extend(
+            spec.clusters
                 .iter()
-                .map(|all| all.subscribe().map(Signal::Cluster).boxed()),
+                .map(|all| all.subscribe().map(SourceEvent::Cluster).boxed()),
         );
-        let mut signals = signals.ready_chunks(SIGNALS_PER_TURN);
-        let mut syncs = FuturesUnordered::from_iter(plan.inputs.iter().map(|input| input.synced()));
-        let mut start_after = FuturesUnordered::from_iter(plan.start_after);
-        let mut shutdown_on = FuturesUnordered::from_iter(plan.shutdown_on);
+        let mut events = events.ready_chunks(EVENTS_PER_TURN);
+        let mut syncs =
+            FuturesUnordered::from_iter(spec.sources.iter().map(|source| source.synced()));
+        let mut start_after = FuturesUnordered::from_iter(spec.start_after.drain(..));
+        let mut shutdown_on = FuturesUnordered::from_iter(spec.shutdown_on.drain(..));
         while !matches!(shutdown_on.next().now_or_never(), Some(Some(()))) {
             let now = Instant::now();
             self.handle.queue().fire_timers(now);
@@ -129,8 +121,8 @@ impl Driver {
                 Some(()) = shutdown_on.next() => break,
                 Some(()) = start_after.next() => self.next_recheck = now,
                 Some(synced) = syncs.next() => synced?,
-                Some(batch) = signals.next() => {
-                    batch.into_iter().for_each(|signal| self.absorb(signal));
+                Some(batch) = events.next() => {
+                    batch.into_iter().for_each(|event| self.on_event(event));
                     // Informers' streams never yield by themselves.
                     tokio::task::yield_now().await;
                 }
@@ -139,54 +131,54 @@ impl Driver {
                 () = sleep_until(wake) => {}
             }
         }
-        let deadline = backoff::after(self.settings.shutdown_grace);
-        while let Ok(Some(finished)) = timeout_at(deadline, self.tasks.join_next()).await {
-            finished
-                .into_iter()
-                .for_each(|finished| self.finish(finished));
+        let deadline = backoff::after(self.spec.options.shutdown_grace);
+        while let Ok(Some(joined)) = timeout_at(deadline, self.tasks.join_next()).await {
+            if let Ok(finished) = joined {
+                self.finish(finished);
+            }
         }
         Ok(())
     }
 
-    fn absorb(&mut self, signal: Signal) {
+    fn on_event(&mut self, event: SourceEvent) {
         let queue = || self.handle.queue();
-        match signal {
-            Signal::Present(key) => {
+        match event {
+            SourceEvent::Present(key) => {
                 queue().set_departed(&key, None);
-                if self.scope.admit(key.cluster()) {
+                if self.active.admit(key.cluster()) {
                     queue().push(key);
                 }
             }
-            Signal::Departed(key, _)
-                if !self.scope.admit(key.cluster()) || self.scope.is_eviction(key.cluster()) =>
+            SourceEvent::Departed(key, _)
+                if !self.active.admit(key.cluster()) || self.active.is_eviction(key.cluster()) =>
             {
                 queue().forget(&key);
             }
-            Signal::Departed(key, last) => {
+            SourceEvent::Departed(key, last) => {
                 queue().push(key.clone());
                 queue().set_departed(&key, Some(last));
             }
-            Signal::Mapped(mut keys) => {
-                keys.retain(|key| self.scope.admit(key.cluster()));
+            SourceEvent::Mapped(mut keys) => {
+                keys.retain(|key| self.active.admit(key.cluster()));
                 keys.into_iter().for_each(|key| queue().push(key));
             }
-            Signal::Streamed(keys, deleted) => {
+            SourceEvent::Streamed(keys, deleted) => {
                 for key in keys {
-                    if deleted.is_none() || self.scope.contains(key.cluster()) {
+                    if deleted.is_none() || self.active.contains(key.cluster()) {
                         queue().push(key);
                     } else if deleted.as_ref() == Some(&key) {
                         queue().forget(&key);
                     }
                 }
             }
-            Signal::Cluster(event) => self.absorb_cluster(event),
-            Signal::Recheck => self.next_recheck = Instant::now(),
+            SourceEvent::Cluster(event) => self.on_cluster_event(event),
+            SourceEvent::Recheck => self.next_recheck = Instant::now(),
         }
     }
 
-    fn absorb_cluster(&mut self, event: ClusterEvent) {
+    fn on_cluster_event(&mut self, event: ClusterEvent) {
         let name = event.cluster().name().clone();
-        let engaged = self.scope.engaged.get_or_insert_default();
+        let engaged = self.active.engaged.get_or_insert_default();
         self.next_recheck = Instant::now();
         match event {
             ClusterEvent::Engaged(_) | ClusterEvent::Changed(_) => drop(engaged.insert(name)),
@@ -195,10 +187,10 @@ impl Driver {
                 engaged.remove(&name);
                 self.handle.queue().forget_cluster(&name);
                 // Claimed objects may outlast the binding, and count again if it comes back.
-                self.scope.admit(&name);
-                if self.on_disengage.is_some() && self.scope.owns(&name) {
+                self.active.admit(&name);
+                if self.spec.on_disengage.is_some() && self.active.owns(&name) {
                     let due = Some(Instant::now());
-                    self.cleanups.entry(name).or_insert(Cleanup {
+                    self.cleanups.entry(name).or_insert(PendingCleanup {
                         cluster,
                         failures: 0,
                         due,
@@ -210,10 +202,10 @@ impl Driver {
 
     fn recheck(&mut self, has_started: bool) {
         self.next_recheck = backoff::after(RECHECK);
-        let recovered = self.scope.recover();
+        let recovered = self.active.recover();
         let held = (!has_started).then_some(Health::Starting);
-        let checks = self.health_checks.iter().map(|check| check());
-        let all = checks.chain(held).chain([self.scope.health()]);
+        let checks = self.spec.health_checks.iter().map(|check| check());
+        let all = checks.chain(held).chain([self.active.health()]);
         self.handle.set_health(Health::worst(all));
         let mut queue = self.handle.queue();
         recovered.into_iter().for_each(|key| queue.push(key));
@@ -221,105 +213,113 @@ impl Driver {
     }
 
     fn dispatch(&mut self) {
-        while self.tasks.len() < self.settings.concurrency {
+        while self.tasks.len() < self.spec.options.concurrency {
             let Some(cluster) = self.handle.queue().whose_turn() else {
                 return;
             };
-            let pass = self.scope.pass_to_reconcile(&cluster);
-            let Some(pass) = pass.filter(|_| !self.cleanups.contains_key(&cluster)) else {
+            let permit = self.active.permit_to_reconcile(&cluster);
+            let Some(permit) = permit.filter(|_| !self.cleanups.contains_key(&cluster)) else {
                 self.handle.queue().park(&cluster);
                 continue;
             };
             let work = self.handle.queue().take(&cluster);
             if let Some(work) = work {
-                self.spawn(work, pass);
+                self.spawn(work, permit);
             }
         }
     }
 
-    fn spawn(&mut self, work: Work, pass: Pass) {
-        let Work {
+    fn spawn(&mut self, work: WorkItem, permit: WorkPermit) {
+        let WorkItem {
             key,
             failures,
             departed,
             ready_since,
         } = work;
-        let (name, timeout) = (self.settings.name.clone(), self.settings.timeout);
+        let (name, timeout) = (self.spec.options.name.clone(), self.spec.options.timeout);
         let span = tracing::info_span!("reconcile", controller = &*name, %key);
         let reconciler = self.reconciler.clone();
         let task = async move {
             let started = Instant::now();
             observe!("kcp_kube_queue_latency_seconds", started - ready_since, "controller" => name.clone());
-            let ending = guarded(pass, timeout, async {
+            let result = guarded(permit, timeout, async {
                 reconciler(key.clone(), departed).await
             })
             .await;
             observe!("kcp_kube_reconcile_duration_seconds", started.elapsed(), "controller" => name.clone());
-            count!("kcp_kube_reconciles_total", "controller" => name, "result" => ending.label());
-            Finished::Reconcile(key, failures, ending)
+            count!("kcp_kube_reconciles_total", "controller" => name, "result" => result.label());
+            FinishedTask::Reconcile(key, failures, result)
         };
         self.tasks.spawn(task.instrument(span));
     }
 
     fn dispatch_cleanups(&mut self, now: Instant) {
-        let Some(hook) = &self.on_disengage else {
+        let Some(hook) = &self.spec.on_disengage else {
             return;
         };
         for (name, cleanup) in &mut self.cleanups {
-            if self.tasks.len() >= self.settings.concurrency {
+            if self.tasks.len() >= self.spec.options.concurrency {
                 return;
             }
             if cleanup.due.is_none_or(|due| due > now) || self.handle.queue().is_running_in(name) {
                 continue;
             }
-            let Some(pass) = self.scope.pass(name) else {
+            let Some(permit) = self.active.permit(name) else {
                 continue;
             };
             cleanup.due = None;
-            let (hook, cluster, timeout) =
-                (hook.clone(), cleanup.cluster.clone(), self.settings.timeout);
+            let (hook, cluster, timeout) = (
+                hook.clone(),
+                cleanup.cluster.clone(),
+                self.spec.options.timeout,
+            );
             self.tasks.spawn(async move {
                 let name = cluster.name().clone();
-                Finished::Cleanup(
+                FinishedTask::Cleanup(
                     name,
-                    guarded(pass, timeout, async { hook(cluster).await }).await,
+                    guarded(permit, timeout, async { hook(cluster).await }).await,
                 )
             });
         }
         // No retry, and no run after a change of owner, may undo what a later binding has built.
         self.cleanups.retain(|name, cleanup| {
             cleanup.due.is_none()
-                || (self.scope.owns(name) && (cleanup.failures == 0 || !self.scope.contains(name)))
+                || (self.active.owns(name)
+                    && (cleanup.failures == 0 || !self.active.contains(name)))
         });
     }
 
-    fn finish(&mut self, finished: Finished) {
-        let controller = &*self.settings.name;
+    fn finish(&mut self, finished: FinishedTask) {
+        let controller = &*self.spec.options.name;
         match finished {
-            Finished::Reconcile(key, failures, ending) => {
-                let retry = ending
+            FinishedTask::Reconcile(key, failures, result) => {
+                let retry = result
                     .failure()
-                    .and_then(|failure| self.settings.retry_delay(failure, failures));
-                if let Some(failure) = ending.failure() {
+                    .and_then(|failure| self.spec.options.retry_delay(failure, failures));
+                if let Some(failure) = result.failure() {
                     tracing::warn!(controller, %key, %failure, ?retry, "a reconcile failed");
-                    self.on_error.iter().for_each(|hook| hook(&key, failure));
+                    if let Some(hook) = &self.spec.on_error {
+                        hook(&key, failure);
+                    }
                 }
-                let (failures, delay) = match ending {
-                    Ending::Done(action) => (0, action.requeue_after),
-                    Ending::Revoked => (failures, Some(Duration::ZERO)),
-                    Ending::Failed(_) | Ending::Panicked(_) => (failures.saturating_add(1), retry),
+                let (failures, delay) = match result {
+                    ReconcileResult::Done(action) => (0, action.requeue_after),
+                    ReconcileResult::Revoked => (failures, Some(Duration::ZERO)),
+                    ReconcileResult::Failed(_) | ReconcileResult::Panicked(_) => {
+                        (failures.saturating_add(1), retry)
+                    }
                 };
                 self.handle
                     .queue()
                     .finish(&key, failures, delay.map(backoff::after));
             }
-            Finished::Cleanup(cluster, ending) => {
-                count!("kcp_kube_cleanups_total", "controller" => self.settings.name.clone(), "result" => ending.label());
+            FinishedTask::Cleanup(cluster, result) => {
+                count!("kcp_kube_cleanups_total", "controller" => self.spec.options.name.clone(), "result" => result.label());
                 self.next_recheck = Instant::now();
                 if let Some((mut cleanup, failure)) =
-                    self.cleanups.remove(&cluster).zip(ending.failure())
+                    self.cleanups.remove(&cluster).zip(result.failure())
                 {
-                    let retry = self.settings.retry_delay(failure, cleanup.failures);
+                    let retry = self.spec.options.retry_delay(failure, cleanup.failures);
                     tracing::warn!(controller, %cluster, %failure, ?retry, "a clean-up failed");
                     cleanup.failures = cleanup.failures.saturating_add(1);
                     cleanup.due = retry.map(backoff::after);
@@ -330,13 +330,13 @@ impl Driver {
     }
 
     fn publish_load(&self) {
-        let (queue, name) = (self.handle.queue(), &self.settings.name);
+        let (queue, name) = (self.handle.queue(), &self.spec.options.name);
         gauge!("kcp_kube_queue_depth", queue.ready(), "controller" => name.clone());
         gauge!("kcp_kube_active_reconciles", queue.running(), "controller" => name.clone());
     }
 }
 
-impl Drop for Driver {
+impl Drop for Dispatcher {
     fn drop(&mut self) {
         self.handle.close();
         self.publish_load();

@@ -1,6 +1,6 @@
 //! Which clusters a controller may work on now.
 
-use super::{health::Health, trigger::Input};
+use super::{health::Health, spec::ControllerSpec, trigger::TriggerSource};
 use crate::{
     lease::{Ownership, Permit},
     model::{ClusterName, Key},
@@ -11,8 +11,8 @@ use std::sync::Arc;
 /// `missed` may grow by this much before clusters that no longer exist are weeded out.
 const MISSED_SLACK: usize = 1024;
 
-pub(super) struct Scope {
-    inputs: Vec<Arc<dyn Input>>,
+pub(super) struct ActiveClusters {
+    sources: Vec<Arc<dyn TriggerSource>>,
     ownership: Option<Ownership>,
     /// `None` if engagement does not matter.
     pub(super) engaged: Option<HashSet<ClusterName>>,
@@ -22,28 +22,15 @@ pub(super) struct Scope {
     missed_limit: usize,
 }
 
-/// The right to work on a cluster, for as long as it is held.
-pub(super) struct Pass(Option<Permit>);
+/// Held while a cluster is worked on. Without an ownership, none is needed.
+pub(super) type WorkPermit = Option<Permit>;
 
-impl Pass {
-    pub(super) async fn revoked(&self) {
-        match &self.0 {
-            Some(permit) => permit.revoked().await,
-            None => std::future::pending().await,
-        }
-    }
-}
-
-impl Scope {
-    pub(super) fn new(
-        inputs: Vec<Arc<dyn Input>>,
-        ownership: Option<Ownership>,
-        engages: bool,
-    ) -> Self {
+impl ActiveClusters {
+    pub(super) fn new(spec: &ControllerSpec) -> Self {
         Self {
-            inputs,
-            ownership,
-            engaged: engages.then(HashSet::new),
+            sources: spec.sources.clone(),
+            ownership: spec.ownership.clone(),
+            engaged: spec.clusters.is_some().then(HashSet::new),
             missed: HashSet::new(),
             missed_limit: MISSED_SLACK,
         }
@@ -71,7 +58,7 @@ impl Scope {
         is_ours
     }
 
-    /// The keys that were dropped of clusters that have come into scope since.
+    /// The keys that were dropped of clusters that have become active since.
     pub(super) fn recover(&mut self) -> Vec<Key> {
         if self.missed.len() < self.missed_limit
             && !self.missed.iter().any(|cluster| self.contains(cluster))
@@ -79,7 +66,11 @@ impl Scope {
             return Vec::new();
         }
         let missed = std::mem::take(&mut self.missed);
-        let mut keys = Vec::from_iter(self.inputs.iter().flat_map(|input| input.keys_in(&missed)));
+        let mut keys = Vec::from_iter(
+            self.sources
+                .iter()
+                .flat_map(|source| source.keys_in(&missed)),
+        );
         keys.retain(|key| self.admit(key.cluster()));
         self.missed_limit = 2 * self.missed.len() + MISSED_SLACK;
         keys
@@ -87,47 +78,49 @@ impl Scope {
 
     /// Whether a store lacks objects of the cluster because it is, or was, another replica's.
     pub(super) fn is_filtered_out(&self, cluster: &ClusterName) -> bool {
-        self.ownership.is_some() && self.inputs.iter().any(|input| input.filters_out(cluster))
+        self.ownership.is_some()
+            && self
+                .sources
+                .iter()
+                .any(|source| source.filters_out(cluster))
     }
 
     /// Whether the primary store's loss of an object may be just the share moving.
     pub(super) fn is_eviction(&self, cluster: &ClusterName) -> bool {
         self.ownership.is_some()
             && self
-                .inputs
+                .sources
                 .first()
                 .is_some_and(|primary| primary.filters_out(cluster))
     }
 
-    pub(super) fn pass(&self, cluster: &ClusterName) -> Option<Pass> {
+    pub(super) fn permit(&self, cluster: &ClusterName) -> Option<WorkPermit> {
         match &self.ownership {
-            Some(ownership) => ownership
-                .permit_key(cluster)
-                .map(|permit| Pass(Some(permit))),
-            None => Some(Pass(None)),
+            Some(ownership) => ownership.permit_key(cluster).map(Some),
+            None => Some(None),
         }
     }
 
-    /// A pass, if the cluster is in scope and every store has its objects.
-    pub(super) fn pass_to_reconcile(&self, cluster: &ClusterName) -> Option<Pass> {
+    /// A permit, if the cluster is active and every store has its objects.
+    pub(super) fn permit_to_reconcile(&self, cluster: &ClusterName) -> Option<WorkPermit> {
         // Taken first, as it keeps the cluster in the stores.
-        let pass = self.pass(cluster)?;
+        let permit = self.permit(cluster)?;
         let endpoint = self
-            .inputs
+            .sources
             .iter()
-            .find_map(|input| input.endpoint_of(cluster));
+            .find_map(|source| source.endpoint_of(cluster));
         let is_listed = self
-            .inputs
+            .sources
             .iter()
-            .all(|input| input.status().covers(endpoint.as_ref()));
-        (is_listed && self.contains(cluster) && !self.is_filtered_out(cluster)).then_some(pass)
+            .all(|source| source.status().covers(endpoint.as_ref()));
+        (is_listed && self.contains(cluster) && !self.is_filtered_out(cluster)).then_some(permit)
     }
 
     pub(super) fn health(&self) -> Health {
         let informers = self
-            .inputs
+            .sources
             .iter()
-            .map(|input| Health::from(&input.status()));
+            .map(|source| Health::from(&source.status()));
         let leases = self
             .ownership
             .iter()

@@ -1,6 +1,6 @@
 //! The task that reads and writes the Leases in rounds, and tells the handles how that goes.
 
-use super::{holdings::Holdings, seat::Contender, slots::slot_of};
+use super::{held::HeldLeases, lock::Elector, slots::slot_of};
 use crate::{
     cache::watch::{ClusterFilter, State},
     model::{ClusterName, Error, ErrorKind, Result},
@@ -13,58 +13,58 @@ use tokio::{
 };
 
 /// What an election and a split do differently.
-pub(super) trait Rounds: Send + 'static {
+pub(super) trait LeaseStrategy: Send + 'static {
     /// Reads the Leases, and makes the writes that follow from them.
-    fn round(&mut self, me: &Contender) -> impl Future<Output = Result<Round>> + Send;
+    fn round(&mut self, me: &Elector) -> impl Future<Output = Result<RoundResult>> + Send;
 }
 
-pub(super) struct Round {
+pub(super) struct RoundResult {
     /// The leader, or the members.
     pub(super) peers: Vec<String>,
     pub(super) owes_release: bool,
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Report {
+pub(super) struct ElectorStatus {
     pub(super) state: State,
     pub(super) peers: Vec<String>,
     /// How leaving went, once it is over.
     pub(super) left: Option<Result<()>>,
 }
 
-pub(super) struct Driver {
-    pub(super) me: Contender,
+pub(super) struct RenewLoop {
+    pub(super) me: Elector,
     pub(super) filter: ClusterFilter,
-    pub(super) report: watch::Sender<Report>,
+    pub(super) status: watch::Sender<ElectorStatus>,
 }
 
-impl Driver {
-    pub(super) async fn run(self, rounds: impl Rounds) {
+impl RenewLoop {
+    pub(super) async fn run(self, strategy: impl LeaseStrategy) {
         let left = tokio::select! {
-            left = self.compete(rounds) => left,
-            never = self.announce() => match never {},
+            left = self.compete(strategy) => left,
+            never = self.publish_changes() => match never {},
         };
-        self.me.holdings.end_all();
+        self.me.held.end_all();
         // Work that ignores its revocation keeps its objects.
-        self.filter.set(keeps(kept_slots(&self.me.holdings)));
-        self.report.send_modify(|report| {
-            report.state = State::Waiting("this process has given up its Leases".into());
-            report.peers.clear();
-            report.left = Some(left);
+        self.filter.set(keeps(kept_slots(&self.me.held)));
+        self.status.send_modify(|status| {
+            status.state = State::Waiting("this process has given up its Leases".into());
+            status.peers.clear();
+            status.left = Some(left);
         });
     }
 
-    async fn compete(&self, mut rounds: impl Rounds) -> Result<()> {
-        let (holdings, timing) = (&self.me.holdings, self.me.timing);
+    async fn compete(&self, mut strategy: impl LeaseStrategy) -> Result<()> {
+        let (held, timing) = (&self.me.held, self.me.timing);
         let mut give_up_at = None;
         loop {
             let (started, is_leaving) = (Instant::now(), self.me.is_leaving());
-            let round = rounds.round(&self.me).await;
-            self.tell(&round);
+            let round = strategy.round(&self.me).await;
+            self.publish_round(&round);
             if is_leaving {
                 let limit = started + timing.handover + timing.duration;
                 let is_late = Instant::now() >= *give_up_at.get_or_insert(limit);
-                let is_busy = holdings.standings().any(|slot| slot.has_permits);
+                let is_busy = held.states().any(|slot| slot.has_permits);
                 match round {
                     Ok(round) if !round.owes_release => return Ok(()),
                     Ok(_) if is_late => return Err(not_released(is_busy)),
@@ -78,13 +78,13 @@ impl Driver {
             let period = timing.retry_period / 5 * 4 + backoff::jitter(timing.retry_period / 5);
             tokio::select! {
                 () = sleep_until(started + period) => {}
-                () = holdings.drained.notified() => {}
-                () = holdings.leaving.cancelled(), if !is_leaving => {}
+                () = held.drained.notified() => {}
+                () = held.leaving.cancelled(), if !is_leaving => {}
             }
         }
     }
 
-    fn tell(&self, round: &Result<Round>) {
+    fn publish_round(&self, round: &Result<RoundResult>) {
         let state = match round {
             Ok(_) => State::Synced,
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotServed) => {
@@ -95,47 +95,47 @@ impl Driver {
         if round.is_err() {
             count!("kcp_kube_lease_failures_total");
         }
-        self.report.send_if_modified(|report| {
-            let is_news = report.state.to_string() != state.to_string();
-            if let (true, Err(error)) = (is_news, round) {
+        self.status.send_if_modified(|status| {
+            let is_news = status.state.to_string() != state.to_string();
+            if is_news && let Err(error) = round {
                 tracing::warn!(%error, "a Lease request failed, and is tried again");
             }
-            report.state = state;
+            status.state = state;
             match round {
-                Ok(round) if round.peers != report.peers => report.peers.clone_from(&round.peers),
+                Ok(round) if round.peers != status.peers => status.peers.clone_from(&round.peers),
                 _ => return is_news,
             }
             true
         });
     }
 
-    /// Keeps the filter and the subscribers up with the holdings, even while a request hangs.
-    async fn announce(&self) -> std::convert::Infallible {
-        let holdings = &self.me.holdings;
-        let (mut kept, mut open) = (kept_slots(holdings), Vec::new());
+    /// Keeps the filter and the subscribers up with what is held, even while a request hangs.
+    async fn publish_changes(&self) -> std::convert::Infallible {
+        let held = &self.me.held;
+        let (mut kept, mut open) = (kept_slots(held), Vec::new());
         loop {
             // First, so that a term which ends during this pass causes another.
-            let next_end = holdings.standings().filter_map(|slot| slot.ends_at).min();
-            let now_kept = kept_slots(holdings);
+            let next_end = held.states().filter_map(|slot| slot.ends_at).min();
+            let now_kept = kept_slots(held);
             if now_kept != kept {
                 kept = now_kept;
                 self.filter.set(keeps(kept.clone()));
             }
-            let now_open = Vec::from_iter(holdings.standings().map(|slot| slot.open_term));
+            let now_open = Vec::from_iter(held.states().map(|slot| slot.open_term));
             if now_open != open {
                 open = now_open;
-                self.report.send_modify(|_| {});
+                self.status.send_modify(|_| {});
             }
             tokio::select! {
-                () = holdings.changed.notified() => {}
+                () = held.changed.notified() => {}
                 () = sleep_until(next_end.unwrap_or_else(|| backoff::after(Duration::MAX))) => {}
             }
         }
     }
 }
 
-fn kept_slots(holdings: &Holdings) -> Arc<[bool]> {
-    let slots = holdings.standings();
+fn kept_slots(held: &HeldLeases) -> Arc<[bool]> {
+    let slots = held.states();
     slots
         .map(|slot| slot.ends_at.is_some() || slot.has_permits)
         .collect()
@@ -146,9 +146,10 @@ fn keeps(slots: Arc<[bool]>) -> impl Fn(&ClusterName) -> bool + Send + Sync {
 }
 
 fn not_released(is_busy: bool) -> Error {
-    let why = match is_busy {
-        true => "a revoked Permit was never dropped",
-        false => "other writers kept changing it",
+    let why = if is_busy {
+        "a revoked Permit was never dropped"
+    } else {
+        "other writers kept changing it"
     };
     let message = format!("a Lease was left to expire, because {why}");
     Error::new(ErrorKind::Timeout, message)

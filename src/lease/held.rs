@@ -7,8 +7,8 @@ use std::{fmt, sync::Arc, time::Duration};
 use tokio::{sync::Notify, time::Instant};
 use tokio_util::sync::CancellationToken;
 
-pub(super) struct Holdings {
-    slots: Box<[Mutex<Slot>]>,
+pub(super) struct HeldLeases {
+    slots: Box<[Mutex<HeldLease>]>,
     handover: Duration,
     pub(super) leaving: CancellationToken,
     /// A term began, closed or was ended, or lost its last permit after that.
@@ -18,7 +18,7 @@ pub(super) struct Holdings {
 }
 
 #[derive(Default)]
-struct Slot {
+struct HeldLease {
     term: Option<Arc<Term>>,
     /// How many terms there have been.
     terms: u64,
@@ -27,7 +27,7 @@ struct Slot {
 }
 
 /// One slot at one moment.
-pub(super) struct Standing {
+pub(super) struct LeaseState {
     /// The number of the term, if it admits new work.
     pub(super) open_term: Option<u64>,
     /// When the term ends, if there is one.
@@ -35,13 +35,13 @@ pub(super) struct Standing {
     pub(super) has_permits: bool,
 }
 
-impl Standing {
+impl LeaseState {
     pub(super) fn is_closing(&self) -> bool {
         self.ends_at.is_some() && self.open_term.is_none()
     }
 }
 
-impl Holdings {
+impl HeldLeases {
     pub(super) fn new(slots: usize, handover: Duration) -> Arc<Self> {
         Arc::new(Self {
             slots: (0..slots).map(|_| Mutex::default()).collect(),
@@ -60,18 +60,18 @@ impl Holdings {
         self.slots.len() == 1
     }
 
-    pub(super) fn standing(&self, slot: usize) -> Standing {
+    pub(super) fn state(&self, slot: usize) -> LeaseState {
         let slot = self.slots[slot].lock();
         let term = slot.term.as_deref();
-        Standing {
+        LeaseState {
             open_term: term.is_some_and(Term::is_open).then_some(slot.terms),
             ends_at: term.and_then(Term::ends_at),
             has_permits: slot.permits > 0,
         }
     }
 
-    pub(super) fn standings(&self) -> impl Iterator<Item = Standing> {
-        (0..self.slots.len()).map(|slot| self.standing(slot))
+    pub(super) fn states(&self) -> impl Iterator<Item = LeaseState> {
+        (0..self.slots.len()).map(|slot| self.state(slot))
     }
 
     pub(super) fn permit(self: &Arc<Self>, index: usize) -> Option<Permit> {
@@ -79,7 +79,7 @@ impl Holdings {
         let term = slot.term.clone().filter(|term| term.is_open())?;
         slot.permits += 1;
         Some(Permit {
-            holdings: self.clone(),
+            held: self.clone(),
             slot: index,
             term,
         })
@@ -133,7 +133,7 @@ impl Holdings {
 /// Hold it for one piece of work: a voluntary hand-over waits until it is dropped.
 #[must_use = "the right to work ends when the permit is dropped"]
 pub struct Permit {
-    holdings: Arc<Holdings>,
+    held: Arc<HeldLeases>,
     slot: usize,
     term: Arc<Term>,
 }
@@ -155,11 +155,11 @@ impl Permit {
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        let mut slot = self.holdings.slots[self.slot].lock();
+        let mut slot = self.held.slots[self.slot].lock();
         slot.permits -= 1;
         if slot.permits == 0 && !slot.term.as_deref().is_some_and(Term::is_open) {
-            self.holdings.changed.notify_one();
-            self.holdings.drained.notify_one();
+            self.held.changed.notify_one();
+            self.held.drained.notify_one();
         }
     }
 }
