@@ -198,7 +198,8 @@ async fn a_tenants_own_crd_of_the_same_name_is_left_alone(world: World) {
     let resource = resource.with_identity(service.export.identity()).unwrap();
     let pinned = admin.informer(resource.clone()).start().unwrap();
     let mut replay = Replay::new(pinned.subscribe());
-    assert!(pinned.settled().await.state().is_waiting());
+    let status = pinned.settled().await;
+    assert!(status.state().is_waiting(), "{status:?}");
 
     let consumer = service.consumer(0, "bound").await;
     let full = admin.informer(resource).full::<Value>().start().unwrap();

@@ -10,6 +10,8 @@ use crate::replay::Replay;
 #[tokio::test(start_paused = true)]
 async fn lookups_stay_within_their_cluster_and_follow_changes() {
     let rig = Rig::start().await;
+    // The children name an owner in another namespace, which makes them garbage.
+    rig.kcp.set_garbage_collection(false);
     let owner = add(&rig.one, "a");
     let uid = owner["metadata"]["uid"].as_str().unwrap();
     add(&rig.two, "a");

@@ -53,18 +53,18 @@ impl Space {
     }
 
     async fn discover(&self, resource: &str) -> Option<(String, Value)> {
-        let (plural, base) = match resource.split_once('.') {
-            None => (resource, base("v1")),
-            Some((plural, group)) => {
-                let group = self.get(&format!("/apis/{group}")).await?;
-                (
-                    plural,
-                    base(text(&group["preferredVersion"]["groupVersion"])),
-                )
-            }
+        let Some((plural, group)) = resource.split_once('.') else {
+            return Some((base("v1"), self.entry(&base("v1"), "name", resource).await?));
         };
-        let entry = self.entry(&base, "name", plural).await?;
-        Some((base, entry))
+        // The preferred version comes first.
+        let group = self.get(&format!("/apis/{group}")).await?;
+        for version in elements(&group["versions"]) {
+            let base = base(text(&version["groupVersion"]));
+            if let Some(entry) = self.entry(&base, "name", plural).await {
+                return Some((base, entry));
+            }
+        }
+        None
     }
 
     async fn entry(&self, base: &str, field: &str, value: &str) -> Option<Value> {

@@ -176,6 +176,10 @@ async fn built_ins_are_guarded_too(world: World) {
         ),
     ];
     for (resource, root, api_version, kind, spec, status) in cases {
+        if kind == "ResourceQuota" && scene.real_kcp().is_some() {
+            // kcp's own controller writes to each quota.
+            continue;
+        }
         let plural = resource.split('.').next().unwrap();
         let collection = format!(
             "{root}/{api_version}/namespaces/{}/{plural}",

@@ -76,7 +76,9 @@ async fn create_get_and_list(world: World) {
     );
 
     let list = || workspace.list("configmaps").namespace(namespace);
-    assert_eq!(list().metadata().await.unwrap().len(), 2);
+    // kcp puts a map of its own into every namespace.
+    let ours = list().fields("metadata.name!=kube-root-ca.crt");
+    assert_eq!(ours.metadata().await.unwrap().len(), 2);
     assert_eq!(list().fields("metadata.name=a").await.unwrap().len(), 1);
     let picked = list().labels("pick=me").typed::<ConfigMap>().await.unwrap();
     assert_eq!(Vec::from_iter(picked.iter().map(|map| &**map)), [&*typed]);

@@ -276,7 +276,13 @@ async fn namespaced_here_and_cluster_scoped_there(world: World) {
     );
     body["metadata"] = json!({"name": "a"});
     let stored = scene.workspace(1).create(&path, body).await;
-    let global = scene.observe(&scene.widgets(), &stored).await;
+    let global = if scene.kcp().is_some() || scene.real_kcp().is_some() {
+        // kcp's wildcard shows only the scope that came first.
+        let fetched: kube::core::DynamicObject = serde_json::from_value(stored).unwrap();
+        scene.client.adopt(scene.widgets(), &fetched).unwrap()
+    } else {
+        scene.observe(&scene.widgets(), &stored).await
+    };
 
     for (widget, is_namespaced) in [(&namespaced, true), (&global, false)] {
         let written = scene.grow(widget).await.unwrap();
