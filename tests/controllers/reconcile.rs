@@ -83,11 +83,19 @@ async fn owned_and_mapped_objects_trigger_in_their_own_workspace(world: World) {
         .merge(&path(&world, "configmaps/a"), json!({"data": {"k": "v"}}))
         .await;
     create(&world, 1, "ConfigMap", json!({"name": "marker"})).await;
+    // kcp's garbage collector may take the first one, whose owner is in another workspace.
     create(
         &world,
         1,
         "Secret",
-        json!({"name": "s", "ownerReferences": owners, "labels": {"for": "old"}}),
+        json!({"name": "stray", "ownerReferences": owners}),
+    )
+    .await;
+    create(
+        &world,
+        1,
+        "Secret",
+        json!({"name": "s", "labels": {"for": "old"}}),
     )
     .await;
     log.sees("1 marker present", 1).await;

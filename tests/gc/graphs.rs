@@ -192,8 +192,10 @@ impl<'a> Batch<'a> {
             let list = site.space.get(&site.collection(kind).1).await.unwrap();
             for item in elements(&list["items"]) {
                 let metadata = &item["metadata"];
-                if kind != Kind::ClusterRole || text(&metadata["name"]).starts_with(&site.namespace)
-                {
+                let name = text(&metadata["name"]);
+                let is_ours = kind != Kind::ClusterRole || name.starts_with(&site.namespace);
+                // kcp puts a map of its own into every namespace.
+                if is_ours && name != "kube-root-ca.crt" {
                     objects.insert(text(&metadata["uid"]).to_owned(), metadata.clone());
                 }
             }
