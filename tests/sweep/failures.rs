@@ -107,7 +107,12 @@ async fn a_passing_failure_is_none() {
 #[tokio::test]
 async fn a_closed_stdout_ends_it_quietly() {
     let world = World::embedded().await;
-    for (line, code) in [("list namespaces", 0), ("label namespaces a=b", 1)] {
+    // The world's own namespaces: those in kcp's system clusters would get a note on stderr.
+    let label = format!(
+        "label namespaces a=b -l kubernetes.io/metadata.name={}",
+        world.namespace()
+    );
+    for (line, code) in [("list namespaces", 0), (&*label, 1)] {
         let (reader, writer) = std::io::pipe().unwrap();
         drop(reader);
         let ran = Ran::of(

@@ -165,11 +165,14 @@ async fn an_endpoint_slice(world: World) {
         consumer.add(json!({"apiVersion": "example.io/v2", "kind": "Widget", "metadata": {"name": name}})).await;
     }
     for watching in &mut watches {
-        let mut lines = [
-            watching.next().await,
-            watching.next().await,
-            watching.next().await,
-        ];
+        let mut lines = Vec::new();
+        while lines.len() < 3 {
+            // kcp may list a URL before that serves the API, which is a second reason to wait.
+            let line = watching.next().await;
+            if line != "waiting" {
+                lines.push(line);
+            }
+        }
         lines.sort();
         assert_eq!(lines, ["a v2 added", "b v2 added", "synced"]);
     }
@@ -196,10 +199,10 @@ async fn synced_comes_right_after_the_list_also_for_a_slow_reader() {
     // More than a pipe holds, so that sweep is still printing when the change comes.
     let count = 2000;
     for name in 0..count {
-        let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": format!("m{name}")}});
+        let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": format!("m{name}"), "labels": {"ours": "yes"}}});
         root.create(map).unwrap();
     }
-    let mut watching = Watching::start(&world.kubeconfig(), "list configmaps");
+    let mut watching = Watching::start(&world.kubeconfig(), "list configmaps -l ours");
     assert_eq!(watching.line().await["event"], "added");
     root.delete("configmaps", "default/m0").unwrap();
     for _ in 1..count {
