@@ -25,8 +25,7 @@ pub(super) async fn look_up(client: &Client, sources: &Informer, key: &Key) -> P
     Presence::Unknown(doubt)
 }
 
-/// Whether a working server has said that it does not show the source, as it does once the
-/// source's cluster has left.
+/// Whether a working server says that it does not show the source, as when its cluster has left.
 pub(super) fn is_out_of_view(why: &Error) -> bool {
     use ErrorKind::{Forbidden, NotFound, NotServed};
     matches!(why.kind(), Forbidden | NotFound | NotServed)

@@ -19,27 +19,26 @@ const MAX_ID: usize = 58;
 
 /// The names and marks of the syncer with one id.
 #[derive(Clone)]
-pub(super) struct Format {
+pub(super) struct StoredFormat {
     id: Arc<str>,
 }
 
 /// Where a copy lies on the target.
-pub(super) struct Place {
+pub(super) struct CopyName {
     pub(super) namespace: Option<String>,
     pub(super) name: String,
 }
 
-impl Format {
+impl StoredFormat {
     pub(super) fn new(id: &str) -> Result<Self> {
         let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
         let is_valid = (1..=MAX_ID).contains(&id.len())
             && id.chars().all(is_allowed)
             && id.trim_matches('-') == id;
         if !is_valid {
-            return Err(Error::new(
-                ErrorKind::InvalidInput,
-                format!("the syncer id {id:?} is not a DNS label of at most {MAX_ID} characters"),
-            ));
+            let rule = format!("a DNS label of at most {MAX_ID} characters");
+            let message = format!("the syncer id {id:?} is not {rule}");
+            return Err(Error::new(ErrorKind::InvalidInput, message));
         }
         Ok(Self { id: id.into() })
     }
@@ -66,22 +65,22 @@ impl Format {
         object.label(SYNCER).map(|id| id == &*self.id)
     }
 
-    /// The namespace below for one above, or for a cluster's cluster-scoped objects.
+    /// The downstream namespace for an upstream one, or for a cluster's cluster-scoped objects.
     pub(super) fn namespace(&self, cluster: &ClusterName, namespace: Option<&str>) -> String {
         self.hashed(&[cluster.as_str(), namespace.unwrap_or_default()])
     }
 
-    /// A namespaced copy keeps its name, so that the names in a spec resolve below as above.
-    pub(super) fn place(&self, source: &Key, is_namespaced: bool) -> Place {
+    /// A namespaced copy keeps its name, so that the names in a spec resolve on both sides.
+    pub(super) fn place(&self, source: &Key, is_namespaced: bool) -> CopyName {
         let (cluster, namespace) = (source.cluster(), source.namespace());
         if is_namespaced {
-            return Place {
+            return CopyName {
                 namespace: Some(self.namespace(cluster, namespace)),
                 name: source.name().to_owned(),
             };
         }
         let namespace = namespace.unwrap_or_default();
-        Place {
+        CopyName {
             namespace: None,
             name: self.hashed(&[cluster.as_str(), namespace, source.name()]),
         }
@@ -103,12 +102,12 @@ impl Format {
             .then_some(source)
     }
 
-    /// The cluster and namespace above that a namespace below stands for.
+    /// The upstream cluster and namespace that a downstream namespace stands for.
     pub(super) fn source_of_namespace<'a>(
         &self,
-        below: &'a Object,
+        made: &'a Object,
     ) -> Option<(ClusterName, Option<&'a str>)> {
-        origin_of(below).filter(|(cluster, above)| self.namespace(cluster, *above) == below.name())
+        origin_of(made).filter(|(cluster, name)| self.namespace(cluster, *name) == made.name())
     }
 
     pub(super) fn namespace_for(&self, source: &Key) -> Value {
@@ -127,7 +126,7 @@ impl Format {
     }
 
     /// Makes `body`, whose metadata is just two maps, the copy of `source` at `place`.
-    pub(super) fn mark(&self, body: &mut Value, source: &Object, place: &Place) {
+    pub(super) fn mark(&self, body: &mut Value, source: &Object, place: &CopyName) {
         let metadata = &mut body["metadata"];
         metadata["name"] = place.name.as_str().into();
         if let Some(namespace) = &place.namespace {
@@ -146,9 +145,9 @@ impl Format {
     }
 }
 
-fn origin_of(below: &Object) -> Option<(ClusterName, Option<&str>)> {
-    let cluster = below.annotation(SOURCE_CLUSTER)?.parse().ok()?;
-    let namespace = below.annotation(SOURCE_NAMESPACE);
+fn origin_of(downstream: &Object) -> Option<(ClusterName, Option<&str>)> {
+    let cluster = downstream.annotation(SOURCE_CLUSTER)?.parse().ok()?;
+    let namespace = downstream.annotation(SOURCE_NAMESPACE);
     Some((cluster, namespace.filter(|name| !name.is_empty())))
 }
 

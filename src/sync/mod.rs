@@ -1,9 +1,8 @@
-//! Copies resources from all workspaces to one Kubernetes cluster, and status back. Start at
-//! [`Syncer`].
+//! A [`Syncer`] copies resources from all workspaces to one Kubernetes cluster, and status back.
 //!
-//! A *source* is a tenant's object *above*, in kcp. Its *copy* is *below*, on the target.
+//! A *source* is a tenant's object *upstream*, in kcp. Its *copy* is *downstream*, on the target.
 
-// In layers: a file uses only those of earlier groups.
+// In layers. First the stored format, and what the user configures.
 mod body;
 mod fields;
 mod format;
@@ -11,20 +10,17 @@ mod problems;
 mod resource;
 mod timers;
 
+// Reading and writing each side.
 mod absence;
+mod informers;
 mod namespaces;
-
+mod status;
 mod target;
 
-mod lane;
-mod status;
-
+// The reconcilers, and what runs them.
+mod controller;
+mod reconciler;
 mod related;
-
-mod primary;
-
-mod engine;
-
 mod syncer;
 
 pub use problems::Problems;

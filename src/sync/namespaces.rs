@@ -2,8 +2,8 @@
 
 use super::{
     fields,
-    format::Format,
-    timers::{Grace, LATER},
+    format::StoredFormat,
+    timers::{GracePeriods, LATER},
 };
 use crate::{
     Client, Error, ErrorKind, Informer, Key, Object, Result, Workspace, controller::Action,
@@ -13,7 +13,7 @@ use serde_json::Value;
 pub(super) const NAMESPACES: &str = "namespaces";
 
 /// What a cluster puts into every namespace by itself.
-const FURNITURE: [(&str, &str); 2] = [
+const DEFAULT_OBJECTS: [(&str, &str); 2] = [
     ("serviceaccounts", "default"),
     ("configmaps", "kube-root-ca.crt"),
 ];
@@ -21,17 +21,22 @@ const FURNITURE: [(&str, &str); 2] = [
 pub(super) struct Namespaces {
     client: Client,
     cluster: Workspace,
-    format: Format,
+    format: StoredFormat,
     pub(super) informer: Informer,
-    idle: Grace,
+    idle: GracePeriods,
 }
 
 impl Namespaces {
-    pub(super) fn start(target: &Client, format: &Format, idle: Grace) -> Result<Self> {
+    pub(super) fn start(
+        target: &Client,
+        cluster: &Workspace,
+        format: &StoredFormat,
+        idle: GracePeriods,
+    ) -> Result<Self> {
         let informer = target.informer(NAMESPACES).labels(format.selector()?);
         Ok(Self {
             client: target.clone(),
-            cluster: super::target::cluster_of(target)?,
+            cluster: cluster.clone(),
             format: format.clone(),
             informer: informer.start()?,
             idle,
@@ -52,12 +57,10 @@ impl Namespaces {
             }
             found = read().await?.found();
         }
+        let taken = "exists, and is not this syncer's own";
         let (kind, fault) = match found {
-            Some(namespace) if !self.is_ours(namespace.object(), &namespace) => (
-                ErrorKind::AlreadyExists,
-                "exists, and is not this syncer's own",
-            ),
-            Some(namespace) if !namespace.object().is_deleting() => return Ok(()),
+            Some(it) if !self.is_ours(it.object(), &it) => (ErrorKind::AlreadyExists, taken),
+            Some(it) if !it.object().is_deleting() => return Ok(()),
             _ => (ErrorKind::Conflict, "is being deleted"),
         };
         let message = format!("the target's namespace {name} {fault}");
@@ -70,7 +73,7 @@ impl Namespaces {
         is_labelled.unwrap_or_else(|| fields::is_written_by(json, &self.format.manager()))
     }
 
-    /// The key under which a namespace below takes its turn with its tenant's other work.
+    /// The key under which a downstream namespace takes its turn with its tenant's other work.
     pub(super) fn key_of(&self, namespace: &Object) -> Option<Key> {
         let (cluster, _) = self.format.source_of_namespace(namespace)?;
         let resource = namespace.resource();
@@ -96,7 +99,7 @@ impl Namespaces {
         } else if self.idle.is_over(key) {
             self.idle.reset(key);
             // Deleting a namespace deletes all that others have put there.
-            if self.holds_only(&namespace, &FURNITURE).await? && !in_use(&namespace) {
+            if self.holds_only(&namespace, &DEFAULT_OBJECTS).await? && !in_use(&namespace) {
                 self.client.delete(&namespace).if_unchanged().await?;
             }
         }
@@ -140,11 +143,8 @@ impl Namespaces {
                 if !api.is_namespaced() || !api.supports("list") || is_events {
                     continue;
                 }
-                let list = self
-                    .cluster
-                    .list(api.resource())
-                    .namespace(namespace.name());
-                let objects = match list.metadata().await {
+                let list = self.cluster.list(api.resource());
+                let objects = match list.namespace(namespace.name()).metadata().await {
                     Err(error) if error.kind() == ErrorKind::Forbidden => {
                         tracing::info!(%error, "keeping a namespace that may not be empty");
                         return Ok(false);

@@ -5,7 +5,7 @@ use std::{collections::HashMap, fmt, sync::Arc};
 /// The objects that a [`Syncer`](super::Syncer) currently fails on, each with its latest error.
 ///
 /// An entry goes once its object syncs or no longer matters. Sources and related objects are
-/// listed under their key above, namespaces under their name below.
+/// listed under their upstream key, namespaces under their downstream name.
 #[derive(Clone, Default)]
 pub struct Problems(Arc<Mutex<HashMap<Key, Error>>>);
 

@@ -1,67 +1,70 @@
-//! Related objects. Each has a key of its own, that of the object above, since many copies may
-//! name it. It travels for as long as one of them does.
+//! Related objects. Each has a key of its own, that of the upstream object, since many copies
+//! may name it. It travels for as long as one of them does.
 
 use super::{
     body, fields, format,
-    lane::{Lane, Mention, RelatedLane},
+    informers::{RelatedInformers, RelatedRef, SyncState, SyncedInformers},
     resource::{Direction, version_of},
-    target::Target,
     timers::{LATER, SOON},
 };
-use crate::{
-    Client, Error, ErrorKind, Full, Key, Lookup, Object, Outcome, Result, controller::Action,
-};
+use crate::{Error, ErrorKind, Full, Key, Lookup, Object, Outcome, Result, controller::Action};
 use serde_json::{Value, json};
 use std::time::Duration;
 
 /// The work on one related object.
-pub(super) struct Relation<'a> {
-    pub(super) client: &'a Client,
-    pub(super) target: &'a Target,
-    pub(super) lanes: &'a [Lane],
-    pub(super) lane: &'a RelatedLane,
+pub(super) struct RelatedObject<'a> {
+    state: &'a SyncState,
+    informers: &'a RelatedInformers,
+    /// Downstream.
+    namespace: String,
     pub(super) key: Key,
 }
 
 /// How soon to look again even if nothing happens.
-type Again = Option<Duration>;
+type RequeueAfter = Option<Duration>;
 
-impl Relation<'_> {
+impl<'a> RelatedObject<'a> {
+    pub(super) fn new(state: &'a SyncState, informers: &'a RelatedInformers, key: Key) -> Self {
+        let namespace = (state.target.format).namespace(key.cluster(), key.namespace());
+        Self {
+            state,
+            informers,
+            namespace,
+            key,
+        }
+    }
+
     pub(super) async fn reconcile(&self) -> Result<Action> {
         let (down, up) = (self.down().await, self.up().await);
         let again = down?.into_iter().chain(up?).min();
         Ok(again.map_or(Action::await_change(), Action::requeue))
     }
 
-    /// Whether a change of the object above is of any concern.
+    /// Whether a change of the upstream object is of any concern.
     pub(super) fn matters(&self) -> bool {
-        let is_named = |direction| !self.namers(direction).is_empty();
-        is_named(Direction::Down) || is_named(Direction::Up) || self.cached_above().is_some()
+        let is_named = |direction| !self.referrers(direction).is_empty();
+        is_named(Direction::Down) || is_named(Direction::Up) || self.cached_upstream().is_some()
     }
 
-    fn namespace_below(&self) -> String {
-        (self.target.format).namespace(self.key.cluster(), self.key.namespace())
-    }
-
-    fn mention<'a>(&'a self, direction: Direction, namespace: &'a str) -> Mention<'a> {
-        Mention {
+    fn related_ref(&self, direction: Direction) -> RelatedRef<'_> {
+        RelatedRef {
             direction,
             resource: self.key.resource(),
-            namespace,
+            namespace: &self.namespace,
             name: self.key.name(),
         }
     }
 
     /// For each cached copy that names the object, its source if that is in view.
-    fn namers(&self, direction: Direction) -> Vec<Option<Object>> {
-        let (namespace, mut sources) = (self.namespace_below(), Vec::new());
-        for lane in self.lanes {
+    fn referrers(&self, direction: Direction) -> Vec<Option<Object>> {
+        let mut sources = Vec::new();
+        for synced in &self.state.synced {
             let source_of = |copy: &Object| {
-                let key = self.target.format.source_of(copy)?;
-                let source = lane.sources.store().get(&key);
+                let key = self.state.target.format.source_of(copy)?;
+                let source = synced.sources.store().get(&key);
                 source.filter(|source| !format::is_of_namesake(copy, source))
             };
-            let copies = lane.naming(self.mention(direction, &namespace));
+            let copies = synced.referrers(self.related_ref(direction));
             sources.extend(copies.iter().map(source_of));
         }
         sources
@@ -69,27 +72,28 @@ impl Relation<'_> {
 
     /// Whether live reads agree that nothing names the object.
     async fn is_unnamed(&self, direction: Direction) -> Result<bool> {
-        let (target, namespace) = (self.target, self.namespace_below());
-        let mention = self.mention(direction, &namespace);
-        for lane in self.lanes.iter().filter(|lane| lane.namers.is_some()) {
-            let names_it = |object: &Value| mention.is_in(object, &lane.rules.references);
-            let list = target.cluster.list(lane.copies.resource());
-            let list = list.namespace(&namespace).labels(target.format.selector()?);
+        let (target, namespace) = (&self.state.target, &self.namespace);
+        let related_ref = self.related_ref(direction);
+        for synced in self.state.synced.iter().filter(|it| it.index.is_some()) {
+            let names_it = |object: &Value| related_ref.is_in(object, &synced.config.fields);
+            let list = target.cluster.list(synced.copies.resource());
+            let list = list.namespace(namespace).labels(target.format.selector()?);
             let copies = list.await?;
             if copies.iter().any(|copy| names_it(copy)) {
                 return Ok(false);
             }
             // A copy that somebody deleted is about to come back, and to name it again.
-            let above = self.key.namespace().unwrap_or_default();
-            for source in lane.sources.store().in_namespace(self.key.cluster(), above) {
+            let (cluster, upstream) =
+                (self.key.cluster(), self.key.namespace().unwrap_or_default());
+            for source in synced.sources.store().in_namespace(cluster, upstream) {
                 let has_copy = (copies.iter()).any(|copy| copy.object().name() == source.name());
                 if has_copy || source.is_deleting() {
                     continue;
                 }
-                let Some(source) = lane.rules.read(self.client, &source).await? else {
+                let Some(source) = synced.config.read(&self.state.client, &source).await? else {
                     continue;
                 };
-                let mut body = (lane.rules.render(&source)).unwrap_or_else(|_| json!({}));
+                let mut body = (synced.config.render(&source)).unwrap_or_else(|_| json!({}));
                 body["status"] = source["status"].clone();
                 if names_it(&body) {
                     return Ok(false);
@@ -100,15 +104,15 @@ impl Relation<'_> {
     }
 
     fn is_listing(&self) -> bool {
-        self.lanes.iter().any(Lane::is_listing)
+        self.state.synced.iter().any(SyncedInformers::is_listing)
     }
 
-    async fn down(&self) -> Result<Again> {
-        let (target, key) = (self.target, &self.key);
-        let namers = self.namers(Direction::Down);
-        let Some(source) = namers.iter().flatten().next() else {
-            return match target.cached(&self.lane.below, key) {
-                _ if !namers.is_empty() => Ok(Some(SOON)),
+    async fn down(&self) -> Result<RequeueAfter> {
+        let (target, key) = (&self.state.target, &self.key);
+        let referrers = self.referrers(Direction::Down);
+        let Some(source) = referrers.iter().flatten().next() else {
+            return match target.cached(&self.informers.downstream, key) {
+                _ if !referrers.is_empty() => Ok(Some(SOON)),
                 None => Ok(None),
                 Some(_) if self.is_listing() => Ok(Some(SOON)),
                 Some(copy) if self.is_unnamed(Direction::Down).await? => {
@@ -117,14 +121,14 @@ impl Relation<'_> {
                 Some(_) => Ok(Some(LATER)),
             };
         };
-        let workspace = self.client.workspace_of(source);
-        let resource = self.lane.above.resource();
+        let workspace = self.state.client.workspace_of(source);
+        let resource = self.informers.upstream.resource();
         match workspace.get(resource, key.namespace(), key.name()).await? {
             Lookup::Found(original) if self.came_up(&original) => Ok(None),
             Lookup::Found(original) => {
                 let body = body::for_target(&original);
-                let wanted = target.plan(original.object(), body).await?;
-                let copy = target.put(&wanted, target.read(&wanted).await?).await?;
+                let desired = target.plan(original.object(), body).await?;
+                let copy = target.put(&desired, target.read(&desired).await?).await?;
                 Ok(copy.is_none().then_some(LATER))
             }
             Lookup::Gone => target.remove(key).await.map(|_| None),
@@ -133,50 +137,49 @@ impl Relation<'_> {
     }
 
     /// The tenant is to see no marks, so what came up is known by its field manager.
-    fn came_up(&self, above: &Value) -> bool {
-        fields::is_written_by(above, &self.target.format.manager())
+    fn came_up(&self, upstream: &Value) -> bool {
+        fields::is_written_by(upstream, &self.state.target.format.manager())
     }
 
-    /// The cached object above, if its owners suggest that it came up.
-    fn cached_above(&self) -> Option<Object> {
+    /// The cached upstream object, if its owners suggest that it came up.
+    fn cached_upstream(&self) -> Option<Object> {
         let is_synced = |api_version: &str| {
             let group = api_version.split_once('/').map_or("", |(group, _)| group);
-            (self.lanes.iter()).any(|lane| lane.rules.resource.group() == group)
+            (self.state.synced.iter()).any(|synced| synced.config.resource.group() == group)
         };
-        let above = self.lane.above.store().get(&self.key);
-        above.filter(|above| {
-            self.lane.travels_up && above.owners().any(|owner| is_synced(owner.api_version()))
-        })
+        let upstream = self.informers.upstream.store().get(&self.key);
+        let is_owned = |it: &Object| it.owners().any(|owner| is_synced(owner.api_version()));
+        upstream.filter(|it| self.informers.travels_up && is_owned(it))
     }
 
-    pub(super) async fn up(&self) -> Result<Again> {
-        let namers = self.namers(Direction::Up);
-        let sources = namers.iter().flatten();
+    pub(super) async fn up(&self) -> Result<RequeueAfter> {
+        let referrers = self.referrers(Direction::Up);
+        let sources = referrers.iter().flatten();
         let owners: Vec<_> = sources.filter(|source| !source.is_deleting()).collect();
         if owners.is_empty() {
-            let again = (!namers.is_empty()).then_some(SOON);
-            return match self.cached_above() {
+            let again = (!referrers.is_empty()).then_some(SOON);
+            return match self.cached_upstream() {
                 None => Ok(again),
                 Some(_) if self.is_listing() => Ok(Some(SOON)),
-                Some(above) => self.withdraw(&above, true).await,
+                Some(upstream) => self.withdraw(&upstream, true).await,
             };
         }
-        let (resource, namespace) = (self.lane.below.resource(), self.namespace_below());
-        let read = (self.target.cluster).get(resource, Some(&namespace), self.key.name());
+        let (target, resource) = (&self.state.target, self.informers.downstream.resource());
+        let read = (target.cluster).get(resource, Some(&self.namespace), self.key.name());
         match read.await?.found() {
             Some(original) if !format::is_copy(original.object()) => {
                 self.deliver(&original, &owners).await
             }
-            _ => match self.cached_above() {
-                Some(above) => self.withdraw(&above, false).await,
+            _ => match self.cached_upstream() {
+                Some(upstream) => self.withdraw(&upstream, false).await,
                 None => Ok(None),
             },
         }
     }
 
-    /// Deletes the object above if it came up.
-    async fn withdraw(&self, above: &Object, only_if_unnamed: bool) -> Result<Again> {
-        let live = self.client.get(above).await?.found();
+    /// Deletes the upstream object if it came up.
+    async fn withdraw(&self, upstream: &Object, only_if_unnamed: bool) -> Result<RequeueAfter> {
+        let live = self.state.client.get(upstream).await?.found();
         let Some(live) = live.filter(|live| self.came_up(live) && !live.object().is_deleting())
         else {
             return Ok(None);
@@ -184,20 +187,22 @@ impl Relation<'_> {
         if only_if_unnamed && !self.is_unnamed(Direction::Up).await? {
             return Ok(Some(LATER));
         }
-        self.client.delete(&live).await.map(|_| None)
+        self.state.client.delete(&live).await.map(|_| None)
     }
 
     /// Gives the tenant the content of `original`, owned by the sources that name it.
-    async fn deliver(&self, original: &Full<Value>, owners: &[&Object]) -> Result<Again> {
-        let Some(workspace) = owners.first().map(|owner| self.client.workspace_of(owner)) else {
+    async fn deliver(&self, original: &Full<Value>, owners: &[&Object]) -> Result<RequeueAfter> {
+        let client = &self.state.client;
+        let Some(workspace) = owners.first().map(|owner| client.workspace_of(owner)) else {
             return Ok(None);
         };
-        let (key, manager) = (&self.key, self.target.format.manager());
+        let (key, manager) = (&self.key, self.state.target.format.manager());
         let (content, version) = (body::content(original), version_of(original));
-        let resource = self.lane.above.resource().clone().with_version(version)?;
+        let resource = self.informers.upstream.resource().clone();
+        let resource = resource.with_version(version)?;
         let mut references = Vec::new();
         for owner in owners {
-            let route = self.client.route(owner).await?;
+            let route = client.route(owner).await?;
             references.push(json!({
                 "apiVersion": route.api_version(), "kind": route.kind(),
                 "name": owner.name(), "uid": owner.uid(),
@@ -217,17 +222,17 @@ impl Relation<'_> {
             let message = format!("{key} exists, and is not this syncer's own");
             return Err(Error::new(ErrorKind::AlreadyExists, message));
         }
-        let above = live.object();
-        references.retain(|new| above.owners().all(|old| new["uid"] != old.uid()));
+        let upstream = live.object();
+        references.retain(|new| upstream.owners().all(|old| new["uid"] != old.uid()));
         let differs = body::content(&live) != content;
-        if above.is_deleting() || (!differs && references.is_empty()) {
+        if upstream.is_deleting() || (!differs && references.is_empty()) {
             return Ok(None);
         }
         if differs && (live["immutable"] == true || live["type"] != original["type"]) {
             // No update can change these. The deletion's event brings the key back.
-            return self.client.delete(above).await.map(|_| Some(LATER));
+            return client.delete(upstream).await.map(|_| Some(LATER));
         }
-        let update = self.client.update(above, |json, _| {
+        let update = client.update(upstream, |json, _| {
             let mut metadata = json["metadata"].take();
             let existing = metadata["ownerReferences"].as_array().into_iter().flatten();
             metadata["ownerReferences"] = existing.chain(&references).cloned().collect();

@@ -29,12 +29,12 @@ type StatusTransform = dyn Fn(&mut Value, &str, &str) -> Result<(), BoxError> + 
 ///     .related(Related::up("secrets", "/status/credentials"));
 /// ```
 #[must_use]
-pub struct SyncedResource(pub(super) Result<Rules>);
+pub struct SyncedResource(pub(super) Result<SyncConfig>);
 
-pub(super) struct Rules {
+pub(super) struct SyncConfig {
     pub(super) resource: Resource,
     pinned: Option<String>,
-    pub(super) references: Vec<Reference>,
+    pub(super) fields: Vec<RelatedField>,
     transform: Option<Arc<Transform>>,
     status_transform: Option<Arc<StatusTransform>>,
 }
@@ -44,28 +44,25 @@ impl SyncedResource {
     /// [routed](crate::Client::route) version.
     pub fn new(resource: impl TryInto<Resource, Error: Into<Error>>) -> Self {
         let resource = resource.try_into().map_err(Into::into);
-        Self(resource.map(|resource| Rules {
+        Self(resource.map(|resource| SyncConfig {
             resource,
             pinned: None,
-            references: Vec::new(),
+            fields: Vec::new(),
             transform: None,
             status_transform: None,
         }))
     }
 
-    fn edit(self, edit: impl FnOnce(&mut Rules) -> Result<()>) -> Self {
-        Self(
-            self.0
-                .and_then(|mut rules| edit(&mut rules).map(|()| rules)),
-        )
+    fn edit(self, edit: impl FnOnce(&mut SyncConfig) -> Result<()>) -> Self {
+        Self(self.0.and_then(|mut it| edit(&mut it).map(|()| it)))
     }
 
     /// Reads every source at `version`. Where a workspace does not serve it, that is an error on
     /// its objects, which can still be deleted.
     pub fn pin_version(self, version: &str) -> Self {
-        self.edit(|rules| {
-            rules.resource.clone().with_version(version)?;
-            rules.pinned = Some(version.to_owned());
+        self.edit(|config| {
+            config.resource.clone().with_version(version)?;
+            config.pinned = Some(version.to_owned());
             Ok(())
         })
     }
@@ -79,8 +76,8 @@ impl SyncedResource {
         self,
         hook: impl Fn(&mut Value, &Object) -> Result<(), BoxError> + Send + Sync + 'static,
     ) -> Self {
-        self.edit(|rules| {
-            rules.transform = Some(Arc::new(hook));
+        self.edit(|config| {
+            config.transform = Some(Arc::new(hook));
             Ok(())
         })
     }
@@ -91,19 +88,19 @@ impl SyncedResource {
         self,
         hook: impl Fn(&mut Value, &str, &str) -> Result<(), BoxError> + Send + Sync + 'static,
     ) -> Self {
-        self.edit(|rules| {
-            rules.status_transform = Some(Arc::new(hook));
+        self.edit(|config| {
+            config.status_transform = Some(Arc::new(hook));
             Ok(())
         })
     }
 
     /// Lets the objects that this resource names travel with it. Several calls add up.
     pub fn related(self, related: Related) -> Self {
-        self.edit(|rules| related.0.map(|reference| rules.references.push(reference)))
+        self.edit(|config| related.0.map(|field| config.fields.push(field)))
     }
 }
 
-impl Rules {
+impl SyncConfig {
     /// Reads `source` live, at the version that it travels at.
     pub(super) async fn read(
         &self,
@@ -145,7 +142,7 @@ pub(super) fn version_of(object: &Value) -> &str {
 
 impl fmt::Debug for SyncedResource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let resource = self.0.as_ref().map(|rules| &rules.resource);
+        let resource = self.0.as_ref().map(|config| &config.resource);
         f.debug_tuple("SyncedResource").field(&resource).finish()
     }
 }
@@ -157,7 +154,7 @@ impl fmt::Debug for SyncedResource {
 /// only in the object's own namespace. A name that no object has is no error.
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct Related(Result<Reference>);
+pub struct Related(Result<RelatedField>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Direction {
@@ -166,7 +163,7 @@ pub(super) enum Direction {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Reference {
+pub(super) struct RelatedField {
     pub(super) direction: Direction,
     pub(super) resource: Resource,
     pointer: String,
@@ -180,7 +177,7 @@ impl Related {
 
     /// The target's objects of `resource`, copied to the tenant under the same name, without
     /// their labels and annotations. With a pointer into the spec, the tenant picks which object
-    /// of its namespace below it gets.
+    /// of its downstream namespace it gets.
     pub fn up(resource: impl TryInto<Resource, Error: Into<Error>>, pointer: &str) -> Self {
         Self::new(Direction::Up, resource, pointer)
     }
@@ -191,13 +188,11 @@ impl Related {
         pointer: &str,
     ) -> Self {
         if !pointer.starts_with('/') {
-            return Self(Err(Error::new(
-                ErrorKind::InvalidInput,
-                format!("{pointer:?} is not a JSON pointer such as /spec/secretName"),
-            )));
+            let message = format!("{pointer:?} is not a JSON pointer such as /spec/secretName");
+            return Self(Err(Error::new(ErrorKind::InvalidInput, message)));
         }
         let resource = resource.try_into().map_err(Into::into);
-        Self(resource.map(|resource| Reference {
+        Self(resource.map(|resource| RelatedField {
             direction,
             resource,
             pointer: pointer.to_owned(),
@@ -205,7 +200,7 @@ impl Related {
     }
 }
 
-impl Reference {
+impl RelatedField {
     /// The usable names in `object`.
     pub(super) fn names<'a>(&self, object: &'a Value) -> impl Iterator<Item = &'a str> + use<'a> {
         self.values(object).into_iter().filter_map(as_name)
@@ -217,7 +212,7 @@ impl Reference {
         let fault = if values.iter().any(|value| as_name(value).is_none()) {
             "is not the name of an object in the same namespace"
         } else if !has_namespace && !values.is_empty() {
-            "names a related object, which takes a namespace both above and below"
+            "names a related object, which takes a namespace both upstream and downstream"
         } else {
             return Ok(());
         };

@@ -2,8 +2,8 @@
 
 use super::{
     format::{STATUS_DIGEST, digest},
-    resource::{Rules, version_of},
-    target::{Replica, Target},
+    resource::{SyncConfig, version_of},
+    target::{LiveCopy, TargetCluster},
 };
 use crate::{Client, ErrorKind, Full, Result};
 use serde_json::{Value, json};
@@ -11,25 +11,23 @@ use serde_json::{Value, json};
 /// Replaces the status of `source` as a whole, unless it is that of `copy` already.
 pub(super) async fn report(
     client: &Client,
-    target: &Target,
-    rules: &Rules,
+    target: &TargetCluster,
+    config: &SyncConfig,
     source: &Full<Value>,
-    copy: &Replica,
+    copy: &LiveCopy,
 ) -> Result<()> {
     let version = version_of(source);
-    let status = rules.render_status(&copy.json, version)?;
+    let status = config.render_status(&copy.json, version)?;
     let receipt = |stored: &Value| digest(json!([status, stored["status"]]));
-    if source["status"] == status || copy.object.annotation(STATUS_DIGEST) == Some(&receipt(source))
-    {
+    let noted = copy.object.annotation(STATUS_DIGEST);
+    if source["status"] == status || noted == Some(&receipt(source)) {
         return Ok(());
     }
     let update = || {
         let update = client.update(source, |json, _| {
             if let Some(fields) = json.as_object_mut() {
-                match status.is_null() {
-                    true => fields.remove("status"),
-                    false => fields.insert("status".into(), status.clone()),
-                };
+                fields.remove("status");
+                fields.extend((!status.is_null()).then(|| ("status".into(), status.clone())));
             }
             Ok(())
         });

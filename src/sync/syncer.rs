@@ -1,15 +1,18 @@
 use super::{
-    engine,
-    format::Format,
-    lane::{Lane, RelatedLane},
-    namespaces::{NAMESPACES, Namespaces},
-    primary::Context,
+    controller,
+    format::StoredFormat,
+    informers::{RelatedInformers, SyncState, SyncedInformers},
+    namespaces::NAMESPACES,
     problems::Problems,
-    resource::{Direction, Rules, SyncedResource},
-    target::Target,
-    timers::Grace,
+    resource::{Direction, SyncConfig, SyncedResource},
+    target::TargetCluster,
+    timers::GracePeriods,
 };
-use crate::{Client, Error, ErrorKind, Resource, Result, Source, controller::Controller};
+use crate::{
+    Client, Error, ErrorKind, Resource, Result, Source,
+    controller::{Controller, HealthMonitor, Lifecycle},
+    lease::Ownership,
+};
 use std::time::Duration;
 
 /// Copies resources from all workspaces of a client's source to one cluster, and status back.
@@ -17,6 +20,10 @@ use std::time::Duration;
 /// A source gets a finalizer before its copy is made, and loses it once the copy is gone. Nothing
 /// is touched that the syncer did not create, and while nothing changes, nothing is written. It
 /// can be stopped at any point: all that it must remember is in the two clusters.
+///
+/// It assumes that no other process works on a workspace under its id: give replicas an
+/// [`ownership`](Self::ownership). It fails only at its [start](Self::run). Later, an object that
+/// fails shows in [`problems`](Self::problems), and a watch that fails in [`health`](Self::health).
 ///
 /// ```
 /// # #[tokio::main] async fn main() -> Result<(), kcp_kube::BoxError> {
@@ -43,7 +50,8 @@ pub struct Syncer {
     resources: Vec<SyncedResource>,
     grace_period: Duration,
     keep_departed: bool,
-    concurrency: usize,
+    concurrency: Option<usize>,
+    lifecycle: Lifecycle,
     problems: Problems,
 }
 
@@ -51,8 +59,7 @@ impl Syncer {
     /// A syncer from the workspaces of `source` to the one cluster that `target` points at.
     ///
     /// `id`, a DNS label of at most 58 characters, goes into its finalizer and into the names of
-    /// its copies, so it must stay the same for as long as those exist. Only one syncer may run
-    /// under an id at a time.
+    /// its copies, so it must stay the same for as long as those exist.
     pub fn new(id: impl Into<String>, source: &Client, target: &Client) -> Self {
         Self {
             id: id.into(),
@@ -61,12 +68,13 @@ impl Syncer {
             resources: Vec::new(),
             grace_period: Duration::from_secs(600),
             keep_departed: false,
-            concurrency: 16,
+            concurrency: None,
+            lifecycle: Lifecycle::default(),
             problems: Problems::default(),
         }
     }
 
-    /// Syncs one more resource. Copies from one namespace share a namespace below.
+    /// Syncs one more resource. Copies from one namespace share a namespace downstream.
     pub fn resource(mut self, resource: SyncedResource) -> Self {
         self.resources.push(resource);
         self
@@ -86,8 +94,28 @@ impl Syncer {
 
     /// How many objects are worked on at once. Default 16.
     pub fn concurrency(mut self, objects: usize) -> Self {
-        self.concurrency = objects;
+        self.concurrency = Some(objects);
         self
+    }
+
+    /// Syncs only the workspaces that this process owns, and stops at once when it loses one.
+    pub fn ownership(mut self, ownership: Ownership) -> Self {
+        self.lifecycle = self.lifecycle.ownership(ownership);
+        self
+    }
+
+    /// Once `signal` resolves, [`run`](Self::run) ends when the objects in hand are finished.
+    pub fn graceful_shutdown_on(
+        mut self,
+        signal: impl Future<Output = ()> + Send + 'static,
+    ) -> Self {
+        self.lifecycle = self.lifecycle.graceful_shutdown_on(signal);
+        self
+    }
+
+    /// A live view of how the watches on both sides are doing.
+    pub fn health(&self) -> HealthMonitor {
+        self.lifecycle.health()
     }
 
     /// A live view of the objects that fail to sync.
@@ -100,7 +128,8 @@ impl Syncer {
     /// Fails on bad input, and if a first list fails in a way that waiting does not cure, such as
     /// 401 or 403. Any other failure is retried, and shows in [`problems`](Self::problems).
     pub async fn run(self) -> Result<()> {
-        self.run_until(std::future::pending()).await
+        let lifecycle = self.lifecycle.clone();
+        self.start().await.inspect_err(|it| lifecycle.fail(it))
     }
 
     /// As [`run`](Self::run), until `shutdown` resolves and the objects in hand are finished.
@@ -108,64 +137,63 @@ impl Syncer {
         self,
         shutdown: impl Future<Output = ()> + Send + 'static,
     ) -> Result<()> {
-        let format = Format::new(&self.id)?;
-        let resources = self.resources.into_iter().map(|resource| resource.0);
-        let resources = resources.collect::<Result<Vec<_>>>()?;
+        self.graceful_shutdown_on(shutdown).run().await
+    }
+
+    async fn start(self) -> Result<()> {
+        let format = StoredFormat::new(&self.id)?;
+        let resources: Vec<_> = Result::from_iter(self.resources.into_iter().map(|it| it.0))?;
         let related = related_resources(&resources)?;
         let (source, target) = (self.source, self.target.with_source(Source::single())?);
+        let target = TargetCluster::start(target, format, GracePeriods::new(self.grace_period))?;
 
-        let lane = |rules| Lane::start(&source, &target, &format, rules);
-        let related_lane = |(resource, travels_up): &(Resource, bool)| {
-            RelatedLane::start(&source, &target, &format, resource, *travels_up)
+        let start = |config| SyncedInformers::start(&source, &target, config);
+        let start_related = |(resource, travels_up): &(Resource, bool)| {
+            RelatedInformers::start(&source, &target, resource, *travels_up)
         };
         let clusters = (!self.keep_departed).then(|| source.clusters());
-        let context = Context {
-            lanes: resources.into_iter().map(lane).collect::<Result<_>>()?,
-            related: related.iter().map(related_lane).collect::<Result<_>>()?,
+        let state = SyncState {
+            synced: resources.into_iter().map(start).collect::<Result<_>>()?,
+            related: related.iter().map(start_related).collect::<Result<_>>()?,
             clusters: clusters.transpose()?,
-            departures: Grace::new(self.grace_period),
-            target: Target {
-                namespaces: Namespaces::start(&target, &format, Grace::new(self.grace_period))?,
-                cluster: super::target::cluster_of(&target)?,
-                client: target,
-                format,
-            },
+            departures: GracePeriods::new(self.grace_period),
+            target,
             client: source,
         };
-        let controller = Controller::keyed(&format!("sync-{}", self.id))
-            .concurrency(self.concurrency)
-            .graceful_shutdown_on(shutdown);
-        engine::run(context, controller, self.problems).await
+        let name = format!("sync-{}", self.id);
+        let mut controller = Controller::keyed(&name).lifecycle(&self.lifecycle);
+        if let Some(objects) = self.concurrency {
+            controller = controller.concurrency(objects);
+        }
+        controller::run(state, controller, self.problems).await
     }
 }
 
 /// Each resource of related objects, with whether any of them travel up. Fails unless every
 /// resource has just one role, since a key's resource decides what is done with it.
-fn related_resources(synced: &[Rules]) -> Result<Vec<(Resource, bool)>> {
+fn related_resources(synced: &[SyncConfig]) -> Result<Vec<(Resource, bool)>> {
     let invalid = |message: String| Err(Error::new(ErrorKind::InvalidInput, message));
     if synced.is_empty() {
         return invalid("the syncer has no resource to sync".into());
     }
     let mut related: Vec<(Resource, bool)> = Vec::new();
-    for reference in synced.iter().flat_map(|rules| &rules.references) {
-        let is_up = reference.direction == Direction::Up;
-        let name = reference.resource.group_resource();
+    for field in synced.iter().flat_map(|config| &config.fields) {
+        let is_up = field.direction == Direction::Up;
+        let name = field.resource.group_resource();
         match (related.iter_mut()).find(|(known, _)| known.group_resource() == name) {
             Some((_, travels_up)) => *travels_up |= is_up,
-            None => related.push((reference.resource.clone(), is_up)),
+            None => related.push((field.resource.clone(), is_up)),
         }
     }
     let mut seen = Vec::new();
-    let all = synced.iter().map(|rules| &rules.resource);
+    let all = synced.iter().map(|config| &config.resource);
     for resource in all.chain(related.iter().map(|(resource, _)| resource)) {
         let name = resource.group_resource().to_string();
         if name == NAMESPACES {
             return invalid("namespaces cannot be synced: the syncer makes its own".into());
         }
         if seen.contains(&name) {
-            return invalid(format!(
-                "{name} is synced twice, or both synced and related"
-            ));
+            return invalid(name + " is synced twice, or both synced and related");
         }
         seen.push(name);
     }

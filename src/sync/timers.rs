@@ -11,12 +11,12 @@ pub(super) const SOON: Duration = Duration::from_secs(1);
 pub(super) const LATER: Duration = Duration::from_secs(30);
 
 /// Since when each key's copy has been unwanted. A restart begins every period anew.
-pub(super) struct Grace {
+pub(super) struct GracePeriods {
     period: Duration,
     since: Mutex<HashMap<Key, Instant>>,
 }
 
-impl Grace {
+impl GracePeriods {
     pub(super) fn new(period: Duration) -> Self {
         Self {
             period,

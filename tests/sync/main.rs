@@ -6,6 +6,7 @@ mod support;
 mod copies;
 mod endpoints;
 mod example;
+mod lifecycle;
 mod ownership;
 mod related;
 mod restarts;

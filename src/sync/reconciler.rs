@@ -1,49 +1,26 @@
 //! The life of one source and its copy.
 
 use super::{
-    absence, format,
-    lane::{Lane, RelatedLane},
-    related::Relation,
+    absence::{is_out_of_view, look_up},
+    format,
+    informers::{SyncState, SyncedInformers},
+    related::RelatedObject,
     status,
-    target::Target,
-    timers::{Grace, LATER, SOON},
+    timers::{LATER, SOON},
 };
-use crate::{Client, Clusters, ErrorKind, Gone, Key, Object, Presence, Result, controller::Action};
+use crate::{ErrorKind, Gone, Key, Object, Presence, Result, controller::Action};
 
-/// Everything that a running syncer knows.
-pub(super) struct Context {
-    pub(super) client: Client,
-    pub(super) target: Target,
-    pub(super) lanes: Vec<Lane>,
-    pub(super) related: Vec<RelatedLane>,
-    /// `None` if the copies of clusters that have left are kept.
-    pub(super) clusters: Option<Clusters>,
-    pub(super) departures: Grace,
-}
-
-impl Context {
-    pub(super) fn relation<'a>(&'a self, lane: &'a RelatedLane, key: Key) -> Relation<'a> {
-        Relation {
-            client: &self.client,
-            target: &self.target,
-            lanes: &self.lanes,
-            lane,
-            key,
-        }
-    }
-
-    pub(super) async fn reconcile_source(&self, lane: &Lane, key: &Key) -> Result<Action> {
-        let (source, copy) = (
-            lane.sources.store().get(key),
-            self.target.cached(&lane.copies, key),
-        );
+impl SyncState {
+    pub(super) async fn reconcile(&self, synced: &SyncedInformers, key: &Key) -> Result<Action> {
+        let source = synced.sources.store().get(key);
+        let copy = self.target.cached(&synced.copies, key);
         if source.is_some() || copy.is_none() {
             self.departures.reset(key);
         }
         match (source, copy) {
             (None, None) => Ok(Action::await_change()),
-            (None, Some(copy)) => self.orphan(lane, key, &copy).await,
-            (Some(source), _) if source.is_deleting() => self.release(lane, &source).await,
+            (None, Some(copy)) => self.orphan(synced, key, &copy).await,
+            (Some(source), _) if source.is_deleting() => self.finalize(synced, &source).await,
             (Some(source), copy) => {
                 // The old copy goes even if the new source cannot be synced.
                 if let Some(copy) = copy.filter(|copy| format::is_of_namesake(copy, &source))
@@ -51,7 +28,7 @@ impl Context {
                 {
                     self.target.delete(&copy).await?;
                 }
-                self.sync(lane, &source).await
+                self.sync(synced, &source).await
             }
         }
     }
@@ -61,32 +38,33 @@ impl Context {
         Ok(self.client.get(source).metadata().await?.found().is_some())
     }
 
-    async fn sync(&self, lane: &Lane, seen: &Object) -> Result<Action> {
-        let (target, rules) = (&self.target, &lane.rules);
-        let source = rules.read(&self.client, seen).await?;
+    async fn sync(&self, synced: &SyncedInformers, seen: &Object) -> Result<Action> {
+        let (target, config) = (&self.target, &synced.config);
+        let source = config.read(&self.client, seen).await?;
         let Some(source) = source.filter(|source| !source.object().is_deleting()) else {
             // The store is behind, and its next event brings the key back.
             return Ok(Action::await_change());
         };
-        let wanted = target.plan(source.object(), rules.render(&source)?).await?;
-        let found = target.read(&wanted).await?;
+        let body = config.render(&source)?;
+        let desired = target.plan(source.object(), body).await?;
+        let found = target.read(&desired).await?;
         // Only now, so that an object which cannot be copied is not held either.
-        if !self.hold(source.object()).await? {
+        if !self.add_finalizer(source.object()).await? {
             return Ok(Action::await_change());
         }
-        let Some(copy) = target.put(&wanted, found).await? else {
+        let Some(copy) = target.put(&desired, found).await? else {
             return Ok(Action::requeue(LATER));
         };
-        status::report(&self.client, target, rules, &source, &copy).await?;
+        status::report(&self.client, target, config, &source, &copy).await?;
         let has_namespace = seen.namespace().is_some() && copy.object.namespace().is_some();
-        for reference in &rules.references {
-            reference.check(&copy.json, has_namespace)?;
+        for field in &config.fields {
+            field.check(&copy.json, has_namespace)?;
         }
         Ok(Action::await_change())
     }
 
     /// Puts the finalizer on, and tells whether the source is alive and has it.
-    async fn hold(&self, source: &Object) -> Result<bool> {
+    async fn add_finalizer(&self, source: &Object) -> Result<bool> {
         let format = &self.target.format;
         let finalizer = format.finalizer();
         if source.has_finalizer(&finalizer) {
@@ -99,58 +77,60 @@ impl Context {
     }
 
     /// Deletes the copy of a source that is being deleted, and then lets the source go.
-    async fn release(&self, lane: &Lane, source: &Object) -> Result<Action> {
+    async fn finalize(&self, synced: &SyncedInformers, source: &Object) -> Result<Action> {
         let (target, key) = (&self.target, source.key());
         let finalizer = target.format.finalizer();
         let is_held = source.has_finalizer(&finalizer);
-        let has_work = is_held || target.cached(&lane.copies, &key).is_some();
+        let has_work = is_held || target.cached(&synced.copies, &key).is_some();
         if !has_work || !self.is_current(source).await? {
             return Ok(Action::await_change());
         }
         if !target.remove(&key).await? {
-            self.report_while_deleting(lane, source).await?;
+            self.report_while_deleting(synced, source).await?;
             return Ok(Action::requeue(LATER));
         }
         // The workspace may be out of reach once its last source has gone.
         for related in self.related.iter().filter(|related| related.travels_up) {
-            for owned in related.above.store().owned_by(key.cluster(), source.uid()) {
-                self.relation(related, owned.key()).up().await?;
+            for owned in related
+                .upstream
+                .store()
+                .owned_by(key.cluster(), source.uid())
+            {
+                RelatedObject::new(self, related, owned.key()).up().await?;
             }
         }
         if is_held {
-            let edit = self
-                .client
-                .edit_metadata(source)
-                .remove_finalizer(finalizer);
-            edit.field_manager(target.format.manager()).await?;
+            let edit = self.client.edit_metadata(source);
+            let edit = edit.field_manager(target.format.manager());
+            edit.remove_finalizer(finalizer).await?;
         }
         Ok(Action::await_change())
     }
 
     /// The status is where a tenant learns why a deletion takes long.
-    async fn report_while_deleting(&self, lane: &Lane, seen: &Object) -> Result<()> {
-        let (target, rules) = (&self.target, &lane.rules);
-        let Some(source) = rules.read(&self.client, seen).await? else {
+    async fn report_while_deleting(&self, synced: &SyncedInformers, seen: &Object) -> Result<()> {
+        let (target, config) = (&self.target, &synced.config);
+        let Some(source) = config.read(&self.client, seen).await? else {
             return Ok(());
         };
-        let wanted = target.plan(seen, rules.render(&source)?).await?;
-        match target.read(&wanted).await? {
+        let desired = target.plan(seen, config.render(&source)?).await?;
+        match target.read(&desired).await? {
             Some(copy) if !format::is_of_namesake(&copy.object, seen) => {
-                status::report(&self.client, target, rules, &source, &copy).await
+                status::report(&self.client, target, config, &source, &copy).await
             }
             _ => Ok(()),
         }
     }
 
     /// Decides on a copy whose source is not in view, which by itself proves nothing.
-    async fn orphan(&self, lane: &Lane, key: &Key, copy: &Object) -> Result<Action> {
+    async fn orphan(&self, synced: &SyncedInformers, key: &Key, copy: &Object) -> Result<Action> {
         if copy.is_deleting() {
             return Ok(Action::await_change());
         }
-        if lane.is_listing() {
+        if synced.is_listing() {
             return Ok(Action::requeue(SOON));
         }
-        let is_unwanted = match absence::look_up(&self.client, &lane.sources, key).await {
+        let is_unwanted = match look_up(&self.client, &synced.sources, key).await {
             Presence::There(source) => {
                 self.departures.reset(key);
                 format::is_of_namesake(copy, &source)
@@ -159,7 +139,7 @@ impl Context {
                 self.clusters.is_some() && self.departures.is_over(key)
             }
             Presence::Gone(_) => true,
-            Presence::Unknown(why) if absence::is_out_of_view(&why) && self.has_left(lane, key) => {
+            Presence::Unknown(why) if is_out_of_view(&why) && self.has_left(synced, key) => {
                 self.departures.is_over(key)
             }
             Presence::Unknown(why) => {
@@ -177,7 +157,7 @@ impl Context {
     }
 
     /// Whether every endpoint's binding list is fresh, and none shows the key's cluster.
-    fn has_left(&self, lane: &Lane, key: &Key) -> bool {
+    fn has_left(&self, synced: &SyncedInformers, key: &Key) -> bool {
         let Some(clusters) = &self.clusters else {
             return false;
         };
@@ -190,6 +170,6 @@ impl Context {
         };
         clusters.is_unbound(key.cluster())
             && is_telling()
-            && lane.sources.store().in_cluster(key.cluster()).is_empty()
+            && synced.sources.store().in_cluster(key.cluster()).is_empty()
     }
 }
