@@ -1,9 +1,10 @@
 //! A service provider's controller: it serves the `widgets.example.io` of all consumers of an
 //! APIExport, with no admin rights. Without arguments it runs a demo on the embedded kcp.
 
-#[path = "../common/mod.rs"]
-mod common;
 mod demo;
+#[allow(dead_code, reason = "each program uses a part")]
+#[path = "../../src/bin/kcp-kube/process.rs"]
+mod process;
 
 use axum::{Router, http::StatusCode, routing::get};
 use clap::Parser;
@@ -33,7 +34,7 @@ struct Args {
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
     let args = Args::parse();
-    common::start_logs("warn");
+    process::start_logs("warn");
     let metrics = PrometheusBuilder::new().install_recorder()?;
     let (client, slice, demo) = match args.kubeconfig.zip(args.endpoint_slice) {
         Some((file, slice)) => (Client::from_kubeconfig(file).await?, slice, None),
@@ -57,7 +58,7 @@ async fn main() -> Result<(), BoxError> {
             );
             Ok(())
         })
-        .graceful_shutdown_on(common::stop_signal()?);
+        .graceful_shutdown_on(process::stop_signal()?);
     let handle = controller.handle();
     serve_probes(args.port, handle.clone(), metrics).await?;
     let story = demo

@@ -1,4 +1,4 @@
-//! The example programs, run as an operator runs them.
+//! The program and the examples, run as an operator runs them.
 #![cfg(unix)]
 
 #[path = "../support/mod.rs"]
@@ -8,6 +8,7 @@ mod failures;
 mod kcp;
 mod listing;
 mod program;
+mod subcommands;
 mod usage;
 mod writing;
 

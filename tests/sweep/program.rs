@@ -1,6 +1,6 @@
-//! Runs `sweep`, and sets the stage for it.
+//! Runs `kcp-kube`, and sets the stage for it.
 
-use crate::support::{DEADLINE, World, example, text, widget_crd};
+use crate::support::{DEADLINE, World, text, widget_crd};
 use serde_json::{Value, json};
 use std::{path::Path, process::Stdio};
 use tokio::{
@@ -9,9 +9,14 @@ use tokio::{
     time::timeout,
 };
 
-/// `sweep` with the words of `line`, and with nothing of this machine's environment.
+/// `kcp-kube` with the words of `line`.
 pub(crate) fn command(kubeconfig: &Path, line: &str) -> Command {
-    let mut command = Command::new(example("sweep"));
+    command_of(env!("CARGO_BIN_EXE_kcp-kube").as_ref(), kubeconfig, line)
+}
+
+/// `program` with the words of `line`, and with nothing of this machine's environment.
+pub(crate) fn command_of(program: &Path, kubeconfig: &Path, line: &str) -> Command {
+    let mut command = Command::new(program);
     command
         .args(line.split_whitespace())
         .env_clear()
@@ -38,12 +43,19 @@ pub(crate) struct Ran {
 impl Ran {
     pub(crate) async fn of(child: Child) -> Self {
         let output = timeout(DEADLINE, child.wait_with_output()).await;
-        let output = output.expect("sweep to end").unwrap();
+        let output = output.expect("the program to end").unwrap();
         Self {
             code: output.status.code(),
             stdout: String::from_utf8(output.stdout).unwrap(),
             stderr: String::from_utf8(output.stderr).unwrap(),
         }
+    }
+
+    pub(crate) async fn after_signal(child: Child, name: &str) -> Self {
+        let kill = format!("kill -{name} {}", child.id().unwrap());
+        let sent = Command::new("sh").args(["-c", &kill]).status().await;
+        assert!(sent.unwrap().success());
+        Self::of(child).await
     }
 
     /// The rows, each checked for the fields that are always there.
@@ -124,7 +136,7 @@ impl Watching {
         let line = timeout(DEADLINE, self.lines.next_line())
             .await
             .expect("a line");
-        serde_json::from_str(&line.unwrap().expect("sweep to go on")).unwrap()
+        serde_json::from_str(&line.unwrap().expect("the program to go on")).unwrap()
     }
 
     pub(crate) async fn next(&mut self) -> String {
@@ -132,16 +144,7 @@ impl Watching {
     }
 
     pub(crate) async fn signal(self, name: &str) -> Ran {
-        let kill = format!("kill -{name} {}", self.child.id().unwrap());
-        assert!(
-            Command::new("sh")
-                .args(["-c", &kill])
-                .status()
-                .await
-                .unwrap()
-                .success()
-        );
-        Ran::of(self.child).await
+        Ran::after_signal(self.child, name).await
     }
 
     pub(crate) async fn stop_reading(self) -> Ran {
@@ -194,7 +197,7 @@ impl<'a> Widgets<'a> {
         text(&self.get(index, name).await.unwrap()["metadata"]["uid"]).to_owned()
     }
 
-    /// `sweep VERB widgets.<group> REST -o json`.
+    /// `kcp-kube VERB widgets.<group> REST -o json`.
     pub(crate) async fn sweep(&self, verb: &str, rest: &str) -> Ran {
         sweep(
             &self.0.kubeconfig(),

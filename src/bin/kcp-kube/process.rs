@@ -1,11 +1,50 @@
-//! What the examples have in common.
+//! Logs, signals and the exit status.
 
-// Each uses a different part.
-#![allow(dead_code)]
-
-use kcp_kube::{Client, Source};
-use std::{io::IsTerminal, path::Path};
+use anyhow::Result;
+use std::{
+    io::{IsTerminal, Write},
+    time::Duration,
+};
+use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
+
+/// The name that messages start with: the program's, or the example's.
+pub(crate) const NAME: &str = env!("CARGO_BIN_NAME");
+
+/// A reconciler may be stopped at any point, so a server that hangs need not be waited for.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// The exit status.
+#[derive(Clone, Copy)]
+pub(crate) enum Status {
+    Success = 0,
+    Failure = 1,
+    Usage = 2,
+}
+
+impl Status {
+    pub(crate) fn success_if(succeeded: bool) -> Self {
+        if succeeded {
+            Self::Success
+        } else {
+            Self::Failure
+        }
+    }
+
+    /// Prints the error, if there is one. `Ok(false)` is a failure that has been reported.
+    pub(crate) fn report(ended: Result<bool>) -> Self {
+        if let Err(error) = &ended {
+            // There is nowhere to report that stderr is closed.
+            let _ = writeln!(std::io::stderr(), "{NAME}: {error}");
+        }
+        Self::success_if(ended.unwrap_or(false))
+    }
+}
+
+/// Ends the process. Returning from `main` would wait for an exec plugin that hangs.
+pub(crate) fn exit(status: Status) -> ! {
+    std::process::exit(status as i32)
+}
 
 /// Logs to stderr as `RUST_LOG` says, or else as `default` does.
 pub(crate) fn start_logs(default: &str) {
@@ -19,21 +58,21 @@ pub(crate) fn start_logs(default: &str) {
         .init();
 }
 
-/// The client that `--kubeconfig`, `--endpoint-slice` and `--single` ask for.
-pub(crate) async fn connect(
-    kubeconfig: Option<&Path>,
-    endpoint_slice: Option<&str>,
-    single: bool,
-) -> kcp_kube::Result<Client> {
-    let client = match kubeconfig {
-        Some(path) => Client::from_kubeconfig(path).await?,
-        None => Client::infer().await?,
+/// Runs `work`, whose token is cancelled on SIGTERM or SIGINT. It then has [`DRAIN_TIMEOUT`] to
+/// finish the writes that are under way.
+pub(crate) async fn run_until_stopped(
+    work: impl AsyncFnOnce(CancellationToken) -> Result<()>,
+) -> Result<()> {
+    let (signal, shutdown) = (stop_signal()?, CancellationToken::new());
+    let overdue = async {
+        signal.await;
+        shutdown.cancel();
+        tokio::time::sleep(DRAIN_TIMEOUT).await;
     };
-    client.with_source(match endpoint_slice {
-        Some(name) => Source::endpoint_slice(name),
-        None if single => Source::single(),
-        None => Source::wildcard(),
-    })
+    tokio::select! {
+        ended = work(shutdown.clone()) => ended,
+        () = overdue => Ok(()),
+    }
 }
 
 /// Resolves on SIGTERM or SIGINT, from this call on.

@@ -1,42 +1,27 @@
-//! Copies a resource from every workspace of a kcp to one cluster. Try `syncer --demo`.
+//! `sync`: copies a resource from every workspace to one cluster, and its status back.
 
-#[path = "../common/mod.rs"]
-mod common;
-mod demo;
-
+use crate::{
+    connection::Connection,
+    process::{self, Status},
+};
 use anyhow::{Context, Result};
-use clap::Parser;
 use kcp_kube::{
-    Client, Resource,
+    Client, ErrorKind, Resource,
     sync::{Related, SyncedResource, Syncer},
 };
-use std::{
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{path::PathBuf, time::Duration};
 
 /// Copies a resource from every workspace of a kcp to one cluster, and its status back.
 ///
 /// Runs until SIGTERM or Ctrl-C. Exits with 0 then, with 1 if it cannot run, and with 2 for wrong
 /// usage. Logs go to stderr, as RUST_LOG says.
-#[derive(Parser)]
-#[command(name = "syncer")]
-struct Args {
+#[derive(clap::Args)]
+pub(crate) struct Args {
     /// As for kubectl: configmaps or widgets.example.io
-    #[arg(required_unless_present = "demo")]
-    resource: Option<Resource>,
+    resource: Resource,
     /// The cluster that gets the copies
-    #[arg(long, value_name = "FILE", required_unless_present = "demo")]
-    target_kubeconfig: Option<PathBuf>,
-    /// The kcp; otherwise KUBECONFIG
     #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-    /// Sync the consumers behind this APIExportEndpointSlice
-    #[arg(long, value_name = "NAME")]
-    endpoint_slice: Option<String>,
-    /// Sync just the kubeconfig's own cluster
-    #[arg(long, conflicts_with = "endpoint_slice")]
-    single: bool,
+    target_kubeconfig: PathBuf,
     /// Tells this syncer's finalizer and copies from another's [default: the resource's plural]
     #[arg(long)]
     id: Option<String>,
@@ -55,9 +40,8 @@ struct Args {
     /// Keep the copies of a cluster that has left
     #[arg(long)]
     keep_departed: bool,
-    /// Show one object's life on embedded servers, and exit
-    #[arg(long, exclusive = true)]
-    demo: bool,
+    #[command(flatten)]
+    connection: Connection,
 }
 
 fn reference(text: &str) -> Result<(Resource, String)> {
@@ -68,38 +52,26 @@ fn reference(text: &str) -> Result<(Resource, String)> {
     Ok((resource.parse()?, pointer.to_owned()))
 }
 
-#[tokio::main]
-async fn main() {
-    let args = Args::parse();
-    common::start_logs("warn");
-
-    let ended = match (&args.resource, &args.target_kubeconfig) {
-        (Some(resource), Some(target)) => run(&args, resource, target).await,
-        _ => demo::run().await,
-    };
-    let code = ended.map_or_else(
-        |error| {
-            eprintln!("syncer: {error}");
-            let kind = error.downcast_ref().map(kcp_kube::Error::kind);
-            1 + i32::from(kind == Some(kcp_kube::ErrorKind::InvalidInput))
-        },
-        |()| 0,
-    );
-    // Returning would wait for an exec plugin that hangs.
-    std::process::exit(code);
+pub(crate) async fn run(args: &Args) -> Status {
+    process::start_logs("warn");
+    let ended = process::run_until_stopped(async |shutdown| {
+        let syncer = syncer(args)
+            .await?
+            .graceful_shutdown_on(shutdown.cancelled_owned());
+        Ok(syncer.run().await?)
+    })
+    .await;
+    let cause = ended.as_ref().err().and_then(|error| error.downcast_ref());
+    let is_misuse = cause.map(kcp_kube::Error::kind) == Some(ErrorKind::InvalidInput);
+    let status = Status::report(ended.map(|()| true));
+    if is_misuse { Status::Usage } else { status }
 }
 
-async fn run(args: &Args, resource: &Resource, target: &Path) -> Result<()> {
-    let (stop, overdue) = (common::stop_signal()?, common::stop_signal()?);
-    let source = common::connect(
-        args.kubeconfig.as_deref(),
-        args.endpoint_slice.as_deref(),
-        args.single,
-    )
-    .await?;
-    let target = Client::from_kubeconfig(target).await?;
+async fn syncer(args: &Args) -> Result<Syncer> {
+    let source = args.connection.connect().await?;
+    let target = Client::from_kubeconfig(&args.target_kubeconfig).await?;
 
-    let mut synced = SyncedResource::new(resource);
+    let mut synced = SyncedResource::new(&args.resource);
     if let Some(version) = &args.pin_version {
         synced = synced.pin_version(version);
     }
@@ -109,20 +81,12 @@ async fn run(args: &Args, resource: &Resource, target: &Path) -> Result<()> {
     for (resource, pointer) in &args.related_up {
         synced = synced.related(Related::up(resource, pointer));
     }
-    let id = args.id.as_deref().unwrap_or(resource.plural());
+    let id = args.id.as_deref().unwrap_or(args.resource.plural());
     let mut syncer = Syncer::new(id, &source, &target)
         .resource(synced)
         .grace_period(Duration::from_secs(args.grace_period));
     if args.keep_departed {
         syncer = syncer.keep_departed();
     }
-    // A syncer may be stopped at any point, so a server that hangs need not be waited for.
-    let overdue = async {
-        overdue.await;
-        tokio::time::sleep(Duration::from_secs(2)).await;
-    };
-    tokio::select! {
-        ended = syncer.run_until(stop) => Ok(ended?),
-        () = overdue => Ok(()),
-    }
+    Ok(syncer)
 }

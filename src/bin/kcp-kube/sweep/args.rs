@@ -1,16 +1,12 @@
 //! The command line. Whatever is wrong with it ends the program with status 2.
 
-use crate::edit::Edit;
-use clap::{CommandFactory, Parser, ValueEnum, error::ErrorKind};
+use super::edit::Edit;
+use crate::connection::{Connection, is_dns_word};
+use clap::{Subcommand, ValueEnum};
 use kcp_kube::{Resource, Selector};
-use std::path::PathBuf;
 
-/// Lists, labels, edits or deletes a resource in every workspace, each at its own API version.
-///
-/// Exits with 0 when nothing failed, 1 otherwise, and 2 for wrong usage. RUST_LOG turns on logs.
-#[derive(Parser)]
-#[command(name = "sweep", version)]
-enum Verb {
+#[derive(Subcommand)]
+pub(crate) enum Verb {
     /// Prints the objects
     List {
         #[command(flatten)]
@@ -65,15 +61,8 @@ pub(crate) struct Flags {
     /// The format; json is one object per line
     #[arg(short, long, default_value = "table")]
     pub(crate) output: Format,
-    /// The kubeconfig to use instead of KUBECONFIG
-    #[arg(long, value_name = "FILE")]
-    pub(crate) kubeconfig: Option<PathBuf>,
-    /// No wildcard: just the kubeconfig's own workspace or cluster
-    #[arg(long)]
-    pub(crate) single: bool,
-    /// Work through the URLs of this APIExportEndpointSlice in the kubeconfig's workspace
-    #[arg(long, value_name = "NAME", value_parser = object_name, conflicts_with = "single")]
-    pub(crate) endpoint_slice: Option<String>,
+    #[command(flatten)]
+    pub(crate) connection: Connection,
 }
 
 #[derive(Clone)]
@@ -100,8 +89,8 @@ pub(crate) struct Args {
 }
 
 impl Args {
-    pub(crate) fn from_command_line() -> Self {
-        let (action, flags) = match Verb::parse() {
+    pub(crate) fn new(verb: Verb) -> Result<Self, &'static str> {
+        let (action, flags) = match verb {
             Verb::List { flags, watch } if watch => (Action::Watch, flags),
             Verb::List { flags, .. } => (Action::List, flags),
             Verb::Label { flags, edit } | Verb::Set { flags, edit } => (Action::Write(edit), flags),
@@ -110,9 +99,9 @@ impl Args {
         if let Action::Write(edit) = &action
             && let Some(why) = too_wide(edit, &flags)
         {
-            Verb::command().error(ErrorKind::InvalidValue, why).exit();
+            return Err(why);
         }
-        Self { action, flags }
+        Ok(Self { action, flags })
     }
 }
 
@@ -138,16 +127,7 @@ fn resources(text: &str) -> kcp_kube::Result<Resources> {
 }
 
 fn namespace(text: &str) -> Result<String, &'static str> {
-    let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-    let is_valid = (1..=63).contains(&text.len())
-        && text.chars().all(is_allowed)
-        && text.trim_matches('-') == text;
+    let is_valid = text.len() <= 63 && is_dns_word(text);
     let why = "expected up to 63 lower-case letters, digits and inner dashes";
-    is_valid.then(|| text.to_owned()).ok_or(why)
-}
-
-fn object_name(text: &str) -> Result<String, &'static str> {
-    let is_valid = text.len() <= 253 && text.split('.').all(|part| namespace(part).is_ok());
-    let why = "expected a name of lower-case letters, digits, dashes and dots";
     is_valid.then(|| text.to_owned()).ok_or(why)
 }

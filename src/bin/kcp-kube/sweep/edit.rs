@@ -1,6 +1,6 @@
 //! What to do to each object.
 
-use crate::pointer::Pointer;
+use super::pointer::Pointer;
 use anyhow::{Result, anyhow, bail};
 use kcp_kube::Selector;
 use serde_json::Value;

@@ -1,6 +1,6 @@
 //! Finds the objects: one informer for a resource, or a factory for all of them.
 
-use crate::{
+use super::{
     args::{Action, Args, Resources},
     edit::Edit,
     health::{self, Health},

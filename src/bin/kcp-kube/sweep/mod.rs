@@ -1,8 +1,6 @@
-//! Lists, labels, edits or deletes a resource in every workspace of a kcp. Try `sweep --help`.
+//! `list`, `label`, `set` and `delete`: one pass over a resource in every workspace.
 
 mod args;
-#[path = "../common/mod.rs"]
-mod common;
 mod edit;
 mod health;
 mod listing;
@@ -11,18 +9,23 @@ mod pointer;
 mod watch;
 mod write;
 
+use crate::process::{self, Status};
 use anyhow::Result;
 use args::{Action, Args};
+use clap::error::ErrorKind;
 use listing::Listing;
 use output::{Closed, Output, Row};
 
-#[tokio::main]
-async fn main() {
-    let args = Args::from_command_line();
-    common::start_logs("off");
+pub(crate) use args::Verb;
+
+/// `command` is the whole command line's definition, whose usage an error shows.
+pub(crate) async fn run(verb: Verb, mut command: clap::Command) -> Status {
+    let args =
+        Args::new(verb).unwrap_or_else(|why| command.error(ErrorKind::InvalidValue, why).exit());
+    process::start_logs("off");
 
     let mut output = Output::new(args.flags.output);
-    let succeeded = match run(&args, &mut output).await {
+    let succeeded = match sweep(&args, &mut output).await {
         Ok(succeeded) => succeeded,
         // A reader may stop when it has seen enough, but writes that were cut short are not done.
         Err(error) if error.is::<Closed>() => matches!(args.action, Action::List | Action::Watch),
@@ -32,19 +35,12 @@ async fn main() {
         }
     };
     output.end_progress();
-    // Returning would wait for an exec plugin that hangs.
-    std::process::exit(i32::from(!succeeded));
+    Status::success_if(succeeded)
 }
 
 /// Returns whether nothing failed.
-async fn run(args: &Args, output: &mut Output) -> Result<bool> {
-    let flags = &args.flags;
-    let client = common::connect(
-        flags.kubeconfig.as_deref(),
-        flags.endpoint_slice.as_deref(),
-        flags.single,
-    )
-    .await?;
+async fn sweep(args: &Args, output: &mut Output) -> Result<bool> {
+    let client = args.flags.connection.connect().await?;
     let listing = Listing::start(&client, args)?;
     if let Action::Watch = args.action {
         return watch::run(&client, listing, output).await;

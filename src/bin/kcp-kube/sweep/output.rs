@@ -1,6 +1,7 @@
 //! Rows go to stdout, each flushed at once. Notes and the progress bar go to stderr.
 
-use crate::args::Format;
+use super::args::Format;
+use crate::process::NAME;
 use anyhow::{Result, anyhow};
 use indicatif::{ProgressBar, ProgressStyle};
 use kcp_kube::{Object, Outcome, Route};
@@ -174,7 +175,7 @@ impl Output {
         // There is nowhere to report that stderr is closed.
         let _ = self
             .progress
-            .suspend(|| writeln!(io::stderr(), "sweep: {note}"));
+            .suspend(|| writeln!(io::stderr(), "{NAME}: {note}"));
     }
 
     /// Shows a bar of this many rows, or else a spinner, if stderr is a terminal.

@@ -1,11 +1,11 @@
 //! `list --watch`: prints events until it is interrupted, or nobody reads them.
 
-use crate::{
-    common,
+use super::{
     health::{self, Health},
     listing::Listing,
     output::{Output, Row},
 };
+use crate::process::{self, Status};
 use anyhow::Result;
 use futures_util::StreamExt;
 use kcp_kube::{Client, Event};
@@ -22,7 +22,7 @@ pub(crate) async fn run(client: &Client, listing: Listing, output: &mut Output) 
     // In a task of its own, as this one blocks while the reader is slow.
     tokio::spawn(async move {
         stop.await;
-        std::process::exit(i32::from(failing.load(Ordering::Relaxed)));
+        process::exit(Status::success_if(!failing.load(Ordering::Relaxed)));
     });
 
     let (mut events, mut changes) = (listing.events(), listing.health());
@@ -70,7 +70,7 @@ fn asked_to_stop() -> Result<impl Future<Output = ()>> {
     use std::os::fd::AsFd;
     use tokio::{io::Interest, net::unix::pipe};
 
-    let signalled = common::stop_signal()?;
+    let signalled = process::stop_signal()?;
     // A write would notice as well, but the next event may be hours away.
     let closed = async {
         let stdout = std::io::stdout().as_fd().try_clone_to_owned().ok()?;
@@ -87,5 +87,5 @@ fn asked_to_stop() -> Result<impl Future<Output = ()>> {
 
 #[cfg(not(unix))]
 fn asked_to_stop() -> Result<impl Future<Output = ()>> {
-    Ok(common::stop_signal()?)
+    Ok(process::stop_signal()?)
 }

@@ -1,6 +1,6 @@
 //! Writes to the listed objects, and to none that has left the selection since.
 
-use crate::{
+use super::{
     args::Flags,
     edit::Edit,
     output::{Output, Row},
@@ -37,7 +37,7 @@ pub(crate) async fn all(
         uid.is_empty() || seen.insert((object.cluster().clone(), uid))
     });
     // Whoever points --single at such a cluster has asked for it.
-    if !flags.include_system && !flags.single {
+    if !flags.include_system && !flags.connection.single {
         let listed = objects.len();
         objects.retain(|object| !object.cluster().is_system());
         if objects.len() < listed {
