@@ -2,8 +2,8 @@
 
 use super::{
     graph::Graph,
-    node::{Node, Phase},
-    reference::{AllowList, Id},
+    node::{DeletionPhase, Node},
+    reference::{AllowList, ObjectId},
 };
 use crate::{ClusterName, Endpoint, Key, Object, Resource};
 use hashbrown::HashTable;
@@ -18,7 +18,7 @@ const REMEMBERED_ORPHANINGS: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 
 /// Made from events and not from the informers' stores, which run ahead of them: whoever finds an
 /// owner here is sure to hear when it leaves.
-pub(super) struct Cache {
+pub(super) struct GraphCache {
     pub(super) graph: Graph,
     /// Whether the events so far cover every informer's first attempt.
     pub(super) has_settled: bool,
@@ -27,12 +27,12 @@ pub(super) struct Cache {
     by_uid: HashTable<Object>,
     hasher: RandomState,
     /// For each cluster on the allow list, its latest object, which knows the way there.
-    landmarks: HashMap<ClusterName, Option<Object>>,
+    known_objects: HashMap<ClusterName, Option<Object>>,
     /// kcp's own collector takes `orphan` off without a look at other workspaces.
-    orphaned: LruCache<Id, ()>,
+    orphaned: LruCache<ObjectId, ()>,
 }
 
-impl Cache {
+impl GraphCache {
     pub(super) fn new(allowed: &AllowList) -> Self {
         Self {
             graph: Graph::default(),
@@ -40,7 +40,7 @@ impl Cache {
             stale: HashSet::new(),
             by_uid: HashTable::new(),
             hasher: RandomState::new(),
-            landmarks: allowed.clusters().map(|it| (it.clone(), None)).collect(),
+            known_objects: allowed.clusters().map(|it| (it.clone(), None)).collect(),
             orphaned: LruCache::new(REMEMBERED_ORPHANINGS),
         }
     }
@@ -52,8 +52,8 @@ impl Cache {
             .entry(hash(object), |other| is_same(other, object), hash)
             .insert(object.clone());
         self.graph.insert(node);
-        if let Some(landmark) = self.landmarks.get_mut(object.cluster()) {
-            *landmark = Some(object.clone());
+        if let Some(known_object) = self.known_objects.get_mut(object.cluster()) {
+            *known_object = Some(object.clone());
             self.orphaned.pop(&node.id());
         }
     }
@@ -64,37 +64,41 @@ impl Cache {
         let entry = self.by_uid.find_entry(hash, |other| is_same(other, object));
         let held = Node::new(entry.ok()?.remove().0, allowed);
         self.graph.remove(&held);
-        if self.landmarks.contains_key(object.cluster())
-            && [held.phase, Phase::of(object)].contains(&Phase::Orphaning)
+        if self.known_objects.contains_key(object.cluster())
+            && [held.phase, DeletionPhase::of(object)].contains(&DeletionPhase::Orphaning)
         {
             self.orphaned.put(held.id(), ());
         }
         Some(held)
     }
 
-    fn with_id(&self, id: &Id) -> impl Iterator<Item = &Object> {
+    fn with_id(&self, id: &ObjectId) -> impl Iterator<Item = &Object> {
         let hash = self.hasher.hash_one((&id.cluster, id.uid.as_str()));
         let similar = self.by_uid.iter_hash(hash);
         similar.filter(move |object| object.uid() == id.uid && *object.cluster() == id.cluster)
     }
 
     /// The object, if its informer will tell when it goes.
-    pub(super) fn watched(&self, key: &Key, id: &Id) -> Option<&Object> {
+    pub(super) fn watched(&self, key: &Key, id: &ObjectId) -> Option<&Object> {
         let object = self.with_id(id).find(|object| object.key() == *key)?;
         let place = (key.resource().clone(), object.endpoint().clone());
         (!self.stale.contains(&place)).then_some(object)
     }
 
-    pub(super) fn is_waiting(&self, id: &Id) -> bool {
-        self.with_id(id).any(|it| Phase::of(it).is_waiting())
+    pub(super) fn is_waiting(&self, id: &ObjectId) -> bool {
+        self.with_id(id)
+            .any(|it| DeletionPhase::of(it).is_waiting())
     }
 
-    pub(super) fn was_orphaning(&self, id: &Id) -> bool {
-        self.orphaned.contains(id) || self.with_id(id).any(|it| Phase::of(it) == Phase::Orphaning)
+    pub(super) fn was_orphaning(&self, id: &ObjectId) -> bool {
+        self.orphaned.contains(id)
+            || self
+                .with_id(id)
+                .any(|it| DeletionPhase::of(it) == DeletionPhase::Orphaning)
     }
 
-    pub(super) fn landmark(&self, cluster: &ClusterName) -> Option<&Object> {
-        self.landmarks.get(cluster)?.as_ref()
+    pub(super) fn known_object(&self, cluster: &ClusterName) -> Option<&Object> {
+        self.known_objects.get(cluster)?.as_ref()
     }
 }
 

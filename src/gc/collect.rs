@@ -1,74 +1,81 @@
-//! Settles one dependent.
+//! Deletes or detaches one dependent, as its owners ask.
 
 use super::{
-    census::Census,
-    context::Context,
+    context::GcContext,
     hold::{Hold, HoldKind},
-    node::{Node, Phase},
-    owners::{self, Doubt},
-    reference::Id,
-    rules::{self, Standing, Step, Verdict},
-    steps::{self, Applied},
+    mutation::{self, Applied},
+    node::{DeletionPhase, Node},
+    owners::{self, OwnerError},
+    reference::ObjectId,
+    rules::{self, Disposition, Mutation, OwnerState},
+    scan::LiveScan,
 };
 use crate::{Lookup, Object};
+use std::ops::ControlFlow::{self, Break, Continue};
 
 /// Decisions on an object that keeps changing, before others get their turn.
-const ATTEMPTS: usize = 4;
+const MAX_CONFLICTS: usize = 4;
 
-pub(super) enum Progress {
+pub(super) enum AttemptResult {
     /// Nothing to do until an event says otherwise.
     Idle,
     /// It was written to.
-    Made,
+    Written,
     /// It has an owner whose end no event may announce.
     Unwatched,
     /// An informer that has yet to list knows of its owner.
-    Early,
-    /// These owners wait for it. How to delete it depends on a census.
+    Syncing,
+    /// These owners wait for it. How to delete it depends on a scan.
     Awaited(Vec<Object>),
 }
 
 /// What to do with a dependent.
 #[derive(Clone, Copy)]
-pub(super) enum Task<'a> {
-    /// Whatever its owners' standing asks for.
-    Judge(Option<&'a Census>),
+pub(super) enum Attempt<'a> {
+    /// Whatever its owners' state asks for.
+    Delete(Option<&'a LiveScan>),
     /// Remove its references to this owner.
-    Orphan(&'a Id),
+    Orphan(&'a ObjectId),
 }
 
-pub(super) async fn settle(
-    context: &Context,
+pub(super) async fn attempt(
+    context: &GcContext,
     mut object: Object,
-    task: Task<'_>,
-) -> Result<Progress, Hold> {
-    let key = object.key();
-    let failed = |why: String| Hold::new(key.clone(), HoldKind::FailedWrite, why);
-    for _ in 0..ATTEMPTS {
+    attempt: Attempt<'_>,
+) -> Result<AttemptResult, Hold> {
+    for _ in 0..MAX_CONFLICTS {
         let node = context.node(object.clone());
-        let (steps, progress) = match task {
-            Task::Judge(census) => decide(context, &node, census).await?,
-            Task::Orphan(owner) => match node.references_to(owner) {
-                references if references.is_empty() => (Vec::new(), Progress::Idle),
-                references => (vec![Step::Detach(references)], Progress::Made),
+        let mutations = match attempt {
+            Attempt::Delete(scan) => match decide(context, &node, scan).await? {
+                Break(result) => return Ok(result),
+                Continue(mutations) => mutations,
+            },
+            Attempt::Orphan(owner) => match node.references_to(owner) {
+                references if references.is_empty() => return Ok(AttemptResult::Idle),
+                references => vec![Mutation::Detach(references)],
             },
         };
-        if take(context, object.clone(), &steps).await? {
-            return Ok(progress);
+        if apply_all(context, object.clone(), &mutations).await? {
+            return Ok(AttemptResult::Written);
         }
         let live = context.client.get(&object).metadata().await;
-        match live.map_err(|error| failed(error.to_string()))? {
+        match live.map_err(|error| Hold::new(object.key(), HoldKind::FailedWrite, error))? {
             Lookup::Found(newer) => object = newer,
-            _ => return Ok(Progress::Idle),
+            _ => return Ok(AttemptResult::Idle),
         }
     }
-    Err(failed("it changes faster than it can be judged".into()))
+    let why = "it changes faster than it can be judged";
+    Err(Hold::new(object.key(), HoldKind::FailedWrite, why))
 }
 
-/// Returns false if the object has changed since the steps were chosen.
-async fn take(context: &Context, mut object: Object, steps: &[Step]) -> Result<bool, Hold> {
-    for step in steps {
-        match steps::apply(&context.client, &object, step).await? {
+/// Returns false if the object has changed since the mutations were chosen.
+async fn apply_all(
+    context: &GcContext,
+    mut object: Object,
+    mutations: &[Mutation],
+) -> Result<bool, Hold> {
+    for mutation in mutations {
+        match mutation::apply(&context.client, &object, mutation).await? {
             Applied::Done(Some(newer)) => object = newer,
             Applied::Done(None) => break,
             Applied::Outdated => return Ok(false),
@@ -78,43 +85,37 @@ async fn take(context: &Context, mut object: Object, steps: &[Step]) -> Result<b
 }
 
 async fn decide(
-    context: &Context,
+    context: &GcContext,
     node: &Node,
-    census: Option<&Census>,
-) -> Result<(Vec<Step>, Progress), Hold> {
-    if node.phase != Phase::Live {
-        return Ok((Vec::new(), Progress::Idle));
+    scan: Option<&LiveScan>,
+) -> Result<ControlFlow<AttemptResult, Vec<Mutation>>, Hold> {
+    if node.phase != DeletionPhase::Live {
+        return Ok(Break(AttemptResult::Idle));
     }
-    if let Some(why) = &node.refusal {
-        return Err(Hold::new(
-            node.object.key(),
-            HoldKind::RefusedReference,
-            why,
-        ));
-    }
-    let (mut standings, mut waiting, mut is_unwatched) = (Vec::new(), Vec::new(), false);
+    node.refusal_hold().map_or(Ok(()), Err)?;
+    let (mut owner_states, mut waiting, mut is_unwatched) = (Vec::new(), Vec::new(), false);
     for reference in &node.references {
-        let finding = match owners::find(context, &node.object, &reference.owner).await {
-            Ok(finding) => finding,
-            Err(Doubt::Early) => return Ok((Vec::new(), Progress::Early)),
-            Err(doubt) => return Err(doubt.hold(&node.object, &reference.owner)),
+        let lookup = match owners::find(context, &node.object, &reference.owner).await {
+            Ok(lookup) => lookup,
+            Err(OwnerError::Syncing) => return Ok(Break(AttemptResult::Syncing)),
+            Err(error) => return Err(error.hold(&node.object, &reference.owner)),
         };
-        standings.push(finding.standing);
-        match finding.standing {
-            Standing::Waiting => waiting.extend(finding.live),
-            _ => is_unwatched |= finding.live.is_some(),
+        owner_states.push(lookup.state);
+        match lookup.state {
+            OwnerState::Waiting => waiting.extend(lookup.live),
+            _ => is_unwatched |= lookup.live.is_some(),
         }
     }
-    Ok(match (rules::judge(node, &standings), census) {
-        (Verdict::Keep, _) if is_unwatched => (Vec::new(), Progress::Unwatched),
-        (Verdict::Keep, _) => (Vec::new(), Progress::Idle),
-        (Verdict::Detach(references), _) => (vec![Step::Detach(references)], Progress::Made),
-        (Verdict::Garbage, _) => (vec![rules::delete_garbage(node)], Progress::Made),
-        (Verdict::Awaited, None) => (Vec::new(), Progress::Awaited(waiting)),
-        (Verdict::Awaited, Some(census)) => {
-            let dependents = census.dependents(context, &node.id());
-            let phases = Vec::from_iter(dependents.iter().map(Phase::of));
-            (rules::delete_awaited(node, &phases), Progress::Made)
+    Ok(match (rules::classify(node, &owner_states), scan) {
+        (Disposition::Keep, _) if is_unwatched => Break(AttemptResult::Unwatched),
+        (Disposition::Keep, _) => Break(AttemptResult::Idle),
+        (Disposition::Detach(references), _) => Continue(vec![Mutation::Detach(references)]),
+        (Disposition::Garbage, _) => Continue(vec![rules::delete_garbage(node)]),
+        (Disposition::Awaited, None) => Break(AttemptResult::Awaited(waiting)),
+        (Disposition::Awaited, Some(scan)) => {
+            let dependents = scan.dependents(context, &node.id());
+            let phases = Vec::from_iter(dependents.iter().map(DeletionPhase::of));
+            Continue(rules::delete_awaited(node, &phases))
         }
     })
 }

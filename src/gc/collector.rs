@@ -1,19 +1,29 @@
 use super::{
-    context::Context,
-    driver::{self, Settings},
+    context::GcContext,
     hold::Holds,
     plan::Plan,
-    reference::AllowList,
+    reconciler::{self, CollectorOptions},
+    reference::{AllowList, refused},
     simulation,
 };
-use crate::{Client, ClusterName, Error, ErrorKind, Result};
+use crate::{
+    Client, ClusterName, Error, Result,
+    controller::{HealthMonitor, Lifecycle},
+    lease::Ownership,
+};
 use std::time::Duration;
 
 /// Collects garbage by owner references, in all resources of a client's source.
 ///
-/// It deletes an object only after live reads have shown that each of its owners is gone or is
-/// being deleted in the foreground, and only if the object has not changed since. It keeps no
-/// state of its own, so it may be stopped at any point, and may run beside other collectors.
+/// **It guarantees** to delete an object only after live reads have shown each of its owners gone
+/// or in foreground deletion, and only if the object has not changed since; and to release an
+/// owner only after live lists of its whole workspace. It may be stopped at any point, and may run
+/// beside other collectors.
+///
+/// **It assumes** the rights to get, list, watch, patch and delete everything in the source.
+///
+/// **On a failure**, or without proof, it leaves the object alone, lists it in
+/// [`holds`](Self::holds) and tries again. Other objects are not held up.
 ///
 /// ```
 /// # #[tokio::main] async fn main() -> Result<(), kcp_kube::BoxError> {
@@ -38,7 +48,7 @@ use std::time::Duration;
 pub struct Collector {
     client: Client,
     allowed: Result<AllowList>,
-    settings: Settings,
+    options: CollectorOptions,
     holds: Holds,
 }
 
@@ -48,9 +58,10 @@ impl Collector {
         Self {
             client: client.clone(),
             allowed: Ok(AllowList::default()),
-            settings: Settings {
+            options: CollectorOptions {
                 concurrency: 16,
                 recheck: Duration::from_secs(15),
+                lifecycle: Lifecycle::default(),
             },
             holds: Holds::default(),
         }
@@ -74,15 +85,35 @@ impl Collector {
     /// How many dependents are judged at once, and how many workspaces have their waiting owners
     /// served at once. Default 16.
     pub fn concurrency(mut self, concurrency: usize) -> Self {
-        self.settings.concurrency = concurrency;
+        self.options.concurrency = concurrency;
         self
     }
 
     /// The longest time between two looks at a [hold](super::Hold), or at an owner that no
     /// informer shows. Default 15 s; at least 10 ms.
     pub fn recheck_interval(mut self, interval: Duration) -> Self {
-        self.settings.recheck = interval.max(Duration::from_millis(10));
+        self.options.recheck = interval.max(Duration::from_millis(10));
         self
+    }
+
+    /// Works only on clusters that this process owns, and stops at once when it loses one.
+    pub fn ownership(mut self, ownership: Ownership) -> Self {
+        self.options.lifecycle = self.options.lifecycle.ownership(ownership);
+        self
+    }
+
+    /// Once `signal` resolves, [`run`](Self::run) ends when the work under way has.
+    pub fn graceful_shutdown_on(
+        mut self,
+        signal: impl Future<Output = ()> + Send + 'static,
+    ) -> Self {
+        self.options.lifecycle = self.options.lifecycle.graceful_shutdown_on(signal);
+        self
+    }
+
+    /// How this collector is doing, for probes. [Holds](Self::holds) do not count.
+    pub fn health(&self) -> HealthMonitor {
+        self.options.lifecycle.health()
     }
 
     /// What this collector is waiting for, while it runs.
@@ -97,15 +128,17 @@ impl Collector {
         simulation::plan(&self.start()?).await
     }
 
-    /// Collects until the future is dropped.
+    /// Collects until a [graceful shutdown](Self::graceful_shutdown_on), or the future is dropped.
     ///
     /// Fails if at the start no resource at all can be listed, for a reason that waiting does not
     /// cure, such as 401 or 403.
     pub async fn run(self) -> Result<()> {
-        driver::run(self.start()?, self.settings, self.holds).await
+        let run = async { reconciler::run(self.start()?, &self.options, self.holds()).await };
+        run.await
+            .inspect_err(|error| self.options.lifecycle.fail(error))
     }
 
-    /// As [`run`](Self::run), until `shutdown` resolves.
+    /// As [`run`](Self::run), until `shutdown` resolves. Requests under way are dropped.
     pub async fn run_until(self, shutdown: impl Future<Output = ()>) -> Result<()> {
         tokio::select! {
             ended = self.run() => ended,
@@ -113,20 +146,17 @@ impl Collector {
         }
     }
 
-    fn start(&self) -> Result<Context> {
-        Context::start(&self.client, self.allowed.as_ref().map_err(Error::clone)?)
+    fn start(&self) -> Result<GcContext> {
+        GcContext::start(&self.client, self.allowed.as_ref().map_err(Error::clone)?)
     }
 }
 
 fn cluster_name(cluster: impl TryInto<ClusterName, Error: Into<Error>>) -> Result<ClusterName> {
     let cluster = cluster.try_into().map_err(Into::into)?;
     if cluster.is_path() {
-        return Err(Error::new(
-            ErrorKind::InvalidInput,
-            format!(
-                "the allow list takes names of logical clusters, but {cluster} is a workspace path"
-            ),
-        ));
+        return Err(refused(format!(
+            "the allow list takes names of logical clusters, but {cluster} is a workspace path"
+        )));
     }
     Ok(cluster)
 }

@@ -1,6 +1,6 @@
 //! Who depends on whom, and who waits for the collector.
 
-use super::{node::Node, reference::Id};
+use super::{node::Node, reference::ObjectId};
 use crate::{ClusterName, Key, Object};
 use std::{
     collections::{BTreeMap, HashMap},
@@ -11,7 +11,7 @@ type Members = BTreeMap<Key, Object>;
 
 #[derive(Default)]
 pub(super) struct Graph {
-    dependents: HashMap<Id, Members>,
+    dependents: HashMap<ObjectId, Members>,
     waiting: HashMap<ClusterName, Members>,
 }
 
@@ -39,7 +39,7 @@ impl Graph {
     }
 
     /// Whatever names this UID. An object that is served under two names comes twice.
-    pub(super) fn dependents(&self, owner: &Id) -> impl Iterator<Item = &Object> {
+    pub(super) fn dependents(&self, owner: &ObjectId) -> impl Iterator<Item = &Object> {
         let members = self.dependents.get(owner);
         members.into_iter().flat_map(Members::values)
     }
@@ -69,7 +69,8 @@ fn leave<K: Eq + Hash>(groups: &mut HashMap<K, Members>, group: &K, object: &Obj
 /// Each object once. Events are served in two groups, of which the core group validates less.
 pub(super) fn distinct(objects: impl IntoIterator<Item = Object>) -> Vec<Object> {
     let mut objects = Vec::from_iter(objects);
-    objects.sort_by_cached_key(|object| (Id::of(object), !object.resource().group().is_empty()));
+    objects
+        .sort_by_cached_key(|object| (ObjectId::of(object), !object.resource().group().is_empty()));
     objects.dedup_by(|a, b| a.uid() == b.uid() && a.cluster() == b.cluster());
     objects
 }

@@ -6,9 +6,7 @@ use std::{
     collections::{BTreeMap, HashMap},
     fmt,
     sync::Arc,
-    time::Duration,
 };
-use tokio::time::Instant;
 
 /// How many things one message names.
 const MAX_NAMED: usize = 10;
@@ -39,11 +37,11 @@ pub struct Hold {
 }
 
 impl Hold {
-    pub(super) fn new(key: Key, kind: HoldKind, reason: impl Into<String>) -> Self {
+    pub(super) fn new(key: Key, kind: HoldKind, reason: impl fmt::Display) -> Self {
         Self {
             key,
             kind,
-            reason: reason.into(),
+            reason: reason.to_string(),
             resources: Vec::new(),
         }
     }
@@ -126,21 +124,21 @@ pub(super) fn enumerate(items: impl ExactSizeIterator<Item = impl fmt::Display>)
 /// A live view of a [`Collector`](super::Collector)'s holds. Each is also logged when it begins
 /// and when its reason changes.
 #[derive(Clone, Debug, Default)]
-pub struct Holds(Arc<Mutex<Book>>);
+pub struct Holds(Arc<Mutex<HoldTable>>);
 
 #[derive(Debug, Default)]
-struct Book {
-    dependents: HashMap<Key, Entry>,
-    owners: HashMap<ClusterName, BTreeMap<Key, Entry>>,
+struct HoldTable {
+    dependents: HashMap<Key, HoldEntry>,
+    owners: HashMap<ClusterName, BTreeMap<Key, HoldEntry>>,
 }
 
 #[derive(Debug)]
-struct Entry {
+struct HoldEntry {
     hold: Hold,
-    since: Instant,
+    retries: u32,
 }
 
-impl Entry {
+impl HoldEntry {
     fn new(hold: Hold, earlier: Option<Self>) -> Self {
         match (&earlier, hold.kind) {
             (Some(earlier), _) if earlier.hold == hold => {}
@@ -149,7 +147,7 @@ impl Entry {
             _ => tracing::warn!("holding {hold}"),
         }
         Self {
-            since: earlier.map_or_else(Instant::now, |earlier| earlier.since),
+            retries: earlier.map_or(0, |earlier| earlier.retries.saturating_add(1)),
             hold,
         }
     }
@@ -158,41 +156,44 @@ impl Entry {
 impl Holds {
     /// The holds now, ordered by key.
     pub fn list(&self) -> Vec<Hold> {
-        let book = self.0.lock();
-        let owners = book.owners.values().flat_map(BTreeMap::values);
-        let entries = book.dependents.values().chain(owners);
+        let table = self.0.lock();
+        let owners = table.owners.values().flat_map(BTreeMap::values);
+        let entries = table.dependents.values().chain(owners);
         let mut holds = Vec::from_iter(entries.map(|entry| entry.hold.clone()));
         holds.sort_by(|a, b| a.key.cmp(&b.key));
         holds
     }
 
-    /// Returns for how long the dependent has been held.
-    pub(super) fn hold_dependent(&self, hold: Hold) -> Duration {
-        let (mut book, key) = (self.0.lock(), hold.key.clone());
-        let entry = Entry::new(hold, book.dependents.remove(&key));
-        let age = entry.since.elapsed();
-        book.dependents.insert(key, entry);
-        age
+    /// Returns how often the dependent has been held before.
+    pub(super) fn hold_dependent(&self, hold: Hold) -> u32 {
+        let (mut table, key) = (self.0.lock(), hold.key.clone());
+        let entry = HoldEntry::new(hold, table.dependents.remove(&key));
+        table
+            .dependents
+            .entry(key)
+            .insert_entry(entry)
+            .get()
+            .retries
     }
 
     pub(super) fn clear_dependent(&self, key: &Key) {
         self.0.lock().dependents.remove(key);
     }
 
-    /// Replaces the holds on a workspace's owners, and returns the age of the youngest.
-    pub(super) fn hold_owners(&self, cluster: &ClusterName, holds: Vec<Hold>) -> Option<Duration> {
-        let mut book = self.0.lock();
-        let mut earlier = book.owners.remove(cluster).unwrap_or_default();
+    /// Replaces the holds on a workspace's owners, and returns the fewest retries among them.
+    pub(super) fn hold_owners(&self, cluster: &ClusterName, holds: Vec<Hold>) -> Option<u32> {
+        let mut table = self.0.lock();
+        let mut earlier = table.owners.remove(cluster).unwrap_or_default();
         let entries = BTreeMap::from_iter(holds.into_iter().map(|hold| {
             let earlier = earlier.remove(&hold.key);
-            (hold.key.clone(), Entry::new(hold, earlier))
+            (hold.key.clone(), HoldEntry::new(hold, earlier))
         }));
-        let age = entries.values().map(|entry| entry.since.elapsed()).min()?;
-        book.owners.insert(cluster.clone(), entries);
-        Some(age)
+        let retries = entries.values().map(|entry| entry.retries).min()?;
+        table.owners.insert(cluster.clone(), entries);
+        Some(retries)
     }
 
     pub(super) fn clear(&self) {
-        *self.0.lock() = Book::default();
+        *self.0.lock() = HoldTable::default();
     }
 }

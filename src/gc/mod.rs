@@ -16,16 +16,16 @@ mod source;
 
 mod context;
 
-mod census;
+mod mutation;
 mod owners;
-mod steps;
+mod scan;
 
 mod collect;
 mod simulation;
 
 mod release;
 
-mod driver;
+mod reconciler;
 
 mod collector;
 

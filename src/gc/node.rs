@@ -1,14 +1,17 @@
 //! An object, as far as the rules care.
 
-use super::reference::{AllowList, Annotated, Id, OWNERS_ANNOTATION, Reference};
-use crate::Object;
+use super::{
+    hold::{Hold, HoldKind},
+    reference::{AllowList, AnnotatedOwner, OWNERS_ANNOTATION, ObjectId, OwnerEdge, refused},
+};
+use crate::{Error, Object};
 
 pub(super) const ORPHAN: &str = "orphan";
 pub(super) const FOREGROUND: &str = "foregroundDeletion";
 
 /// How far an object's deletion has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Phase {
+pub(super) enum DeletionPhase {
     Live,
     /// It waits for its dependents to be let go.
     Orphaning,
@@ -18,13 +21,23 @@ pub(super) enum Phase {
     Terminating,
 }
 
-impl Phase {
+impl DeletionPhase {
     pub(super) fn of(object: &Object) -> Self {
-        match object.is_deleting() {
-            false => Self::Live,
-            true if object.has_finalizer(ORPHAN) => Self::Orphaning,
-            true if object.has_finalizer(FOREGROUND) => Self::Foreground,
-            true => Self::Terminating,
+        if object.is_deleting() {
+            Self::requested_by(object)
+        } else {
+            Self::Live
+        }
+    }
+
+    /// The phase that the object's own finalizers ask for once it is deleted.
+    pub(super) fn requested_by(object: &Object) -> Self {
+        if object.has_finalizer(ORPHAN) {
+            Self::Orphaning
+        } else if object.has_finalizer(FOREGROUND) {
+            Self::Foreground
+        } else {
+            Self::Terminating
         }
     }
 
@@ -45,57 +58,66 @@ impl Phase {
 #[derive(Clone, Debug)]
 pub(super) struct Node {
     pub(super) object: Object,
-    pub(super) phase: Phase,
+    pub(super) phase: DeletionPhase,
     /// Those that count.
-    pub(super) references: Vec<Reference>,
+    pub(super) references: Vec<OwnerEdge>,
     /// Why the annotation, or a part of it, does not count.
-    pub(super) refusal: Option<String>,
+    pub(super) refusal: Option<Error>,
 }
 
 impl Node {
     pub(super) fn new(object: Object, allowed: &AllowList) -> Self {
-        let local = object.owners().map(|own| Reference::local(&object, own));
+        let local = object.owners().map(|own| OwnerEdge::local(&object, own));
         let mut references = Vec::from_iter(local);
         let mut refusal = None;
-        let mut refuse = |why: String| {
-            refusal.get_or_insert(format!("{OWNERS_ANNOTATION} is not honoured: {why}"));
+        let mut refuse = |why: Error| {
+            refusal.get_or_insert(why.context(format_args!("{OWNERS_ANNOTATION} is not honoured")));
         };
-        let entries = Annotated::read(&object).map_err(&mut refuse);
+        let entries = AnnotatedOwner::read(&object).map_err(&mut refuse);
         for entry in entries.unwrap_or_default() {
             match entry.into_reference() {
                 Ok(found) if allowed.allows(&found.owner.id.cluster, object.cluster()) => {
                     references.push(found);
                 }
-                Ok(found) => refuse(format!(
+                Ok(found) => refuse(refused(format!(
                     "owners in {} are not on the allow list for dependents in {}",
                     found.owner.id.cluster,
                     object.cluster()
-                )),
+                ))),
                 Err(why) => refuse(why),
             }
         }
         Self {
-            phase: Phase::of(&object),
+            phase: DeletionPhase::of(&object),
             object,
             references,
             refusal,
         }
     }
 
-    pub(super) fn id(&self) -> Id {
-        Id::of(&self.object)
+    pub(super) fn id(&self) -> ObjectId {
+        ObjectId::of(&self.object)
+    }
+
+    pub(super) fn refusal_hold(&self) -> Option<Hold> {
+        let why = self.refusal.as_ref()?;
+        Some(Hold::new(
+            self.object.key(),
+            HoldKind::RefusedReference,
+            why,
+        ))
     }
 
     pub(super) fn is_dependent(&self) -> bool {
         !self.references.is_empty() || self.refusal.is_some()
     }
 
-    pub(super) fn references_to(&self, owner: &Id) -> Vec<Reference> {
+    pub(super) fn references_to(&self, owner: &ObjectId) -> Vec<OwnerEdge> {
         let all = self.references.iter();
         all.filter(|it| it.owner.id == *owner).cloned().collect()
     }
 
-    pub(super) fn blocks(&self, owner: &Id) -> bool {
+    pub(super) fn blocks(&self, owner: &ObjectId) -> bool {
         let mut all = self.references.iter();
         all.any(|it| it.blocks && it.owner.id == *owner)
     }

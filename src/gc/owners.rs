@@ -1,14 +1,14 @@
 //! Finds out whether an owner exists.
 
 use super::{
-    context::{Context, confirm_presence},
+    context::{GcContext, confirm_presence, unseen},
     hold::{Hold, HoldKind},
-    node::Phase,
-    reference::Address,
-    rules::Standing,
+    node::DeletionPhase,
+    reference::OwnerAddress,
+    rules::OwnerState,
     source,
 };
-use crate::{Gone, Key, Object, Presence, ServedApi, State, Workspace};
+use crate::{Error, Gone, Key, Object, Presence, ServedApi, State, Workspace};
 use std::time::Duration;
 use tokio::time::Instant;
 
@@ -16,25 +16,25 @@ use tokio::time::Instant;
 const ABSENCE_LIFETIME: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
-pub(super) struct Finding {
-    pub(super) standing: Standing,
+pub(super) struct OwnerLookup {
+    pub(super) state: OwnerState,
     /// The owner, if it took a live read to find it. No event may tell when it goes.
     pub(super) live: Option<Object>,
 }
 
-/// Why there is no finding.
+/// Why an owner's state is not known.
 #[derive(Clone)]
-pub(super) enum Doubt {
+pub(super) enum OwnerError {
     /// The owner's informer is about to tell.
-    Early,
-    Unproven(String),
+    Syncing,
+    Unproven(Error),
     Refused(&'static str),
 }
 
-impl Doubt {
-    pub(super) fn hold(&self, dependent: &Object, owner: &Address) -> Hold {
+impl OwnerError {
+    pub(super) fn hold(&self, dependent: &Object, owner: &OwnerAddress) -> Hold {
         let (kind, why) = match self {
-            Self::Early => (HoldKind::UnprovenOwner, "is still being listed".to_owned()),
+            Self::Syncing => (HoldKind::UnprovenOwner, "is still being listed".to_owned()),
             Self::Unproven(why) => (HoldKind::UnprovenOwner, format!("may exist: {why}")),
             Self::Refused(why) => (HoldKind::RefusedReference, (*why).to_owned()),
         };
@@ -42,22 +42,28 @@ impl Doubt {
     }
 }
 
-fn unproven(why: impl ToString) -> Doubt {
-    Doubt::Unproven(why.to_string())
+impl From<Error> for OwnerError {
+    fn from(error: Error) -> Self {
+        Self::Unproven(error)
+    }
+}
+
+fn unproven(why: &str) -> OwnerError {
+    unseen(why).into()
 }
 
 /// The cache may say that an owner is present. Every other answer takes a live read.
 pub(super) async fn find(
-    context: &Context,
+    context: &GcContext,
     dependent: &Object,
-    owner: &Address,
-) -> Result<Finding, Doubt> {
-    let workspace = match owner.is_annotated {
-        true => (context.allowed_workspace(&owner.id.cluster)).map_err(unproven)?,
-        false => context.client.workspace_of(dependent),
+    owner: &OwnerAddress,
+) -> Result<OwnerLookup, OwnerError> {
+    let workspace = if owner.is_annotated {
+        context.allowed_workspace(&owner.id.cluster)?
+    } else {
+        context.client.workspace_of(dependent)
     };
-    let api = workspace.resolve_kind(&owner.group, &owner.kind).await;
-    let api = api.map_err(unproven)?;
+    let api = workspace.resolve_kind(&owner.group, &owner.kind).await?;
     let api = api.ok_or_else(|| unproven("its workspace serves no such kind"))?;
     let key = match locate(&api, owner) {
         Ok(key) => key,
@@ -66,48 +72,50 @@ pub(super) async fn find(
 
     let (cached, has_settled) = {
         let cache = context.cache.read();
-        let cached = cache.watched(&key, &owner.id).map(Phase::of);
-        (cached.map(Standing::in_phase), cache.has_settled)
+        let cached = cache.watched(&key, &owner.id).map(DeletionPhase::of);
+        (cached.map(OwnerState::in_phase), cache.has_settled)
     };
-    if cached == Some(Standing::Present) {
-        return Ok(Finding {
-            standing: Standing::Present,
+    if cached == Some(OwnerState::Present) {
+        return Ok(OwnerLookup {
+            state: OwnerState::Present,
             live: None,
         });
     }
-    if cached.is_none() && !has_settled && is_on_its_way(context, &workspace, &key) {
-        return Err(Doubt::Early);
+    if cached.is_none() && !has_settled && is_syncing(context, &workspace, &key) {
+        return Err(OwnerError::Syncing);
     }
     let live = read(context, &workspace, &api, &key, owner).await?;
-    let standing = match &live {
-        Some(object) => Standing::in_phase(Phase::of(object)),
+    let state = match &live {
+        Some(object) => OwnerState::in_phase(DeletionPhase::of(object)),
         None if owner.is_annotated && context.cache.read().was_orphaning(&owner.id) => {
-            Standing::Orphaned
+            OwnerState::Orphaned
         }
-        None => Standing::Absent,
+        None => OwnerState::Absent,
     };
-    Ok(Finding { standing, live })
+    Ok(OwnerLookup { state, live })
 }
 
 /// Applies the scope rules.
-fn locate(api: &ServedApi, owner: &Address) -> Result<Key, Doubt> {
+fn locate(api: &ServedApi, owner: &OwnerAddress) -> Result<Key, OwnerError> {
     let namespace = match (api.is_namespaced(), &owner.namespace, owner.is_annotated) {
         (true, Some(namespace), _) => Some(namespace.as_str()),
         (false, None, _) | (false, Some(_), false) => None,
         (true, None, false) => {
             let why = "is of a namespaced kind, which cannot own a cluster-scoped object";
-            return Err(Doubt::Refused(why));
+            return Err(OwnerError::Refused(why));
         }
-        (true, None, true) => return Err(Doubt::Refused("lacks a namespace")),
+        (true, None, true) => return Err(OwnerError::Refused("lacks a namespace")),
         (false, Some(_), true) => {
-            return Err(Doubt::Refused("has a namespace, but is cluster-scoped"));
+            return Err(OwnerError::Refused(
+                "has a namespace, but is cluster-scoped",
+            ));
         }
     };
     let cluster = &owner.id.cluster;
     Ok(Key::new(api.resource(), cluster, namespace, &owner.name))
 }
 
-fn is_on_its_way(context: &Context, workspace: &Workspace, key: &Key) -> bool {
+fn is_syncing(context: &GcContext, workspace: &Workspace, key: &Key) -> bool {
     match source::state(&context.factory, key.resource(), workspace.endpoint()) {
         None | Some(State::Syncing) => true,
         Some(state) => state.is_synced() && context.factory.get(key).is_some(),
@@ -116,14 +124,14 @@ fn is_on_its_way(context: &Context, workspace: &Workspace, key: &Key) -> bool {
 
 /// `None` is proof that this UID is not at `key`.
 async fn read(
-    context: &Context,
+    context: &GcContext,
     workspace: &Workspace,
     api: &ServedApi,
     key: &Key,
-    owner: &Address,
-) -> Result<Option<Object>, Doubt> {
+    owner: &OwnerAddress,
+) -> Result<Option<Object>, OwnerError> {
     let place = (workspace.endpoint().clone(), owner.clone());
-    let proven = context.absences.lock().get(&place).copied();
+    let proven = context.absent_owners.lock().get(&place).copied();
     if proven.is_some_and(|at| at.elapsed() < ABSENCE_LIFETIME) {
         return Ok(None);
     }
@@ -136,31 +144,29 @@ async fn read(
         Presence::There(_) | Presence::Gone(Gone::Object) => {}
         Presence::Gone(Gone::Workspace) => return Err(unproven("its workspace is gone")),
         Presence::Gone(_) => return Err(unproven("the API of its kind has just gone")),
-        Presence::Unknown(why) => return Err(unproven(why)),
+        Presence::Unknown(why) => return Err(why.into()),
     }
     confirm_api(workspace, api).await?;
     if owner.is_annotated {
-        confirm_presence(workspace).await.map_err(unproven)?;
+        confirm_presence(workspace).await?;
     }
-    context.absences.lock().put(place, Instant::now());
+    context.absent_owners.lock().put(place, Instant::now());
     Ok(None)
 }
 
 /// The discovery map may be older than a CRD that gave this plural to another kind or scope.
-async fn confirm_api(workspace: &Workspace, api: &ServedApi) -> Result<(), Doubt> {
+async fn confirm_api(workspace: &Workspace, api: &ServedApi) -> Result<(), OwnerError> {
     let group = api.resource().group();
     // A group without a dot is built in.
     if !group.contains('.') {
         return Ok(());
     }
-    let served = workspace.apis(group).await.map_err(unproven)?;
+    let served = workspace.apis(group).await?;
     let is_current = served.iter().any(|now| {
         now.kind() == api.kind()
             && now.is_namespaced() == api.is_namespaced()
             && now.resource().plural() == api.resource().plural()
     });
-    match is_current {
-        true => Ok(()),
-        false => Err(unproven("the API of its kind has just changed")),
-    }
+    let changed = || unproven("the API of its kind has just changed");
+    is_current.then_some(()).ok_or_else(changed)
 }

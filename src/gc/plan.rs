@@ -2,7 +2,7 @@
 
 use super::{
     hold::Gap,
-    reference::{Address, Id},
+    reference::{ObjectId, OwnerAddress},
 };
 use crate::Key;
 use std::{collections::BTreeMap, fmt};
@@ -39,11 +39,11 @@ impl fmt::Display for Effect {
 #[derive(Clone, Debug)]
 pub struct PlanEntry {
     pub(super) key: Key,
-    pub(super) id: Id,
+    pub(super) id: ObjectId,
     pub(super) effect: Effect,
     pub(super) reason: String,
     /// The owners that the entry is about.
-    pub(super) owners: Vec<Address>,
+    pub(super) owners: Vec<OwnerAddress>,
 }
 
 impl PlanEntry {
@@ -94,14 +94,14 @@ impl Plan {
 
     /// The plan in Graphviz's DOT language, with arrows from owners to dependents.
     pub fn to_graphviz(&self) -> String {
-        let mut objects: BTreeMap<&Id, Vec<&PlanEntry>> = BTreeMap::new();
+        let mut objects: BTreeMap<&ObjectId, Vec<&PlanEntry>> = BTreeMap::new();
         let mut arrows = BTreeMap::new();
         for entry in &self.entries {
             objects.entry(&entry.id).or_default().push(entry);
             let owners = entry.owners.iter();
             arrows.extend(owners.map(|owner| ((&owner.id, &entry.id), owner)));
         }
-        let name = |id: &Id| quote([format!("{}|{}", id.cluster, id.uid.escape_debug())]);
+        let name = |id: &ObjectId| quote([format!("{}|{}", id.cluster, id.uid.escape_debug())]);
 
         let mut lines = vec!["rankdir=LR".to_owned(), "node [shape=box]".to_owned()];
         for (id, entries) in &objects {

@@ -1,6 +1,6 @@
 //! What an object says about its owners, in owner references or in the annotation.
 
-use crate::{ClusterName, Object, Owner};
+use crate::{ClusterName, Error, ErrorKind, Object, Owner, Result};
 use serde::{Deserialize, Serialize};
 use std::{collections::BTreeSet, fmt};
 
@@ -14,12 +14,12 @@ const MAX_ANNOTATED_OWNERS: usize = 64;
 
 /// One incarnation of an object. A UID alone is not: any tenant can write any UID anywhere.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(super) struct Id {
+pub(super) struct ObjectId {
     pub(super) cluster: ClusterName,
     pub(super) uid: String,
 }
 
-impl Id {
+impl ObjectId {
     pub(super) fn of(object: &Object) -> Self {
         Self {
             cluster: object.cluster().clone(),
@@ -30,8 +30,8 @@ impl Id {
 
 /// Where to look for an owner.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Address {
-    pub(super) id: Id,
+pub(super) struct OwnerAddress {
+    pub(super) id: ObjectId,
     pub(super) group: String,
     pub(super) kind: String,
     /// For an owner reference, the dependent's own: it applies if the kind is namespaced.
@@ -40,7 +40,7 @@ pub(super) struct Address {
     pub(super) is_annotated: bool,
 }
 
-impl fmt::Display for Address {
+impl fmt::Display for OwnerAddress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.kind.escape_debug())?;
         if !self.group.is_empty() {
@@ -58,16 +58,16 @@ impl fmt::Display for Address {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Reference {
-    pub(super) owner: Address,
+pub(super) struct OwnerEdge {
+    pub(super) owner: OwnerAddress,
     pub(super) blocks: bool,
 }
 
-impl Reference {
+impl OwnerEdge {
     pub(super) fn local(dependent: &Object, owner: Owner<'_>) -> Self {
         Self {
-            owner: Address {
-                id: Id {
+            owner: OwnerAddress {
+                id: ObjectId {
                     cluster: dependent.cluster().clone(),
                     uid: owner.uid().to_owned(),
                 },
@@ -89,7 +89,7 @@ fn group_of(api_version: &str) -> &str {
 /// One element of the annotation, as it is stored.
 #[derive(Deserialize, Serialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub(super) struct Annotated {
+pub(super) struct AnnotatedOwner {
     cluster: String,
     api_version: String,
     kind: String,
@@ -101,40 +101,41 @@ pub(super) struct Annotated {
     pub(super) block_owner_deletion: Option<bool>,
 }
 
-impl Annotated {
+impl AnnotatedOwner {
     /// The error does not quote the annotation.
-    pub(super) fn read(object: &Object) -> Result<Vec<Self>, String> {
+    pub(super) fn read(object: &Object) -> Result<Vec<Self>> {
         let Some(text) = object.annotation(OWNERS_ANNOTATION) else {
             return Ok(Vec::new());
         };
         let entries: Vec<Self> = serde_json::from_str(text).map_err(|error| {
-            format!(
-                "it is not a JSON array of owners (line {}, column {})",
-                error.line(),
-                error.column()
-            )
+            let (line, column) = (error.line(), error.column());
+            refused(format!(
+                "it is not a JSON array of owners (line {line}, column {column})"
+            ))
         })?;
         if entries.len() > MAX_ANNOTATED_OWNERS {
-            return Err(format!("it has more than {MAX_ANNOTATED_OWNERS} owners"));
+            return Err(refused(format!(
+                "it has more than {MAX_ANNOTATED_OWNERS} owners"
+            )));
         }
         Ok(entries)
     }
 
-    pub(super) fn names(&self, id: &Id) -> bool {
+    pub(super) fn names(&self, id: &ObjectId) -> bool {
         id.cluster == self.cluster.as_str() && id.uid == self.uid
     }
 
-    pub(super) fn into_reference(self) -> Result<Reference, String> {
+    pub(super) fn into_reference(self) -> Result<OwnerEdge> {
         let required = [&self.api_version, &self.kind, &self.name, &self.uid];
         if required.iter().any(|text| text.is_empty()) || self.namespace.as_deref() == Some("") {
-            return Err("an owner has an empty field".to_owned());
+            return Err(refused("an owner has an empty field"));
         }
         let cluster = (self.cluster.parse::<ClusterName>().ok())
             .filter(|cluster| !cluster.is_path())
-            .ok_or("an owner's cluster is not the name of a logical cluster")?;
-        Ok(Reference {
-            owner: Address {
-                id: Id {
+            .ok_or_else(|| refused("an owner's cluster is not the name of a logical cluster"))?;
+        Ok(OwnerEdge {
+            owner: OwnerAddress {
+                id: ObjectId {
                     cluster,
                     uid: self.uid,
                 },
@@ -147,6 +148,10 @@ impl Annotated {
             blocks: self.block_owner_deletion == Some(true),
         })
     }
+}
+
+pub(super) fn refused(why: impl Into<String>) -> Error {
+    Error::new(ErrorKind::InvalidInput, why)
 }
 
 /// The pairs of an owner's and a dependent's cluster for which the annotation counts.

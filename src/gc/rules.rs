@@ -1,14 +1,14 @@
 //! The decisions, free of I/O. The collector and the dry run share them.
 
 use super::{
-    node::{FOREGROUND, Node, ORPHAN, Phase},
-    reference::{Id, Reference},
+    node::{DeletionPhase, Node},
+    reference::{ObjectId, OwnerEdge},
 };
 use std::collections::{BTreeMap, HashMap};
 
 /// What is known of an owner.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Standing {
+pub(super) enum OwnerState {
     /// It exists, even if it is being deleted, but not in the foreground.
     Present,
     /// It is being deleted in the foreground.
@@ -18,19 +18,19 @@ pub(super) enum Standing {
     Orphaned,
 }
 
-impl Standing {
-    pub(super) fn in_phase(phase: Phase) -> Self {
+impl OwnerState {
+    pub(super) fn in_phase(phase: DeletionPhase) -> Self {
         match phase {
-            Phase::Foreground => Self::Waiting,
+            DeletionPhase::Foreground => Self::Waiting,
             _ => Self::Present,
         }
     }
 }
 
-pub(super) enum Verdict {
+pub(super) enum Disposition {
     Keep,
     /// It stays, without these references.
-    Detach(Vec<Reference>),
+    Detach(Vec<OwnerEdge>),
     /// All of its owners are absent.
     Garbage,
     /// No owner keeps it, and one waits for it.
@@ -39,75 +39,74 @@ pub(super) enum Verdict {
 
 /// One write.
 #[derive(Clone, Debug)]
-pub(super) enum Step {
-    Detach(Vec<Reference>),
-    Unblock(Vec<Reference>),
+pub(super) enum Mutation {
+    Detach(Vec<OwnerEdge>),
+    Unblock(Vec<OwnerEdge>),
     /// The object goes on to this phase: `Terminating` is a deletion in the background.
-    Delete(Phase),
+    Delete(DeletionPhase),
     Release(&'static str),
 }
 
-/// `standings` are those of the node's references, in order.
-pub(super) fn judge(node: &Node, standings: &[Standing]) -> Verdict {
-    let has = |standing| standings.contains(&standing);
-    if has(Standing::Present) || has(Standing::Orphaned) {
-        let judged = || node.references.iter().zip(standings);
+/// `owner_states` are those of the node's references, in order.
+pub(super) fn classify(node: &Node, owner_states: &[OwnerState]) -> Disposition {
+    let has = |state| owner_states.contains(&state);
+    if has(OwnerState::Present) || has(OwnerState::Orphaned) {
+        let classified = || node.references.iter().zip(owner_states);
         // References are removed by UID, and a second one may spell the same owner correctly.
-        let is_present = |id: &Id| {
-            judged()
-                .any(|(other, standing)| *standing == Standing::Present && other.owner.id == *id)
+        let is_present = |id: &ObjectId| {
+            classified()
+                .any(|(other, state)| *state == OwnerState::Present && other.owner.id == *id)
         };
         let stale = node
             .references
             .iter()
             .filter(|it| !is_present(&it.owner.id));
         let stale = Vec::from_iter(stale.cloned());
-        match stale.is_empty() {
-            true => Verdict::Keep,
-            false => Verdict::Detach(stale),
+        if stale.is_empty() {
+            Disposition::Keep
+        } else {
+            Disposition::Detach(stale)
         }
-    } else if has(Standing::Waiting) {
-        Verdict::Awaited
-    } else if has(Standing::Absent) {
-        Verdict::Garbage
+    } else if has(OwnerState::Waiting) {
+        Disposition::Awaited
+    } else if has(OwnerState::Absent) {
+        Disposition::Garbage
     } else {
-        Verdict::Keep
+        Disposition::Keep
     }
 }
 
 /// Deletes a node in the way that its own finalizers ask for.
-pub(super) fn delete_garbage(node: &Node) -> Step {
-    Step::Delete(if node.object.has_finalizer(ORPHAN) {
-        Phase::Orphaning
-    } else if node.object.has_finalizer(FOREGROUND) {
-        Phase::Foreground
-    } else {
-        Phase::Terminating
-    })
+pub(super) fn delete_garbage(node: &Node) -> Mutation {
+    Mutation::Delete(DeletionPhase::requested_by(&node.object))
 }
 
 /// Deletes a node that an owner waits for, given the phases of the node's own dependents.
-pub(super) fn delete_awaited(node: &Node, dependents: &[Phase]) -> Vec<Step> {
+pub(super) fn delete_awaited(node: &Node, dependents: &[DeletionPhase]) -> Vec<Mutation> {
     if dependents.is_empty() {
         return vec![delete_garbage(node)];
     }
     let blocking = Vec::from_iter(node.references.iter().filter(|it| it.blocks).cloned());
-    let may_close_cycle = dependents.contains(&Phase::Foreground) && !blocking.is_empty();
-    let unblock = may_close_cycle.then_some(Step::Unblock(blocking));
-    Vec::from_iter(unblock.into_iter().chain([Step::Delete(Phase::Foreground)]))
+    let may_close_cycle = dependents.contains(&DeletionPhase::Foreground) && !blocking.is_empty();
+    let unblock = may_close_cycle.then_some(Mutation::Unblock(blocking));
+    Vec::from_iter(
+        unblock
+            .into_iter()
+            .chain([Mutation::Delete(DeletionPhase::Foreground)]),
+    )
 }
 
 /// Whether `dependent` keeps the collector's finalizer on `owner`, which is in `phase`.
-pub(super) fn holds_up(dependent: &Node, owner: &Id, phase: Phase) -> bool {
-    phase == Phase::Orphaning || dependent.blocks(owner)
+pub(super) fn blocks_release(dependent: &Node, owner: &ObjectId, phase: DeletionPhase) -> bool {
+    phase == DeletionPhase::Orphaning || dependent.blocks(owner)
 }
 
 /// Among nodes in foreground deletion, the references to unblock so that none waits for itself,
 /// as pairs of dependent and owner.
-pub(super) fn deadlocks<'a>(nodes: impl Iterator<Item = &'a Node>) -> Vec<(Id, Id)> {
-    let waiting = nodes.filter(|node| node.phase == Phase::Foreground);
+pub(super) fn deadlocks<'a>(nodes: impl Iterator<Item = &'a Node>) -> Vec<(ObjectId, ObjectId)> {
+    let waiting = nodes.filter(|node| node.phase == DeletionPhase::Foreground);
     let waiting = BTreeMap::from_iter(waiting.map(|node| (node.id(), node)));
-    let mut is_on_path: HashMap<&Id, bool> = HashMap::new();
+    let mut is_on_path: HashMap<&ObjectId, bool> = HashMap::new();
     let mut cuts = Vec::new();
     // A depth-first search with a stack of its own, as a tenant chooses the depth.
     for (root, node) in &waiting {

@@ -1,15 +1,15 @@
 //! The dry run: applies the rules to a model of the objects until nothing moves.
 
 use super::{
-    census::Census,
-    context::Context,
+    context::GcContext,
     graph::distinct,
-    hold::{Gap, Hold, HoldKind, enumerate},
-    node::{FOREGROUND, Node, ORPHAN, Phase},
-    owners::{self, Doubt},
+    hold::{Gap, Hold, enumerate},
+    node::{DeletionPhase, FOREGROUND, Node, ORPHAN},
+    owners::{self, OwnerError},
     plan::{Effect, Plan, PlanEntry},
-    reference::{Address, Id, Reference},
-    rules::{self, Standing, Step, Verdict},
+    reference::{ObjectId, OwnerAddress, OwnerEdge},
+    rules::{self, Disposition, Mutation, OwnerState},
+    scan::LiveScan,
     source,
 };
 use crate::{ClusterName, Object, Result};
@@ -18,48 +18,36 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 const READS_AT_ONCE: usize = 16;
 
-struct Simulation<'a> {
-    context: &'a Context,
+#[derive(Default)]
+struct Simulation {
     /// The dependents and the waiting owners; `None` once one would be gone.
-    nodes: BTreeMap<Id, Option<Node>>,
+    nodes: BTreeMap<ObjectId, Option<Node>>,
     /// By owner, those that were its dependents at first.
-    dependents: HashMap<Id, BTreeSet<Id>>,
+    dependents: HashMap<ObjectId, BTreeSet<ObjectId>>,
     /// As the servers have it.
-    standings: HashMap<Address, Result<Standing, Doubt>>,
-    /// For each workspace that has had its census.
+    owner_states: HashMap<OwnerAddress, Result<OwnerState, OwnerError>>,
+    /// For each workspace that has had its scan.
     gaps: HashMap<ClusterName, Vec<Gap>>,
-    to_judge: BTreeSet<Id>,
-    to_serve: BTreeSet<Id>,
-    holds: BTreeMap<Id, Hold>,
+    to_delete: BTreeSet<ObjectId>,
+    to_release: BTreeSet<ObjectId>,
+    holds: BTreeMap<ObjectId, Hold>,
     plan: Plan,
 }
 
-pub(super) async fn plan(context: &Context) -> Result<Plan> {
+pub(super) async fn plan(context: &GcContext) -> Result<Plan> {
     let status = context.factory.settled().await;
     if let Some(error) = source::failure(&status) {
         return Err(error.clone());
     }
-    let mut simulation = Simulation {
-        context,
-        nodes: BTreeMap::new(),
-        dependents: HashMap::new(),
-        standings: HashMap::new(),
-        gaps: HashMap::new(),
-        to_judge: BTreeSet::new(),
-        to_serve: BTreeSet::new(),
-        holds: BTreeMap::new(),
-        plan: Plan {
-            entries: Vec::new(),
-            gaps: source::gaps(&status),
-        },
-    };
-    simulation.add(fill_cache(context)).await;
-    simulation.run().await;
+    let mut simulation = Simulation::default();
+    simulation.plan.gaps = source::gaps(&status);
+    simulation.add(context, fill_cache(context)).await;
+    simulation.run(context).await;
     Ok(simulation.finish())
 }
 
 /// Returns the objects that the rules may touch.
-fn fill_cache(context: &Context) -> Vec<Object> {
+fn fill_cache(context: &GcContext) -> Vec<Object> {
     let (mut cache, mut concerned) = (context.cache.write(), Vec::new());
     cache.has_settled = true;
     let informers = context.factory.informers();
@@ -73,219 +61,227 @@ fn fill_cache(context: &Context) -> Vec<Object> {
     concerned
 }
 
-impl Simulation<'_> {
+impl Simulation {
     /// Takes in the objects that are new to the model, and looks up their owners.
-    async fn add(&mut self, objects: Vec<Object>) {
-        let (context, mut unknown) = (self.context, HashMap::new());
+    async fn add(&mut self, context: &GcContext, objects: Vec<Object>) {
+        let mut unknown = HashMap::new();
         for object in distinct(objects) {
             let node = context.node(object);
             let id = node.id();
             if self.nodes.contains_key(&id) {
                 continue;
             }
-            for Reference { owner, .. } in &node.references {
+            for OwnerEdge { owner, .. } in &node.references {
                 let siblings = self.dependents.entry(owner.id.clone()).or_default();
                 siblings.insert(id.clone());
-                if node.phase == Phase::Live && !self.standings.contains_key(owner) {
+                if node.phase == DeletionPhase::Live && !self.owner_states.contains_key(owner) {
                     unknown.insert(owner.clone(), node.object.clone());
                 }
             }
             self.nodes.insert(id.clone(), Some(node));
-            self.to_judge.insert(id.clone());
-            self.to_serve.insert(id);
+            self.to_delete.insert(id.clone());
+            self.to_release.insert(id);
         }
         let reads = stream::iter(unknown).map(|(owner, dependent)| async move {
             let found = owners::find(context, &dependent, &owner).await;
-            (owner, found.map(|finding| finding.standing))
+            (owner, found.map(|lookup| lookup.state))
         });
         let found: Vec<_> = reads.buffer_unordered(READS_AT_ONCE).collect().await;
-        self.standings.extend(found);
+        self.owner_states.extend(found);
     }
 
-    async fn run(&mut self) {
+    async fn run(&mut self, context: &GcContext) {
         loop {
-            if let Some(id) = self.to_judge.pop_first() {
-                self.judge(&id).await;
-            } else if let Some(id) = self.to_serve.pop_first() {
-                self.serve(&id).await;
+            if let Some(id) = self.to_delete.pop_first() {
+                self.attempt_to_delete(context, &id).await;
+            } else if let Some(id) = self.to_release.pop_first() {
+                self.release_owner(context, &id).await;
             } else if !self.break_deadlocks() {
                 return;
             }
         }
     }
 
-    fn node(&self, id: &Id) -> Option<&Node> {
+    fn node(&self, id: &ObjectId) -> Option<&Node> {
         self.nodes.get(id)?.as_ref()
     }
 
-    fn dependents_of(&self, owner: &Id) -> impl Iterator<Item = &Node> {
+    fn dependents_of(&self, owner: &ObjectId) -> impl Iterator<Item = &Node> {
         let ids = self.dependents.get(owner).into_iter().flatten();
         ids.filter_map(|id| self.node(id))
             .filter(move |node| node.references.iter().any(|it| it.owner.id == *owner))
     }
 
-    fn standings_of(&self, node: &Node) -> Result<Vec<Standing>, Hold> {
-        if let Some(why) = &node.refusal {
-            return Err(Hold::new(
-                node.object.key(),
-                HoldKind::RefusedReference,
-                why,
-            ));
-        }
-        let standing = |owner: &Address| {
-            let real = self.standings.get(owner).unwrap_or(&Err(Doubt::Early));
+    fn owner_states_of(&self, node: &Node) -> Result<Vec<OwnerState>, Hold> {
+        node.refusal_hold().map_or(Ok(()), Err)?;
+        let state = |owner: &OwnerAddress| {
+            let real = self
+                .owner_states
+                .get(owner)
+                .unwrap_or(&Err(OwnerError::Syncing));
             match (real, self.nodes.get(&owner.id)) {
-                (Err(doubt), _) => Err(doubt.hold(&node.object, owner)),
-                (Ok(Standing::Present | Standing::Waiting), Some(modelled)) => Ok(modelled
+                (Err(error), _) => Err(error.hold(&node.object, owner)),
+                (Ok(OwnerState::Present | OwnerState::Waiting), Some(modelled)) => Ok(modelled
                     .as_ref()
-                    .map_or(Standing::Absent, |it| Standing::in_phase(it.phase))),
+                    .map_or(OwnerState::Absent, |it| OwnerState::in_phase(it.phase))),
                 (Ok(real), _) => Ok(*real),
             }
         };
         let references = node.references.iter();
-        references.map(|it| standing(&it.owner)).collect()
+        references.map(|it| state(&it.owner)).collect()
     }
 
-    async fn judge(&mut self, id: &Id) {
-        let Some(node) = self.node(id).filter(|it| it.phase == Phase::Live).cloned() else {
+    async fn attempt_to_delete(&mut self, context: &GcContext, id: &ObjectId) {
+        let Some(node) = self
+            .node(id)
+            .filter(|it| it.phase == DeletionPhase::Live)
+            .cloned()
+        else {
             return;
         };
         self.holds.remove(id);
-        let standings = match self.standings_of(&node) {
-            Ok(standings) => standings,
+        let owner_states = match self.owner_states_of(&node) {
+            Ok(owner_states) => owner_states,
             Err(hold) => return drop(self.holds.insert(id.clone(), hold)),
         };
-        let steps = match rules::judge(&node, &standings) {
-            Verdict::Keep => return,
-            Verdict::Detach(references) => vec![Step::Detach(references)],
-            Verdict::Garbage => vec![rules::delete_garbage(&node)],
-            Verdict::Awaited => {
-                self.take_census(&node.object).await;
+        let mutations = match rules::classify(&node, &owner_states) {
+            Disposition::Keep => return,
+            Disposition::Detach(references) => vec![Mutation::Detach(references)],
+            Disposition::Garbage => vec![rules::delete_garbage(&node)],
+            Disposition::Awaited => {
+                self.scan_workspace(context, &node.object).await;
                 let phases = Vec::from_iter(self.dependents_of(id).map(|it| it.phase));
                 rules::delete_awaited(&node, &phases)
             }
         };
-        let fates = (node.references.iter().zip(standings)).filter_map(|(it, standing)| {
-            let fate = match standing {
-                Standing::Present => return None,
-                Standing::Waiting => "is being deleted in the foreground",
-                Standing::Orphaned => "has orphaned it",
-                Standing::Absent if matches!(self.nodes.get(&it.owner.id), Some(None)) => {
+        let causes = (node.references.iter().zip(owner_states)).filter_map(|(it, state)| {
+            let cause = match state {
+                OwnerState::Present => return None,
+                OwnerState::Waiting => "is being deleted in the foreground",
+                OwnerState::Orphaned => "has orphaned it",
+                OwnerState::Absent if matches!(self.nodes.get(&it.owner.id), Some(None)) => {
                     "would be gone"
                 }
-                Standing::Absent => "is gone",
+                OwnerState::Absent => "is gone",
             };
-            Some(format!("its owner {} {fate}", it.owner))
+            Some(format!("its owner {} {cause}", it.owner))
         });
-        let reason = enumerate(Vec::from_iter(fates).iter());
-        for step in steps {
-            self.apply(id, step, &reason);
+        let reason = enumerate(Vec::from_iter(causes).iter());
+        for mutation in mutations {
+            self.apply(id, mutation, &reason);
         }
     }
 
-    async fn serve(&mut self, id: &Id) {
+    async fn release_owner(&mut self, context: &GcContext, id: &ObjectId) {
         let Some(owner) = self.node(id).cloned() else {
             return;
         };
         let Some(finalizer) = owner.phase.finalizer() else {
             return;
         };
-        let (key, gaps) = (owner.object.key(), self.take_census(&owner.object).await);
-        if owner.phase == Phase::Orphaning {
+        let (key, gaps) = (
+            owner.object.key(),
+            self.scan_workspace(context, &owner.object).await,
+        );
+        if owner.phase == DeletionPhase::Orphaning {
             let dependents = self.dependents_of(id);
             let detached = Vec::from_iter(dependents.map(|it| (it.id(), it.references_to(id))));
             let reason = format!("its owner {key} orphans it");
             for (dependent, references) in detached {
-                self.apply(&dependent, Step::Detach(references), &reason);
+                self.apply(&dependent, Mutation::Detach(references), &reason);
             }
         }
-        let obstacles = self.dependents_of(id);
-        let obstacles = obstacles.filter(|it| rules::holds_up(it, id, owner.phase));
-        let obstacles = Vec::from_iter(obstacles.map(|it| it.object.key()));
+        let blockers = self.dependents_of(id);
+        let blockers = blockers.filter(|it| rules::blocks_release(it, id, owner.phase));
+        let blockers = Vec::from_iter(blockers.map(|it| it.object.key()));
         let hold = if !gaps.is_empty() {
             Hold::unseen(key, finalizer, &gaps)
-        } else if !obstacles.is_empty() {
-            Hold::remaining(key, finalizer, &obstacles)
+        } else if !blockers.is_empty() {
+            Hold::remaining(key, finalizer, &blockers)
         } else {
             let reason = format!("no dependent holds up {finalizer}");
-            return self.apply(id, Step::Release(finalizer), &reason);
+            return self.apply(id, Mutation::Release(finalizer), &reason);
         };
         self.holds.insert(id.clone(), hold);
     }
 
-    /// Takes the census of the object's workspace, once, and returns its gaps.
-    async fn take_census(&mut self, object: &Object) -> Vec<Gap> {
+    /// Scans the object's workspace, once, and returns its gaps.
+    async fn scan_workspace(&mut self, context: &GcContext, object: &Object) -> Vec<Gap> {
         if let Some(gaps) = self.gaps.get(object.cluster()) {
             return gaps.clone();
         }
-        let census = Census::take(self.context, &self.context.client.workspace_of(object)).await;
-        let objects = Vec::from_iter(census.graph.objects().cloned());
-        self.add(objects).await;
+        let scan = LiveScan::take(context, &context.client.workspace_of(object)).await;
+        let objects = Vec::from_iter(scan.graph.objects().cloned());
+        self.add(context, objects).await;
         let cluster = object.cluster().clone();
-        self.gaps.insert(cluster, census.gaps.clone());
-        census.gaps
+        self.gaps.insert(cluster, scan.gaps.clone());
+        scan.gaps
     }
 
     fn break_deadlocks(&mut self) -> bool {
         let cuts = rules::deadlocks(self.nodes.values().flatten());
         for (dependent, owner) in &cuts {
             let references = self.node(dependent).map(|it| it.references_to(owner));
-            let step = Step::Unblock(references.unwrap_or_default());
-            self.apply(dependent, step, "it is in a cycle of foreground deletions");
+            let mutation = Mutation::Unblock(references.unwrap_or_default());
+            self.apply(
+                dependent,
+                mutation,
+                "it is in a cycle of foreground deletions",
+            );
         }
         !cuts.is_empty()
     }
 
     /// Does to the model what the server would do, and records it.
-    fn apply(&mut self, id: &Id, step: Step, reason: &str) {
+    fn apply(&mut self, id: &ObjectId, mutation: Mutation, reason: &str) {
         let Some(mut node) = self.nodes.get_mut(id).and_then(Option::take) else {
             return;
         };
         self.holds.remove(id);
-        self.to_judge.insert(id.clone());
-        self.to_serve.insert(id.clone());
+        self.to_delete.insert(id.clone());
+        self.to_release.insert(id.clone());
         let owners = node.references.iter().map(|it| it.owner.id.clone());
-        self.to_serve.extend(owners);
+        self.to_release.extend(owners);
         let dependents = self.dependents.get(id).into_iter().flatten();
-        self.to_judge.extend(dependents.cloned());
+        self.to_delete.extend(dependents.cloned());
 
         let before = node.phase;
-        let (effect, references) = match step {
-            Step::Detach(references) => {
+        let (effect, references) = match mutation {
+            Mutation::Detach(references) => {
                 node.references.retain(|it| !references.contains(it));
                 (Effect::Detach, references)
             }
-            Step::Unblock(references) => {
+            Mutation::Unblock(references) => {
                 for reference in &mut node.references {
                     reference.blocks &= !references.contains(reference);
                 }
                 (Effect::Unblock, references)
             }
-            Step::Delete(phase) => {
+            Mutation::Delete(phase) => {
                 node.phase = phase;
                 (Effect::Delete, node.references.clone())
             }
-            Step::Release(_) => {
-                node.phase = Phase::Terminating;
+            Mutation::Release(_) => {
+                node.phase = DeletionPhase::Terminating;
                 (Effect::Release, Vec::new())
             }
         };
         let finalizers = node.object.finalizers();
         let others = Vec::from_iter(finalizers.filter(|it| ![ORPHAN, FOREGROUND].contains(it)));
-        let has_ended = node.phase == Phase::Terminating && before != Phase::Terminating;
+        let has_ended =
+            node.phase == DeletionPhase::Terminating && before != DeletionPhase::Terminating;
         let is_gone = has_ended && others.is_empty();
-        let reason = match has_ended && !is_gone {
-            true => {
-                let others = enumerate(others.iter().map(|it| it.escape_debug()));
-                format!("{reason}; it would still wait for {others}")
-            }
-            false => reason.to_owned(),
+        let reason = if has_ended && !is_gone {
+            let others = enumerate(others.iter().map(|it| it.escape_debug()));
+            format!("{reason}; it would still wait for {others}")
+        } else {
+            reason.to_owned()
         };
         self.record(&node, effect, reason, &references);
         self.nodes.insert(id.clone(), (!is_gone).then_some(node));
     }
 
-    fn record(&mut self, node: &Node, effect: Effect, reason: String, about: &[Reference]) {
+    fn record(&mut self, node: &Node, effect: Effect, reason: String, about: &[OwnerEdge]) {
         self.plan.entries.push(PlanEntry {
             key: node.object.key(),
             id: node.id(),

@@ -7,6 +7,7 @@ mod across;
 mod dry_run;
 mod fixture;
 mod graphs;
+mod lifecycle;
 mod program;
 mod proof;
 mod races;

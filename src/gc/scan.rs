@@ -1,10 +1,10 @@
 //! Proof that no dependent is unseen: a fresh discovery, and a live list of every resource.
 
 use super::{
-    context::{Context, confirm_presence},
+    context::{GcContext, confirm_presence},
     graph::{Graph, distinct},
     hold::Gap,
-    reference::Id,
+    reference::ObjectId,
     source,
 };
 use crate::{ClusterName, Object, Resource, State, Workspace};
@@ -16,28 +16,28 @@ const CRDS: &str = "customresourcedefinitions.apiextensions.k8s.io";
 
 /// The dependents and waiting owners of one workspace, and of those in which it may own objects.
 #[derive(Default)]
-pub(super) struct Census {
+pub(super) struct LiveScan {
     pub(super) graph: Graph,
-    /// With any of these, the census proves nothing.
+    /// With any of these, the scan proves nothing.
     pub(super) gaps: Vec<Gap>,
     listed: HashSet<(ClusterName, Resource)>,
 }
 
-impl Census {
-    pub(super) async fn take(context: &Context, workspace: &Workspace) -> Self {
-        let mut census = Self::default();
-        census.count(context, workspace).await;
+impl LiveScan {
+    pub(super) async fn take(context: &GcContext, workspace: &Workspace) -> Self {
+        let mut scan = Self::default();
+        scan.add_workspace(context, workspace).await;
         for cluster in context.allowed.dependents_of(workspace.cluster()) {
             let counted = async {
                 let other = context.allowed_workspace(&cluster)?;
-                census.count(context, &other).await;
+                scan.add_workspace(context, &other).await;
                 confirm_presence(&other).await
             };
             let failure = counted.await.err();
-            census.gaps.extend(failure.map(|why| Gap::new(None, why)));
+            scan.gaps.extend(failure.map(|why| Gap::new(None, why)));
         }
-        census.gaps.sort();
-        census
+        scan.gaps.sort();
+        scan
     }
 
     /// Whether the object's resource was listed in its workspace.
@@ -46,14 +46,14 @@ impl Census {
         self.listed.contains(&(object.cluster().clone(), resource))
     }
 
-    /// The cache stands in where the census has no list.
-    pub(super) fn dependents(&self, context: &Context, owner: &Id) -> Vec<Object> {
+    /// The cache stands in where the scan has no list.
+    pub(super) fn dependents(&self, context: &GcContext, owner: &ObjectId) -> Vec<Object> {
         let cache = context.cache.read();
         let cached = cache.graph.dependents(owner).filter(|it| !self.covers(it));
         distinct(self.graph.dependents(owner).chain(cached).cloned())
     }
 
-    async fn count(&mut self, context: &Context, workspace: &Workspace) {
+    async fn add_workspace(&mut self, context: &GcContext, workspace: &Workspace) {
         if workspace.endpoint().is_virtual_workspace() {
             let why = "a virtual workspace shows only a part of each workspace";
             return self.gaps.push(Gap::new(None, why));
@@ -86,7 +86,7 @@ impl Census {
         }
     }
 
-    async fn discover(&mut self, context: &Context, workspace: &Workspace) -> Vec<Resource> {
+    async fn discover(&mut self, context: &GcContext, workspace: &Workspace) -> Vec<Resource> {
         let groups = workspace.groups().await.unwrap_or_else(|error| {
             self.gaps.push(Gap::new(None, error));
             Vec::new()
@@ -119,7 +119,7 @@ impl Census {
 }
 
 async fn list(
-    context: &Context,
+    context: &GcContext,
     workspace: &Workspace,
     resource: &Resource,
 ) -> Result<Vec<Object>, Gap> {
@@ -134,7 +134,7 @@ async fn list(
 
 /// A CRD that discovery lacks may still have objects: discovery trails, and a CRD can stop serving
 /// all of its versions for a while. One that was never established has none.
-async fn hidden_by(context: &Context, crd: &Object) -> Option<Gap> {
+async fn hidden_by(context: &GcContext, crd: &Object) -> Option<Gap> {
     let resource = crd.name().split_once('.');
     let resource = resource.and_then(|(plural, group)| {
         Resource::new(if group == "core" { "" } else { group }, plural).ok()

@@ -1,10 +1,11 @@
 //! The collector's writes.
 
 use super::{
+    context::unseen,
     hold::{Hold, HoldKind, enumerate},
-    node::Phase,
-    reference::{Annotated, OWNERS_ANNOTATION, Reference},
-    rules::Step,
+    node::DeletionPhase,
+    reference::{AnnotatedOwner, OWNERS_ANNOTATION, OwnerEdge},
+    rules::Mutation,
 };
 use crate::{Client, EditMetadata, Error, Object, Outcome, Result, Written};
 use kube::core::params::PropagationPolicy;
@@ -19,48 +20,51 @@ pub(super) enum Applied {
 }
 
 /// Whatever rests on the object's references is written only if the object is unchanged.
-pub(super) async fn apply(client: &Client, object: &Object, step: &Step) -> Result<Applied, Hold> {
-    let failed = |why: String| Hold::new(object.key(), HoldKind::FailedWrite, why);
-    let written = send(client, object, step).await;
-    let written = written.map_err(|error| failed(error.to_string()))?;
+pub(super) async fn apply(
+    client: &Client,
+    object: &Object,
+    mutation: &Mutation,
+) -> Result<Applied, Hold> {
+    let failed = |why: Error| Hold::new(object.key(), HoldKind::FailedWrite, why);
+    let written = send(client, object, mutation).await.map_err(failed)?;
     match written.outcome() {
         Outcome::Changed => return Ok(Applied::Outdated),
-        Outcome::NotVisible => return Err(failed("the virtual workspace hides it".into())),
+        Outcome::NotVisible => return Err(failed(unseen("the virtual workspace hides it"))),
         Outcome::Gone | Outcome::Replaced => return Ok(Applied::Done(None)),
-        _ => tracing::info!("{}: {}", object.key(), describe(step)),
+        _ => tracing::info!("{}: {}", object.key(), describe(mutation)),
     }
     Ok(Applied::Done(written.object().cloned()))
 }
 
-fn describe(step: &Step) -> String {
-    let owners = |references: &[Reference]| enumerate(references.iter().map(|it| &it.owner));
-    match step {
-        Step::Detach(references) => format!("detached from {}", owners(references)),
-        Step::Unblock(references) => format!("no longer blocks {}", owners(references)),
-        Step::Delete(_) => "deleted, as no owner keeps it".to_owned(),
-        Step::Release(finalizer) => format!("released from {finalizer}"),
+fn describe(mutation: &Mutation) -> String {
+    let owners = |references: &[OwnerEdge]| enumerate(references.iter().map(|it| &it.owner));
+    match mutation {
+        Mutation::Detach(references) => format!("detached from {}", owners(references)),
+        Mutation::Unblock(references) => format!("no longer blocks {}", owners(references)),
+        Mutation::Delete(_) => "deleted, as no owner keeps it".to_owned(),
+        Mutation::Release(finalizer) => format!("released from {finalizer}"),
     }
 }
 
-async fn send(client: &Client, object: &Object, step: &Step) -> Result<Written> {
+async fn send(client: &Client, object: &Object, mutation: &Mutation) -> Result<Written> {
     let edit = || client.edit_metadata(object).field_manager(FIELD_MANAGER);
-    match step {
-        Step::Delete(phase) => {
+    match mutation {
+        Mutation::Delete(phase) => {
             let policy = match phase {
-                Phase::Orphaning => PropagationPolicy::Orphan,
-                Phase::Foreground => PropagationPolicy::Foreground,
-                Phase::Live | Phase::Terminating => PropagationPolicy::Background,
+                DeletionPhase::Orphaning => PropagationPolicy::Orphan,
+                DeletionPhase::Foreground => PropagationPolicy::Foreground,
+                DeletionPhase::Live | DeletionPhase::Terminating => PropagationPolicy::Background,
             };
             let delete = client.delete(object).if_unchanged();
             delete.propagation(policy).await
         }
-        Step::Release(finalizer) => edit().remove_finalizer(*finalizer).await,
-        Step::Detach(references) => {
+        Mutation::Release(finalizer) => edit().remove_finalizer(*finalizer).await,
+        Mutation::Detach(references) => {
             let edit = local(references).fold(edit(), EditMetadata::remove_owner);
             let edit = edit_annotation(edit, object, references, |_| None)?;
             edit.if_unchanged().await
         }
-        Step::Unblock(references) => {
+        Mutation::Unblock(references) => {
             let owners = object.owners().map(|owner| owner.to_reference());
             let edit = owners
                 .filter(|owner| local(references).any(|uid| uid == owner.uid))
@@ -78,7 +82,7 @@ async fn send(client: &Client, object: &Object, step: &Step) -> Result<Written> 
 }
 
 /// The UIDs of those that are owner references.
-fn local(references: &[Reference]) -> impl Iterator<Item = &str> {
+fn local(references: &[OwnerEdge]) -> impl Iterator<Item = &str> {
     let owners = references.iter().map(|reference| &reference.owner);
     owners
         .filter(|owner| !owner.is_annotated)
@@ -89,20 +93,18 @@ fn local(references: &[Reference]) -> impl Iterator<Item = &str> {
 fn edit_annotation(
     edit: EditMetadata,
     object: &Object,
-    references: &[Reference],
-    change: impl Fn(Annotated) -> Option<Annotated>,
+    references: &[OwnerEdge],
+    change: impl Fn(AnnotatedOwner) -> Option<AnnotatedOwner>,
 ) -> Result<EditMetadata> {
     let owners = references.iter().map(|reference| &reference.owner);
     let owners = Vec::from_iter(owners.filter(|owner| owner.is_annotated));
     if owners.is_empty() {
         return Ok(edit);
     }
-    let entries = Annotated::read(object).map_err(Error::callback)?;
+    let entries = AnnotatedOwner::read(object)?;
     let entries = Vec::from_iter(entries.into_iter().filter_map(|entry| {
-        match owners.iter().any(|owner| entry.names(&owner.id)) {
-            true => change(entry),
-            false => Some(entry),
-        }
+        let is_named = owners.iter().any(|owner| entry.names(&owner.id));
+        if is_named { change(entry) } else { Some(entry) }
     }));
     if entries.is_empty() {
         return Ok(edit.remove_annotation(OWNERS_ANNOTATION));
