@@ -2,7 +2,7 @@
 
 use super::{
     graph::Graph,
-    node::{DeletionPhase, Node},
+    node::{DeletionPhase, DeletionPhase::Orphaning, Node},
     reference::{AllowList, ObjectId},
 };
 use crate::{ClusterName, Endpoint, Key, Object, Resource};
@@ -65,7 +65,7 @@ impl GraphCache {
         let held = Node::new(entry.ok()?.remove().0, allowed);
         self.graph.remove(&held);
         if self.known_objects.contains_key(object.cluster())
-            && [held.phase, DeletionPhase::of(object)].contains(&DeletionPhase::Orphaning)
+            && [held.phase, DeletionPhase::of(object)].contains(&Orphaning)
         {
             self.orphaned.put(held.id(), ());
         }
@@ -86,15 +86,14 @@ impl GraphCache {
     }
 
     pub(super) fn is_waiting(&self, id: &ObjectId) -> bool {
-        self.with_id(id)
-            .any(|it| DeletionPhase::of(it).is_waiting())
+        (self.with_id(id)).any(|it| DeletionPhase::of(it).is_waiting())
     }
 
     pub(super) fn was_orphaning(&self, id: &ObjectId) -> bool {
         self.orphaned.contains(id)
             || self
                 .with_id(id)
-                .any(|it| DeletionPhase::of(it) == DeletionPhase::Orphaning)
+                .any(|it| DeletionPhase::of(it) == Orphaning)
     }
 
     pub(super) fn known_object(&self, cluster: &ClusterName) -> Option<&Object> {

@@ -3,7 +3,7 @@
 use super::{
     context::GcContext,
     hold::{Hold, HoldKind},
-    mutation::{self, Applied},
+    mutation,
     node::{DeletionPhase, Node},
     owners::{self, OwnerError},
     reference::ObjectId,
@@ -55,7 +55,7 @@ pub(super) async fn attempt(
                 references => vec![Mutation::Detach(references)],
             },
         };
-        if apply_all(context, object.clone(), &mutations).await? {
+        if mutation::apply(&context.client, &object, &mutations).await? {
             return Ok(AttemptResult::Written);
         }
         let live = context.client.get(&object).metadata().await;
@@ -68,22 +68,6 @@ pub(super) async fn attempt(
     Err(Hold::new(object.key(), HoldKind::FailedWrite, why))
 }
 
-/// Returns false if the object has changed since the mutations were chosen.
-async fn apply_all(
-    context: &GcContext,
-    mut object: Object,
-    mutations: &[Mutation],
-) -> Result<bool, Hold> {
-    for mutation in mutations {
-        match mutation::apply(&context.client, &object, mutation).await? {
-            Applied::Done(Some(newer)) => object = newer,
-            Applied::Done(None) => break,
-            Applied::Outdated => return Ok(false),
-        }
-    }
-    Ok(true)
-}
-
 async fn decide(
     context: &GcContext,
     node: &Node,
@@ -92,18 +76,18 @@ async fn decide(
     if node.phase != DeletionPhase::Live {
         return Ok(Break(AttemptResult::Idle));
     }
-    node.refusal_hold().map_or(Ok(()), Err)?;
+    node.refusal.clone().map_or(Ok(()), Err)?;
     let (mut owner_states, mut waiting, mut is_unwatched) = (Vec::new(), Vec::new(), false);
     for reference in &node.references {
-        let lookup = match owners::find(context, &node.object, &reference.owner).await {
-            Ok(lookup) => lookup,
+        let (state, live) = match owners::find(context, &node.object, &reference.owner).await {
+            Ok(found) => found,
             Err(OwnerError::Syncing) => return Ok(Break(AttemptResult::Syncing)),
             Err(error) => return Err(error.hold(&node.object, &reference.owner)),
         };
-        owner_states.push(lookup.state);
-        match lookup.state {
-            OwnerState::Waiting => waiting.extend(lookup.live),
-            _ => is_unwatched |= lookup.live.is_some(),
+        owner_states.push(state);
+        match state {
+            OwnerState::Waiting => waiting.extend(live),
+            _ => is_unwatched |= live.is_some(),
         }
     }
     Ok(match (rules::classify(node, &owner_states), scan) {

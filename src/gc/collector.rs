@@ -15,15 +15,13 @@ use std::time::Duration;
 
 /// Collects garbage by owner references, in all resources of a client's source.
 ///
-/// **It guarantees** to delete an object only after live reads have shown each of its owners gone
-/// or in foreground deletion, and only if the object has not changed since; and to release an
-/// owner only after live lists of its whole workspace. It may be stopped at any point, and may run
-/// beside other collectors.
+/// **It guarantees** to delete only an unchanged object whose owners live reads have shown gone or
+/// in foreground deletion, and to release an owner only after live lists of its whole workspace.
+/// It may be stopped at any point, and may run beside other collectors.
 ///
 /// **It assumes** the rights to get, list, watch, patch and delete everything in the source.
 ///
-/// **On a failure**, or without proof, it leaves the object alone, lists it in
-/// [`holds`](Self::holds) and tries again. Other objects are not held up.
+/// **On a failure**, or without proof, it [holds](Self::holds) that one object and tries again.
 ///
 /// ```
 /// # #[tokio::main] async fn main() -> Result<(), kcp_kube::BoxError> {
@@ -154,9 +152,10 @@ impl Collector {
 fn cluster_name(cluster: impl TryInto<ClusterName, Error: Into<Error>>) -> Result<ClusterName> {
     let cluster = cluster.try_into().map_err(Into::into)?;
     if cluster.is_path() {
-        return Err(refused(format!(
+        let why = format!(
             "the allow list takes names of logical clusters, but {cluster} is a workspace path"
-        )));
+        );
+        return Err(refused(why));
     }
     Ok(cluster)
 }

@@ -41,10 +41,9 @@ impl GcContext {
     /// A workspace on the allow list, through the endpoint that shows it.
     pub(super) fn allowed_workspace(&self, cluster: &ClusterName) -> Result<Workspace> {
         let cache = self.cache.read();
-        let known = cache.known_object(cluster);
-        let known =
-            known.ok_or_else(|| unseen(format!("no informer shows the workspace {cluster}")));
-        Ok(self.client.workspace_of(known?))
+        let unknown = || unseen(format!("no informer shows the workspace {cluster}"));
+        let known = cache.known_object(cluster).ok_or_else(unknown)?;
+        Ok(self.client.workspace_of(known))
     }
 }
 

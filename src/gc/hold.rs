@@ -47,10 +47,8 @@ impl Hold {
     }
 
     pub(super) fn unseen(key: Key, finalizer: &str, gaps: &[Gap]) -> Self {
-        let reason = format!(
-            "{finalizer} stays, as dependents may be unseen: {}",
-            enumerate(gaps.iter())
-        );
+        let named = enumerate(gaps.iter());
+        let reason = format!("{finalizer} stays, as dependents may be unseen: {named}");
         Self {
             resources: gaps.iter().filter_map(|gap| gap.resource.clone()).collect(),
             ..Self::new(key, HoldKind::UnseenDependents, reason)

@@ -12,28 +12,26 @@ use kube::core::params::PropagationPolicy;
 
 const FIELD_MANAGER: &str = "kcp-kube-gc";
 
-pub(super) enum Applied {
-    /// With the object as it is now, if it remains.
-    Done(Option<Object>),
-    /// Nothing was written, as the decision was made on an older state.
-    Outdated,
-}
-
-/// Whatever rests on the object's references is written only if the object is unchanged.
+/// Returns false if the object has changed, so that a decision on its references is outdated.
 pub(super) async fn apply(
     client: &Client,
     object: &Object,
-    mutation: &Mutation,
-) -> Result<Applied, Hold> {
+    all: &[Mutation],
+) -> Result<bool, Hold> {
     let failed = |why: Error| Hold::new(object.key(), HoldKind::FailedWrite, why);
-    let written = send(client, object, mutation).await.map_err(failed)?;
-    match written.outcome() {
-        Outcome::Changed => return Ok(Applied::Outdated),
-        Outcome::NotVisible => return Err(failed(unseen("the virtual workspace hides it"))),
-        Outcome::Gone | Outcome::Replaced => return Ok(Applied::Done(None)),
-        _ => tracing::info!("{}: {}", object.key(), describe(mutation)),
+    let mut latest = Some(object.clone());
+    for mutation in all {
+        let Some(object) = &latest else { break };
+        let written = send(client, object, mutation).await.map_err(failed)?;
+        match written.outcome() {
+            Outcome::Changed => return Ok(false),
+            Outcome::NotVisible => return Err(failed(unseen("the virtual workspace hides it"))),
+            Outcome::Gone | Outcome::Replaced => break,
+            _ => tracing::info!("{}: {}", object.key(), describe(mutation)),
+        }
+        latest = written.object().cloned();
     }
-    Ok(Applied::Done(written.object().cloned()))
+    Ok(true)
 }
 
 fn describe(mutation: &Mutation) -> String {

@@ -62,7 +62,7 @@ pub(super) struct Node {
     /// Those that count.
     pub(super) references: Vec<OwnerEdge>,
     /// Why the annotation, or a part of it, does not count.
-    pub(super) refusal: Option<Error>,
+    pub(super) refusal: Option<Hold>,
 }
 
 impl Node {
@@ -71,7 +71,8 @@ impl Node {
         let mut references = Vec::from_iter(local);
         let mut refusal = None;
         let mut refuse = |why: Error| {
-            refusal.get_or_insert(why.context(format_args!("{OWNERS_ANNOTATION} is not honoured")));
+            let why = format!("{OWNERS_ANNOTATION} is not honoured: {why}");
+            refusal.get_or_insert(Hold::new(object.key(), HoldKind::RefusedReference, why));
         };
         let entries = AnnotatedOwner::read(&object).map_err(&mut refuse);
         for entry in entries.unwrap_or_default() {
@@ -97,15 +98,6 @@ impl Node {
 
     pub(super) fn id(&self) -> ObjectId {
         ObjectId::of(&self.object)
-    }
-
-    pub(super) fn refusal_hold(&self) -> Option<Hold> {
-        let why = self.refusal.as_ref()?;
-        Some(Hold::new(
-            self.object.key(),
-            HoldKind::RefusedReference,
-            why,
-        ))
     }
 
     pub(super) fn is_dependent(&self) -> bool {

@@ -15,13 +15,6 @@ use tokio::time::Instant;
 /// Long enough for an owner's dependents to share a read. A restored backup brings UIDs back.
 const ABSENCE_LIFETIME: Duration = Duration::from_secs(2);
 
-#[derive(Clone)]
-pub(super) struct OwnerLookup {
-    pub(super) state: OwnerState,
-    /// The owner, if it took a live read to find it. No event may tell when it goes.
-    pub(super) live: Option<Object>,
-}
-
 /// Why an owner's state is not known.
 #[derive(Clone)]
 pub(super) enum OwnerError {
@@ -53,11 +46,12 @@ fn unproven(why: &str) -> OwnerError {
 }
 
 /// The cache may say that an owner is present. Every other answer takes a live read.
+/// An owner that was read live is returned too: no event may tell when it goes.
 pub(super) async fn find(
     context: &GcContext,
     dependent: &Object,
     owner: &OwnerAddress,
-) -> Result<OwnerLookup, OwnerError> {
+) -> Result<(OwnerState, Option<Object>), OwnerError> {
     let workspace = if owner.is_annotated {
         context.allowed_workspace(&owner.id.cluster)?
     } else {
@@ -76,10 +70,7 @@ pub(super) async fn find(
         (cached.map(OwnerState::in_phase), cache.has_settled)
     };
     if cached == Some(OwnerState::Present) {
-        return Ok(OwnerLookup {
-            state: OwnerState::Present,
-            live: None,
-        });
+        return Ok((OwnerState::Present, None));
     }
     if cached.is_none() && !has_settled && is_syncing(context, &workspace, &key) {
         return Err(OwnerError::Syncing);
@@ -92,25 +83,21 @@ pub(super) async fn find(
         }
         None => OwnerState::Absent,
     };
-    Ok(OwnerLookup { state, live })
+    Ok((state, live))
 }
 
 /// Applies the scope rules.
 fn locate(api: &ServedApi, owner: &OwnerAddress) -> Result<Key, OwnerError> {
     let namespace = match (api.is_namespaced(), &owner.namespace, owner.is_annotated) {
-        (true, Some(namespace), _) => Some(namespace.as_str()),
-        (false, None, _) | (false, Some(_), false) => None,
+        (true, Some(namespace), _) => Ok(Some(namespace.as_str())),
+        (false, None, _) | (false, Some(_), false) => Ok(None),
         (true, None, false) => {
-            let why = "is of a namespaced kind, which cannot own a cluster-scoped object";
-            return Err(OwnerError::Refused(why));
+            Err("is of a namespaced kind, which cannot own a cluster-scoped object")
         }
-        (true, None, true) => return Err(OwnerError::Refused("lacks a namespace")),
-        (false, Some(_), true) => {
-            return Err(OwnerError::Refused(
-                "has a namespace, but is cluster-scoped",
-            ));
-        }
+        (true, None, true) => Err("lacks a namespace"),
+        (false, Some(_), true) => Err("has a namespace, but is cluster-scoped"),
     };
+    let namespace = namespace.map_err(OwnerError::Refused)?;
     let cluster = &owner.id.cluster;
     Ok(Key::new(api.resource(), cluster, namespace, &owner.name))
 }

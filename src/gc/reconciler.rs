@@ -9,7 +9,7 @@ use super::{
     release, source,
 };
 use crate::{
-    ClusterName, Error, Event, Key, Object, Resource, Result,
+    ClusterName, Event, Key, Object, Resource, Result,
     controller::{Action, Backoff, Controller, Handle, Health, Lifecycle},
 };
 use futures_util::{FutureExt, StreamExt, future::try_join};
@@ -97,10 +97,8 @@ impl GcReconciler {
             cache.insert(new);
         }
         let [old_phase, new_phase] = [&old, &new].map(|node| Some(node.as_ref()?.phase));
-        let [old_owners, new_owners] = [&old, &new].map(|node| {
-            node.as_ref()
-                .map(|it| (&it.references, it.refusal.as_ref().map(Error::to_string)))
-        });
+        let [old_owners, new_owners] =
+            [&old, &new].map(|node| node.as_ref().map(|it| (&it.references, &it.refusal)));
         if old_phase == new_phase && old_owners == new_owners {
             return false;
         }
@@ -155,16 +153,15 @@ impl GcReconciler {
             Some(object) => collect::attempt(&self.context, object, Attempt::Delete(None)).await,
             None => Ok(AttemptResult::Idle),
         };
-        let progress = match settled {
-            Ok(progress) => progress,
-            Err(hold) => return self.retry(self.holds.hold_dependent(hold)),
-        };
-        self.holds.clear_dependent(&key);
-        match progress {
-            AttemptResult::Idle | AttemptResult::Written => Action::await_change(),
-            AttemptResult::Syncing => Action::requeue(SYNCING_RETRY),
-            AttemptResult::Unwatched => Action::requeue(self.recheck),
-            AttemptResult::Awaited(owners) => {
+        if settled.is_ok() {
+            self.holds.clear_dependent(&key);
+        }
+        match settled {
+            Err(hold) => self.retry(self.holds.hold_dependent(hold)),
+            Ok(AttemptResult::Idle | AttemptResult::Written) => Action::await_change(),
+            Ok(AttemptResult::Syncing) => Action::requeue(SYNCING_RETRY),
+            Ok(AttemptResult::Unwatched) => Action::requeue(self.recheck),
+            Ok(AttemptResult::Awaited(owners)) => {
                 for owner in owners {
                     if !self.context.cache.read().is_waiting(&ObjectId::of(&owner)) {
                         self.add_uncached_owner(owner.clone());

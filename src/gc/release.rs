@@ -6,7 +6,7 @@ use super::{
     graph::distinct,
     hold::{Hold, HoldKind},
     mutation,
-    node::{DeletionPhase, Node},
+    node::DeletionPhase,
     reference::ObjectId,
     rules::{self, Mutation},
     scan::LiveScan,
@@ -112,7 +112,7 @@ async fn release_owner(
     } else if !blockers.is_empty() {
         Some(Hold::remaining(owner.key(), finalizer, &blockers))
     } else if may_release {
-        match mutation::apply(&context.client, &owner, &Mutation::Release(finalizer)).await {
+        match mutation::apply(&context.client, &owner, &[Mutation::Release(finalizer)]).await {
             Ok(_) => {
                 served.has_moved = true;
                 return served;
@@ -130,19 +130,14 @@ async fn release_owner(
 
 /// Returns whether it broke any. A failure shows as the hold of the owner that goes on waiting.
 async fn break_deadlocks(context: &GcContext, scan: &LiveScan) -> bool {
-    let waiting = scan.graph.objects();
-    let waiting = waiting.filter(|object| DeletionPhase::of(object) == DeletionPhase::Foreground);
+    let waiting = scan.graph.objects().filter(|it| it.is_deleting());
     let nodes = distinct(waiting.cloned()).into_iter();
-    let nodes: HashMap<ObjectId, Node> = nodes
-        .map(|it| (ObjectId::of(&it), context.node(it)))
-        .collect();
+    let nodes = HashMap::<_, _>::from_iter(nodes.map(|it| (ObjectId::of(&it), context.node(it))));
     let mut has_broken = false;
     for (dependent, owner) in rules::deadlocks(nodes.values()) {
-        let Some(node) = nodes.get(&dependent) else {
-            continue;
-        };
+        let node = &nodes[&dependent];
         let mutation = Mutation::Unblock(node.references_to(&owner));
-        match mutation::apply(&context.client, &node.object, &mutation).await {
+        match mutation::apply(&context.client, &node.object, &[mutation]).await {
             Ok(_) => has_broken = true,
             Err(hold) => tracing::warn!("cannot break a cycle at {hold}"),
         }

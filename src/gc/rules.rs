@@ -57,11 +57,8 @@ pub(super) fn classify(node: &Node, owner_states: &[OwnerState]) -> Disposition 
             classified()
                 .any(|(other, state)| *state == OwnerState::Present && other.owner.id == *id)
         };
-        let stale = node
-            .references
-            .iter()
-            .filter(|it| !is_present(&it.owner.id));
-        let stale = Vec::from_iter(stale.cloned());
+        let mut stale = node.references.clone();
+        stale.retain(|it| !is_present(&it.owner.id));
         if stale.is_empty() {
             Disposition::Keep
         } else {

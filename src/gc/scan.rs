@@ -65,12 +65,8 @@ impl LiveScan {
             .map(|resource| async move { (list(context, workspace, &resource).await, resource) })
             .buffer_unordered(REQUESTS_AT_ONCE);
         while let Some((listed, resource)) = lists.next().await {
-            let objects = match listed {
-                Ok(objects) => objects,
-                Err(gap) => {
-                    self.gaps.push(gap);
-                    continue;
-                }
+            let Ok(objects) = listed.map_err(|gap| self.gaps.push(gap)) else {
+                continue;
             };
             if resource.to_string() == CRDS {
                 let missing = objects.iter().filter(|crd| !served.contains(crd.name()));

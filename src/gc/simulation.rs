@@ -4,11 +4,11 @@ use super::{
     context::GcContext,
     graph::distinct,
     hold::{Gap, Hold, enumerate},
-    node::{DeletionPhase, FOREGROUND, Node, ORPHAN},
-    owners::{self, OwnerError},
+    node::{DeletionPhase::*, FOREGROUND, Node, ORPHAN},
+    owners::{self, OwnerError, OwnerError::Syncing},
     plan::{Effect, Plan, PlanEntry},
     reference::{ObjectId, OwnerAddress, OwnerEdge},
-    rules::{self, Disposition, Mutation, OwnerState},
+    rules::{self, Disposition, Mutation, OwnerState, OwnerState::*},
     scan::LiveScan,
     source,
 };
@@ -74,7 +74,7 @@ impl Simulation {
             for OwnerEdge { owner, .. } in &node.references {
                 let siblings = self.dependents.entry(owner.id.clone()).or_default();
                 siblings.insert(id.clone());
-                if node.phase == DeletionPhase::Live && !self.owner_states.contains_key(owner) {
+                if node.phase == Live && !self.owner_states.contains_key(owner) {
                     unknown.insert(owner.clone(), node.object.clone());
                 }
             }
@@ -84,7 +84,7 @@ impl Simulation {
         }
         let reads = stream::iter(unknown).map(|(owner, dependent)| async move {
             let found = owners::find(context, &dependent, &owner).await;
-            (owner, found.map(|lookup| lookup.state))
+            (owner, found.map(|(state, _)| state))
         });
         let found: Vec<_> = reads.buffer_unordered(READS_AT_ONCE).collect().await;
         self.owner_states.extend(found);
@@ -113,17 +113,13 @@ impl Simulation {
     }
 
     fn owner_states_of(&self, node: &Node) -> Result<Vec<OwnerState>, Hold> {
-        node.refusal_hold().map_or(Ok(()), Err)?;
+        node.refusal.clone().map_or(Ok(()), Err)?;
         let state = |owner: &OwnerAddress| {
-            let real = self
-                .owner_states
-                .get(owner)
-                .unwrap_or(&Err(OwnerError::Syncing));
-            match (real, self.nodes.get(&owner.id)) {
+            let real = self.owner_states.get(owner);
+            match (real.unwrap_or(&Err(Syncing)), self.nodes.get(&owner.id)) {
                 (Err(error), _) => Err(error.hold(&node.object, owner)),
-                (Ok(OwnerState::Present | OwnerState::Waiting), Some(modelled)) => Ok(modelled
-                    .as_ref()
-                    .map_or(OwnerState::Absent, |it| OwnerState::in_phase(it.phase))),
+                (Ok(Present | Waiting), Some(Some(it))) => Ok(OwnerState::in_phase(it.phase)),
+                (Ok(Present | Waiting), Some(None)) => Ok(Absent),
                 (Ok(real), _) => Ok(*real),
             }
         };
@@ -132,11 +128,7 @@ impl Simulation {
     }
 
     async fn attempt_to_delete(&mut self, context: &GcContext, id: &ObjectId) {
-        let Some(node) = self
-            .node(id)
-            .filter(|it| it.phase == DeletionPhase::Live)
-            .cloned()
-        else {
+        let Some(node) = self.node(id).filter(|it| it.phase == Live).cloned() else {
             return;
         };
         self.holds.remove(id);
@@ -156,13 +148,11 @@ impl Simulation {
         };
         let causes = (node.references.iter().zip(owner_states)).filter_map(|(it, state)| {
             let cause = match state {
-                OwnerState::Present => return None,
-                OwnerState::Waiting => "is being deleted in the foreground",
-                OwnerState::Orphaned => "has orphaned it",
-                OwnerState::Absent if matches!(self.nodes.get(&it.owner.id), Some(None)) => {
-                    "would be gone"
-                }
-                OwnerState::Absent => "is gone",
+                Present => return None,
+                Waiting => "is being deleted in the foreground",
+                Orphaned => "has orphaned it",
+                Absent if matches!(self.nodes.get(&it.owner.id), Some(None)) => "would be gone",
+                Absent => "is gone",
             };
             Some(format!("its owner {} {cause}", it.owner))
         });
@@ -179,11 +169,9 @@ impl Simulation {
         let Some(finalizer) = owner.phase.finalizer() else {
             return;
         };
-        let (key, gaps) = (
-            owner.object.key(),
-            self.scan_workspace(context, &owner.object).await,
-        );
-        if owner.phase == DeletionPhase::Orphaning {
+        let key = owner.object.key();
+        let gaps = self.scan_workspace(context, &owner.object).await;
+        if owner.phase == Orphaning {
             let dependents = self.dependents_of(id);
             let detached = Vec::from_iter(dependents.map(|it| (it.id(), it.references_to(id))));
             let reason = format!("its owner {key} orphans it");
@@ -207,13 +195,13 @@ impl Simulation {
 
     /// Scans the object's workspace, once, and returns its gaps.
     async fn scan_workspace(&mut self, context: &GcContext, object: &Object) -> Vec<Gap> {
-        if let Some(gaps) = self.gaps.get(object.cluster()) {
+        let cluster = object.cluster().clone();
+        if let Some(gaps) = self.gaps.get(&cluster) {
             return gaps.clone();
         }
         let scan = LiveScan::take(context, &context.client.workspace_of(object)).await;
         let objects = Vec::from_iter(scan.graph.objects().cloned());
         self.add(context, objects).await;
-        let cluster = object.cluster().clone();
         self.gaps.insert(cluster, scan.gaps.clone());
         scan.gaps
     }
@@ -222,12 +210,9 @@ impl Simulation {
         let cuts = rules::deadlocks(self.nodes.values().flatten());
         for (dependent, owner) in &cuts {
             let references = self.node(dependent).map(|it| it.references_to(owner));
-            let mutation = Mutation::Unblock(references.unwrap_or_default());
-            self.apply(
-                dependent,
-                mutation,
-                "it is in a cycle of foreground deletions",
-            );
+            let unblock = Mutation::Unblock(references.unwrap_or_default());
+            let reason = "it is in a cycle of foreground deletions";
+            self.apply(dependent, unblock, reason);
         }
         !cuts.is_empty()
     }
@@ -245,7 +230,6 @@ impl Simulation {
         let dependents = self.dependents.get(id).into_iter().flatten();
         self.to_delete.extend(dependents.cloned());
 
-        let before = node.phase;
         let (effect, references) = match mutation {
             Mutation::Detach(references) => {
                 node.references.retain(|it| !references.contains(it));
@@ -262,14 +246,14 @@ impl Simulation {
                 (Effect::Delete, node.references.clone())
             }
             Mutation::Release(_) => {
-                node.phase = DeletionPhase::Terminating;
+                node.phase = Terminating;
                 (Effect::Release, Vec::new())
             }
         };
         let finalizers = node.object.finalizers();
         let others = Vec::from_iter(finalizers.filter(|it| ![ORPHAN, FOREGROUND].contains(it)));
         let has_ended =
-            node.phase == DeletionPhase::Terminating && before != DeletionPhase::Terminating;
+            node.phase == Terminating && matches!(effect, Effect::Delete | Effect::Release);
         let is_gone = has_ended && others.is_empty();
         let reason = if has_ended && !is_gone {
             let others = enumerate(others.iter().map(|it| it.escape_debug()));

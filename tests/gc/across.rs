@@ -133,9 +133,9 @@ async fn the_owners_workspace_seems_empty(stage: Stage) {
     let dependent = annotated(&stage.two, "dependent", json!([entry(&owner)])).await;
     owner.delete("Background").await;
     tap.inject(|request| {
-        let landmarks = ["/logicalclusters/cluster", "/namespaces/default"];
-        let is_landmark = landmarks.iter().any(|it| request.path.ends_with(it));
-        is_landmark.then_some(Fault::Status(404))
+        let proofs = ["/logicalclusters/cluster", "/namespaces/default"];
+        let is_proof = proofs.iter().any(|it| request.path.ends_with(it));
+        is_proof.then_some(Fault::Status(404))
     });
     let gc = start(&stage);
     (gc.holds(

@@ -17,7 +17,7 @@ on_all!(
     unknown_kind,
     stale_cache,
     unlistable_resource,
-    failed_census,
+    failed_scan,
     crd_that_serves_nothing,
     plural_given_to_another_kind,
 );
@@ -132,7 +132,7 @@ async fn unlistable_resource(stage: Stage) {
 }
 
 /// The informers are well, but the workspace's own discovery or list is not.
-async fn failed_census(stage: Stage) {
+async fn failed_scan(stage: Stage) {
     let (site, tap, gc) = (&stage.one, stage.world.tap(), stage.start());
     let (cluster, group) = (site.space.cluster(), &site.group);
     for (index, (path, status, words)) in [

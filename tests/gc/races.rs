@@ -10,7 +10,7 @@ use serde_json::json;
 on_all!(
     dependents_whose_events_never_come,
     object_changes_before_its_delete,
-    owners_share_a_census,
+    owners_share_a_scan,
 );
 
 async fn dependents_whose_events_never_come(stage: Stage) {
@@ -78,7 +78,7 @@ async fn object_changes_before_its_delete(stage: Stage) {
     abandoned.goes().await;
 }
 
-async fn owners_share_a_census(stage: Stage) {
+async fn owners_share_a_scan(stage: Stage) {
     let (site, mut owners) = (&stage.two, Vec::new());
     for index in 0..40 {
         let owner = site.map(&format!("owner{index}"), &[]).await;
@@ -91,6 +91,6 @@ async fn owners_share_a_census(stage: Stage) {
     }
     let list = format!("/clusters/{}/api/v1/configmaps", site.space.cluster());
     let requests = stage.world.requests();
-    let censuses = requests.iter().filter(|it| it.path == list).count();
-    assert!((1..20).contains(&censuses), "{censuses}");
+    let scans = requests.iter().filter(|it| it.path == list).count();
+    assert!((1..20).contains(&scans), "{scans}");
 }
