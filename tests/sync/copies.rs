@@ -25,7 +25,7 @@ async fn namesakes_go_down_and_status_comes_up(world: World) {
         assert_eq!(rig.synced(index, "a", spec.clone()).await["spec"], spec);
     }
     let (copy, status) = (rig.copy(0, "a"), format!("{}/status", rig.copy(0, "a")));
-    rig.above(0)
+    rig.upstream(0)
         .merge(&source, json!({"spec": {"size": 7, "color": null}}))
         .await;
     until(&rig.target, &copy, |it| {
@@ -38,28 +38,31 @@ async fn namesakes_go_down_and_status_comes_up(world: World) {
         .merge(&status, json!({"status": {"phase": "Ready", "seen": seen}}))
         .await;
     let clean = json!({"phase": "Ready", "seen": {"other": "y"}});
-    until(rig.above(0), &source, |it| it["status"] == clean).await;
+    until(rig.upstream(0), &source, |it| it["status"] == clean).await;
     rig.target
         .merge(&status, json!({"status": {"seen": null}}))
         .await;
-    until(rig.above(0), &source, |it| {
+    until(rig.upstream(0), &source, |it| {
         it["status"] == json!({"phase": "Ready"})
     })
     .await;
-    rig.above(0)
+    rig.upstream(0)
         .merge(
             &format!("{source}/status"),
             json!({"status": {"phase": "Forged"}}),
         )
         .await;
-    until(rig.above(0), &source, |it| it["status"]["phase"] == "Ready").await;
-    assert!(present(rig.above(1), &source).await["status"].is_null());
+    until(rig.upstream(0), &source, |it| {
+        it["status"]["phase"] == "Ready"
+    })
+    .await;
+    assert!(present(rig.upstream(1), &source).await["status"].is_null());
 
     let _running = rig
         .restart_quietly(running, rig.syncer(), &[&copy, &rig.copy(1, "a")])
         .await;
-    rig.above(0).delete(&source).await;
-    gone(rig.above(0), &source).await;
+    rig.upstream(0).delete(&source).await;
+    gone(rig.upstream(0), &source).await;
     assert_eq!(rig.target.get(&copy).await, None);
     assert_eq!(rig.copies().await.len(), 1);
 }
@@ -74,7 +77,7 @@ async fn the_stored_format_holds_and_tenants_cannot_forge_it(world: World) {
     let forged = json!({"kcp-kube.io/syncer": "x", "kcp-kube.io/source-name": "b", "a.kcp-kube.io/c": "d", "mine": "yes"});
     let mut annotations = forged.clone();
     annotations["kubectl.kubernetes.io/last-applied-configuration"] = "{}".into();
-    let owner = create(rig.above(0), &rig.secret(0, "owner").0, json!({})).await;
+    let owner = create(rig.upstream(0), &rig.secret(0, "owner").0, json!({})).await;
     let source = json!({
         "metadata": {
             "labels": forged, "annotations": annotations, "finalizers": ["example.io/mine"],
@@ -82,12 +85,12 @@ async fn the_stored_format_holds_and_tenants_cannot_forge_it(world: World) {
         },
         "spec": {"template": {"labels": forged}},
     });
-    let before = create(rig.above(0), &rig.source("a"), source).await;
+    let before = create(rig.upstream(0), &rig.source("a"), source).await;
     present(&rig.target, &rig.copy(0, "a")).await;
     rig.settle().await;
 
     let copy = present(&rig.target, &rig.copy(0, "a")).await;
-    let (metadata, cluster) = (&copy["metadata"], rig.above(0).cluster());
+    let (metadata, cluster) = (&copy["metadata"], rig.upstream(0).cluster());
     let mut annotations = metadata["annotations"].clone();
     annotations
         .as_object_mut()
@@ -105,7 +108,7 @@ async fn the_stored_format_holds_and_tenants_cannot_forge_it(world: World) {
     let labels = json!({"kcp-kube.io/syncer": id, "mine": "yes"});
     let mut body = json!({
         "apiVersion": copy["apiVersion"], "kind": "Widget", "spec": {"template": {"labels": {"mine": "yes"}}},
-        "metadata": {"name": "a", "namespace": rig.namespace_below(0), "labels": labels, "annotations": marks(None)},
+        "metadata": {"name": "a", "namespace": rig.downstream_namespace(0), "labels": labels, "annotations": marks(None)},
     });
     body.sort_all_objects();
     assert_eq!(annotations, marks(Some(&hashed(&body.to_string())[4..])));
@@ -122,14 +125,14 @@ async fn the_stored_format_holds_and_tenants_cannot_forge_it(world: World) {
 
     let namespace = present(
         &rig.target,
-        &format!("/api/v1/namespaces/{}", rig.namespace_below(0)),
+        &format!("/api/v1/namespaces/{}", rig.downstream_namespace(0)),
     )
     .await;
     assert_eq!(namespace["metadata"]["labels"]["kcp-kube.io/syncer"], id);
     for key in ["kcp-kube.io/source-cluster", "kcp-kube.io/source-namespace"] {
         assert_eq!(namespace["metadata"]["annotations"][key], annotations[key]);
     }
-    let after = present(rig.above(0), &rig.source("a")).await;
+    let after = present(rig.upstream(0), &rig.source("a")).await;
     let finalizers = json!(["example.io/mine", format!("kcp-kube.io/sync-{id}")]);
     assert_eq!(after["metadata"]["finalizers"], finalizers);
     for field in ["labels", "annotations"] {
@@ -168,14 +171,14 @@ async fn drift_is_repaired(world: World) {
 
     rig.settle().await;
     rig.target
-        .merge(&path, json!({"spec": {"added": "below"}}))
+        .merge(&path, json!({"spec": {"added": "downstream"}}))
         .await;
     let _running = rig.restart_quietly(running, rig.syncer(), &[&path]).await;
-    rig.above(0)
+    rig.upstream(0)
         .merge(&rig.source("a"), json!({"spec": {"size": 5}}))
         .await;
     let copy = until(&rig.target, &path, |it| it["spec"]["size"] == 5).await;
-    assert_eq!(copy["spec"]["added"], "below");
+    assert_eq!(copy["spec"]["added"], "downstream");
 
     rig.target.delete(&path).await;
     until(&rig.target, &path, |it| {
@@ -191,7 +194,7 @@ async fn the_finalizer_spans_the_life_of_the_copy(world: World) {
         .tap()
         .inject(|it| (it.method == "PATCH").then_some(Fault::Status(403)));
     let running = start(rig.syncer());
-    create(rig.above(0), &source, json!({"spec": {}})).await;
+    create(rig.upstream(0), &source, json!({"spec": {}})).await;
     running.problem("a", "edit the metadata").await;
     assert_eq!(rig.target.get(&copy).await, None);
     rig.world.tap().heal();
@@ -200,10 +203,10 @@ async fn the_finalizer_spans_the_life_of_the_copy(world: World) {
     rig.target
         .merge(
             &copy,
-            json!({"metadata": {"finalizers": ["example.io/below"]}}),
+            json!({"metadata": {"finalizers": ["example.io/downstream"]}}),
         )
         .await;
-    rig.above(0).delete(&source).await;
+    rig.upstream(0).delete(&source).await;
     until(&rig.target, &copy, |it| {
         it["metadata"]["deletionTimestamp"].is_string()
     })
@@ -214,7 +217,7 @@ async fn the_finalizer_spans_the_life_of_the_copy(world: World) {
             json!({"status": {"phase": "Ending"}}),
         )
         .await;
-    until(rig.above(0), &source, |it| {
+    until(rig.upstream(0), &source, |it| {
         it["status"]["phase"] == "Ending"
     })
     .await;
@@ -227,9 +230,9 @@ async fn the_finalizer_spans_the_life_of_the_copy(world: World) {
         .merge(&copy, json!({"metadata": {"finalizers": null}}))
         .await;
     running.problem("a", "on the target").await;
-    assert!(rig.above(0).get(&source).await.is_some());
+    assert!(rig.upstream(0).get(&source).await.is_some());
     rig.tap.heal();
-    gone(rig.above(0), &source).await;
+    gone(rig.upstream(0), &source).await;
 }
 
 async fn scopes_and_long_names_do_not_collide(world: World) {
@@ -237,8 +240,8 @@ async fn scopes_and_long_names_do_not_collide(world: World) {
     let namespaced = crd(rig.world.group(), "v1");
     let mut cluster_scoped = namespaced.clone();
     cluster_scoped["spec"]["scope"] = "Cluster".into();
-    rig.above(0).install(&namespaced).await;
-    rig.above(1).install(&cluster_scoped).await;
+    rig.upstream(0).install(&namespaced).await;
+    rig.upstream(1).install(&cluster_scoped).await;
     let long = [
         "a".repeat(63),
         "b".repeat(63),
@@ -256,7 +259,7 @@ async fn scopes_and_long_names_do_not_collide(world: World) {
     ];
     for (at, (index, namespace, name)) in sources.into_iter().enumerate() {
         create(
-            rig.above(index),
+            rig.upstream(index),
             &rig.path("v1", namespace, name),
             json!({"spec": {"at": at}}),
         )
@@ -276,7 +279,7 @@ async fn scopes_and_long_names_do_not_collide(world: World) {
             for (at, (index, namespace, name)) in sources.into_iter().enumerate() {
                 let parts = format!(
                     "{id}/{}/{}",
-                    rig.above(index).cluster(),
+                    rig.upstream(index).cluster(),
                     namespace.unwrap_or("")
                 );
                 let path = match definition["spec"]["scope"] == "Cluster" {
@@ -294,8 +297,8 @@ async fn scopes_and_long_names_do_not_collide(world: World) {
 
     // Without its CRD the target has no copies, and must not hold the sources.
     let _running = start_all();
-    rig.above(0).delete(&rig.source("a")).await;
-    gone(rig.above(0), &rig.source("a")).await;
+    rig.upstream(0).delete(&rig.source("a")).await;
+    gone(rig.upstream(0), &rig.source("a")).await;
 }
 
 fn from_first_workspace(rig: &Rig, resource: SyncedResource) -> Syncer {
@@ -305,7 +308,7 @@ fn from_first_workspace(rig: &Rig, resource: SyncedResource) -> Syncer {
 fn from_workspace(rig: &Rig, id: &str, index: usize, resource: SyncedResource) -> Syncer {
     let client = |config| Client::from_config(config).unwrap();
     let source =
-        client(rig.world.config()).with_source(Source::workspace(rig.above(index).cluster()));
+        client(rig.world.config()).with_source(Source::workspace(rig.upstream(index).cluster()));
     Syncer::new(id, &source.unwrap(), &client(rig.tap.config())).resource(resource)
 }
 
@@ -322,7 +325,7 @@ async fn emptied_maps_stay_maps(world: World) {
     ] {
         rig.synced(0, name, json!({"map": {"a": 1}, "list": [1]}))
             .await;
-        rig.above(0)
+        rig.upstream(0)
             .merge(&rig.source(name), json!({"spec": patch}))
             .await;
         until(&rig.target, &rig.copy(0, name), |it| it["spec"] == spec).await;
@@ -337,7 +340,7 @@ async fn what_the_target_normalises_is_not_drift(world: World) {
         format!("/apis/rbac.authorization.k8s.io/v1/namespaces/{namespace}/roles")
     };
     let role = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": {"name": name}});
-    rig.above(0).create(&roles(namespace), role).await;
+    rig.upstream(0).create(&roles(namespace), role).await;
     let syncer = || {
         // A real server drops the empty list.
         let resource = SyncedResource::new("roles.rbac.authorization.k8s.io").transform(|role, _| {
@@ -348,7 +351,7 @@ async fn what_the_target_normalises_is_not_drift(world: World) {
     };
     let (running, path) = (
         start(syncer()),
-        format!("{}/odd%3Aname_%C3%A9", roles(&rig.namespace_below(0))),
+        format!("{}/odd%3Aname_%C3%A9", roles(&rig.downstream_namespace(0))),
     );
     let copy = present(&rig.target, &path).await;
     assert_eq!(
@@ -374,10 +377,13 @@ async fn items_that_others_add_to_a_merged_list_stay() {
     };
     let rig = Rig::empty(world).await;
     let path = |namespace: &str| format!("/apis/apps/v1/namespaces/{namespace}/deployments/a");
-    let (source, copy) = (path(rig.world.namespace()), path(&rig.namespace_below(0)));
+    let (source, copy) = (
+        path(rig.world.namespace()),
+        path(&rig.downstream_namespace(0)),
+    );
     let template = json!({"metadata": {"labels": {"a": "b"}}, "spec": {"containers": [{"name": "main", "image": "one"}]}});
     create(
-        rig.above(0),
+        rig.upstream(0),
         &source,
         json!({"spec": {"selector": {"matchLabels": {"a": "b"}}, "template": template}}),
     )

@@ -92,7 +92,7 @@ impl Provider {
         )
     }
 
-    fn below(&self, resource: &str, index: usize, name: &str) -> Option<Value> {
+    fn downstream(&self, resource: &str, index: usize, name: &str) -> Option<Value> {
         self.target
             .root()
             .get(resource, &self.key(index, name))
@@ -127,8 +127,8 @@ async fn everything_travels_through_the_slice_and_unbinding_cleans_up(world: Wor
     provider.copies(2).await;
     for (index, tenant) in provider.tenants.iter().enumerate() {
         tenant.add(secret("default", "down")).await;
-        let copy = eventually("a secret below", async || {
-            provider.below("secrets", index, "down")
+        let copy = eventually("a secret downstream", async || {
+            provider.downstream("secrets", index, "down")
         })
         .await;
         assert_eq!(
@@ -148,7 +148,7 @@ async fn everything_travels_through_the_slice_and_unbinding_cleans_up(world: Wor
                 json!({"status": {"secret": "up"}}),
             )
             .unwrap();
-        eventually("a secret above", async || {
+        eventually("a secret upstream", async || {
             tenant.object("secrets", "up").await
         })
         .await;
@@ -162,13 +162,16 @@ async fn everything_travels_through_the_slice_and_unbinding_cleans_up(world: Wor
     let tenant = &provider.tenants[1];
     tenant.unbind(&provider.export).await;
     eventually("its secret to go", async || {
-        provider.below("secrets", 1, "down").is_none().then_some(())
+        provider
+            .downstream("secrets", 1, "down")
+            .is_none()
+            .then_some(())
     })
     .await;
-    assert_eq!(provider.below(WIDGETS, 1, "a"), None);
+    assert_eq!(provider.downstream(WIDGETS, 1, "a"), None);
     assert_eq!(tenant.object("secrets", "up").await, None);
     assert!(tenant.object("secrets", "down").await.is_some());
-    assert!(provider.below(WIDGETS, 0, "a").is_some());
+    assert!(provider.downstream(WIDGETS, 0, "a").is_some());
 }
 
 async fn copies_of_a_departed_cluster_go_after_the_grace_period(world: World) {
@@ -180,11 +183,11 @@ async fn copies_of_a_departed_cluster_go_after_the_grace_period(world: World) {
     ] {
         let _running = start(syncer);
         give_it_time().await;
-        assert!(provider.below(WIDGETS, 0, "a").is_some());
+        assert!(provider.downstream(WIDGETS, 0, "a").is_some());
     }
     let _running = start(provider.syncer());
     provider.copies(1).await;
-    assert!(provider.below(WIDGETS, 1, "a").is_some());
+    assert!(provider.downstream(WIDGETS, 1, "a").is_some());
 }
 
 #[tokio::test]
@@ -198,7 +201,7 @@ async fn copies_of_a_departed_cluster_go_only_when_every_list_is_fresh() {
     assert_eq!(provider.target.root().list(WIDGETS).unwrap().len(), 2);
     second.revive();
     provider.copies(1).await;
-    assert!(provider.below(WIDGETS, 1, "a").is_some());
+    assert!(provider.downstream(WIDGETS, 1, "a").is_some());
 
     // With its last consumer, the slice loses its last URL.
     let kcp = provider.world.kcp().unwrap();
@@ -212,8 +215,8 @@ async fn a_missing_slice_and_a_hidden_secret_prove_nothing(world: World) {
     let provider = Provider::start(world).await;
     let _running = start(provider.syncer());
     provider.tenants[0].add(secret("default", "down")).await;
-    eventually("a secret below", async || {
-        provider.below("secrets", 0, "down")
+    eventually("a secret downstream", async || {
+        provider.downstream("secrets", 0, "down")
     })
     .await;
     provider.copies(2).await;
@@ -243,7 +246,7 @@ async fn a_missing_slice_and_a_hidden_secret_prove_nothing(world: World) {
     give_it_time().await;
     assert_eq!(home.object(slices, "widgets").await, None);
     assert_eq!(provider.target.root().list(WIDGETS).unwrap().len(), 2);
-    assert!(provider.below("secrets", 0, "down").is_some());
+    assert!(provider.downstream("secrets", 0, "down").is_some());
 }
 
 #[tokio::test]
@@ -264,7 +267,10 @@ async fn a_live_shard_does_not_speak_for_a_dead_one() {
     let running = start(syncer());
     for (index, tenant) in provider.tenants.iter().enumerate() {
         tenant.add(secret("default", "s")).await;
-        eventually("a copy", async || provider.below("secrets", index, "s")).await;
+        eventually("a copy", async || {
+            provider.downstream("secrets", index, "s")
+        })
+        .await;
     }
     drop(running);
     second.kill();
@@ -275,9 +281,12 @@ async fn a_live_shard_does_not_speak_for_a_dead_one() {
 
     let _running = start(syncer());
     eventually("the orphan to go", async || {
-        provider.below("secrets", 0, "s").is_none().then_some(())
+        provider
+            .downstream("secrets", 0, "s")
+            .is_none()
+            .then_some(())
     })
     .await;
     give_it_time().await;
-    assert!(provider.below("secrets", 1, "s").is_some());
+    assert!(provider.downstream("secrets", 1, "s").is_some());
 }

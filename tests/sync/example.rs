@@ -52,20 +52,20 @@ async fn it_syncs_until_sigterm_and_logs_no_secret(world: World) {
         .stdin(Stdio::null());
     let mut child = command.spawn().unwrap();
 
-    let (above, below) = rig.secret(0, "s");
+    let (upstream, downstream) = rig.secret(0, "s");
     create(
-        rig.above(0),
-        &above,
+        rig.upstream(0),
+        &upstream,
         json!({"data": {"password": "aHVudGVyMg=="}}),
     )
     .await;
     create(
-        rig.above(0),
+        rig.upstream(0),
         &rig.source("a"),
         json!({"spec": {"secret": "s"}}),
     )
     .await;
-    present(&rig.target, &below).await;
+    present(&rig.target, &downstream).await;
     let pid = child.id().unwrap().to_string();
     assert!(
         Command::new("sh")

@@ -30,7 +30,12 @@ async fn foreign_objects_stay_as_they_are(world: World) {
         }
         None
     });
-    create(rig.above(0), &rig.source("a"), json!({"spec": {"size": 1}})).await;
+    create(
+        rig.upstream(0),
+        &rig.source("a"),
+        json!({"spec": {"size": 1}}),
+    )
+    .await;
     has_arrived.recv().await;
     let foreign = create(&rig.target, &path, json!({"spec": {"size": 9}})).await;
     drop(resume);
@@ -40,8 +45,8 @@ async fn foreign_objects_stay_as_they_are(world: World) {
     );
 
     for name in ["a", "first"] {
-        rig.above(0).delete(&rig.source(name)).await;
-        gone(rig.above(0), &rig.source(name)).await;
+        rig.upstream(0).delete(&rig.source(name)).await;
+        gone(rig.upstream(0), &rig.source(name)).await;
     }
     rig.settle().await;
     assert_eq!(rig.copies().await, [foreign, clone]);
@@ -49,12 +54,14 @@ async fn foreign_objects_stay_as_they_are(world: World) {
 
 async fn a_foreign_namespace_gets_no_copies(world: World) {
     let rig = Rig::new(world).await;
-    rig.target.create_namespace(&rig.namespace_below(0)).await;
+    rig.target
+        .create_namespace(&rig.downstream_namespace(0))
+        .await;
     let running = start(rig.syncer().grace_period(Duration::ZERO));
-    create(rig.above(0), &rig.source("a"), json!({})).await;
+    create(rig.upstream(0), &rig.source("a"), json!({})).await;
     running.problem("a", "not this syncer's own").await;
-    rig.above(0).delete(&rig.source("a")).await;
-    gone(rig.above(0), &rig.source("a")).await;
+    rig.upstream(0).delete(&rig.source("a")).await;
+    gone(rig.upstream(0), &rig.source("a")).await;
     rig.settle().await;
     assert!(
         rig.tap
@@ -67,11 +74,11 @@ async fn a_foreign_namespace_gets_no_copies(world: World) {
 async fn empty_namespaces_go_and_come_back(world: World) {
     let rig = Rig::new(world).await;
     let (mut running, source) = (start(rig.syncer()), rig.source("a"));
-    let namespace = |index| format!("/api/v1/namespaces/{}", rig.namespace_below(index));
+    let namespace = |index| format!("/api/v1/namespaces/{}", rig.downstream_namespace(index));
     for index in 0..2 {
         rig.synced(index, "a", json!({})).await;
-        rig.above(index).delete(&source).await;
-        gone(rig.above(index), &source).await;
+        rig.upstream(index).delete(&source).await;
+        gone(rig.upstream(index), &source).await;
     }
     let foreign = rig.secret(1, "foreign").1;
     create(&rig.target, &foreign, json!({})).await;
@@ -81,7 +88,7 @@ async fn empty_namespaces_go_and_come_back(world: World) {
     rig.answered(&format!("{}/secrets", namespace(1)), 200)
         .await;
 
-    create(rig.above(0), &source, json!({})).await;
+    create(rig.upstream(0), &source, json!({})).await;
     present(&rig.target, &rig.copy(0, "a")).await;
     assert!(present(&rig.target, &namespace(1)).await["metadata"]["deletionTimestamp"].is_null());
     rig.target.delete(&foreign).await;
@@ -100,12 +107,12 @@ async fn only_a_live_read_condemns_a_copy(world: World) {
     rig.synced(1, "vanishes", json!({})).await;
     drop(running);
 
-    force_delete(rig.above(0), &rig.source("again")).await;
-    force_delete(rig.above(1), &rig.source("vanishes")).await;
+    force_delete(rig.upstream(0), &rig.source("again")).await;
+    force_delete(rig.upstream(1), &rig.source("vanishes")).await;
     // As restored from a backup, with the finalizer.
     let metadata = json!({"finalizers": [format!("kcp-kube.io/sync-{}", rig.id())]});
     create(
-        rig.above(0),
+        rig.upstream(0),
         &rig.source("again"),
         json!({"metadata": metadata, "spec": {"size": 2}}),
     )
@@ -142,11 +149,11 @@ async fn only_a_live_read_condemns_a_copy(world: World) {
     .await;
     assert_ne!(uid(&new), uid(&old));
     rig.synced(1, "loses-its-crd", json!({})).await;
-    assert!(present(rig.above(0), &rig.source("again")).await["status"].is_null());
+    assert!(present(rig.upstream(0), &rig.source("again")).await["status"].is_null());
 
     drop(running);
-    force_delete(rig.above(1), &rig.source("loses-its-crd")).await;
-    rig.above(1).uninstall(&rig.world.widgets()).await;
+    force_delete(rig.upstream(1), &rig.source("loses-its-crd")).await;
+    rig.upstream(1).uninstall(&rig.world.widgets()).await;
     let _running = start(rig.syncer());
     gone(&rig.target, &rig.copy(1, "loses-its-crd")).await;
 }

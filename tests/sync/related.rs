@@ -29,52 +29,59 @@ async fn announce(rig: &Rig, widget: &str, secret: Value) {
 
 async fn secrets_go_down_while_any_widget_names_them(world: World) {
     let rig = Rig::new(world).await;
-    let (running, (above, below)) = (start(syncer(&rig)), rig.secret(0, "s"));
-    create(rig.above(1), &above, json!({"data": {"other": "YQ=="}})).await;
+    let (running, (upstream, downstream)) = (start(syncer(&rig)), rig.secret(0, "s"));
+    create(
+        rig.upstream(1),
+        &upstream,
+        json!({"data": {"other": "YQ=="}}),
+    )
+    .await;
     for name in ["a", "b"] {
         rig.synced(0, name, json!({"secrets": ["missing", "s"]}))
             .await;
     }
     create(
-        rig.above(0),
-        &above,
+        rig.upstream(0),
+        &upstream,
         json!({"data": {"a": "YQ==", "b": "Yg=="}}),
     )
     .await;
-    let first = present(&rig.target, &below).await;
-    rig.above(0)
-        .merge(&above, json!({"data": {"a": null}}))
+    let first = present(&rig.target, &downstream).await;
+    rig.upstream(0)
+        .merge(&upstream, json!({"data": {"a": null}}))
         .await;
     let is_current = |it: &Value| it["data"] == json!({"b": "Yg=="});
-    until(&rig.target, &below, is_current).await;
+    until(&rig.target, &downstream, is_current).await;
     rig.target
-        .merge(&below, json!({"data": {"b": "Yw=="}}))
+        .merge(&downstream, json!({"data": {"b": "Yw=="}}))
         .await;
-    until(&rig.target, &below, is_current).await;
+    until(&rig.target, &downstream, is_current).await;
     assert_eq!(rig.target.get(&rig.secret(1, "s").1).await, None);
-    let _running = rig.restart_quietly(running, syncer(&rig), &[&below]).await;
+    let _running = rig
+        .restart_quietly(running, syncer(&rig), &[&downstream])
+        .await;
 
-    rig.above(0).delete(&rig.source("a")).await;
-    gone(rig.above(0), &rig.source("a")).await;
+    rig.upstream(0).delete(&rig.source("a")).await;
+    gone(rig.upstream(0), &rig.source("a")).await;
     rig.target.delete(&rig.copy(0, "b")).await;
     present(&rig.target, &rig.copy(0, "b")).await;
     rig.settle().await;
-    assert_eq!(uid(&present(&rig.target, &below).await), uid(&first));
+    assert_eq!(uid(&present(&rig.target, &downstream).await), uid(&first));
 
-    rig.above(0).delete(&above).await;
-    gone(&rig.target, &below).await;
-    let original = create(rig.above(0), &above, json!({})).await;
-    present(&rig.target, &below).await;
-    rig.above(0)
+    rig.upstream(0).delete(&upstream).await;
+    gone(&rig.target, &downstream).await;
+    let original = create(rig.upstream(0), &upstream, json!({})).await;
+    present(&rig.target, &downstream).await;
+    rig.upstream(0)
         .merge(&rig.source("b"), json!({"spec": {"secrets": []}}))
         .await;
-    gone(&rig.target, &below).await;
-    assert_eq!(rig.above(0).get(&above).await, Some(original));
+    gone(&rig.target, &downstream).await;
+    assert_eq!(rig.upstream(0).get(&upstream).await, Some(original));
 }
 
 async fn secrets_come_up_without_bookkeeping(world: World) {
     let rig = Rig::new(world).await;
-    let (running, (above, below)) = (start(syncer(&rig)), rig.secret(0, "s"));
+    let (running, (upstream, downstream)) = (start(syncer(&rig)), rig.secret(0, "s"));
     for name in ["a", "b"] {
         rig.synced(0, name, json!({"secrets": ["s"]})).await;
         announce(&rig, name, "s".into()).await;
@@ -83,15 +90,15 @@ async fn secrets_come_up_without_bookkeeping(world: World) {
         json!({"labels": {"internal": "x"}, "annotations": {"kcp-kube.io/source-uid": "x"}});
     create(
         &rig.target,
-        &below,
+        &downstream,
         json!({"metadata": metadata, "data": {"a": "YQ=="}}),
     )
     .await;
     let owners = |it: &Value| elements(&it["metadata"]["ownerReferences"]).len();
-    let secret = until(rig.above(0), &above, |it| owners(it) == 2)
+    let secret = until(rig.upstream(0), &upstream, |it| owners(it) == 2)
         .await
         .to_string();
-    for word in ["kcp-kube.io", "internal", &rig.namespace_below(0)] {
+    for word in ["kcp-kube.io", "internal", &rig.downstream_namespace(0)] {
         assert!(!secret.contains(word), "{word} in {secret}");
     }
     assert!(secret.contains(&format!("kcp-kube-sync-{}", rig.id())));
@@ -99,39 +106,39 @@ async fn secrets_come_up_without_bookkeeping(world: World) {
     let is_current = |it: &Value| it["data"] == json!({"b": "Yg=="});
     rig.target
         .merge(
-            &below,
+            &downstream,
             json!({"data": {"a": null, "b": "Yg=="}, "immutable": false}),
         )
         .await;
-    until(rig.above(0), &above, is_current).await;
-    rig.above(0)
-        .merge(&above, json!({"data": {"b": "YQ=="}, "immutable": true}))
+    until(rig.upstream(0), &upstream, is_current).await;
+    rig.upstream(0)
+        .merge(&upstream, json!({"data": {"b": "YQ=="}, "immutable": true}))
         .await;
-    until(rig.above(0), &above, is_current).await;
+    until(rig.upstream(0), &upstream, is_current).await;
     let _running = rig
-        .restart_quietly(running, syncer(&rig), &[&above, &below])
+        .restart_quietly(running, syncer(&rig), &[&upstream, &downstream])
         .await;
-    assert_eq!(rig.above(1).get(&above).await, None);
+    assert_eq!(rig.upstream(1).get(&upstream).await, None);
 
     announce(&rig, "a", Value::Null).await;
     rig.settle().await;
-    assert!(rig.above(0).get(&above).await.is_some());
-    rig.above(0).delete(&rig.source("b")).await;
-    gone(rig.above(0), &rig.source("b")).await;
-    assert_eq!(rig.above(0).get(&above).await, None);
+    assert!(rig.upstream(0).get(&upstream).await.is_some());
+    rig.upstream(0).delete(&rig.source("b")).await;
+    gone(rig.upstream(0), &rig.source("b")).await;
+    assert_eq!(rig.upstream(0).get(&upstream).await, None);
 
     announce(&rig, "a", "s".into()).await;
-    until(rig.above(0), &above, is_current).await;
-    rig.target.delete(&below).await;
-    gone(rig.above(0), &above).await;
+    until(rig.upstream(0), &upstream, is_current).await;
+    rig.target.delete(&downstream).await;
+    gone(rig.upstream(0), &upstream).await;
 }
 
 async fn names_reach_no_other_namespace_and_no_foreign_secret(world: World) {
     let rig = Rig::new(world).await;
-    let (running, (above, below)) = (start(syncer(&rig)), rig.secret(0, "s"));
+    let (running, (upstream, downstream)) = (start(syncer(&rig)), rig.secret(0, "s"));
     let escape = "../../default/secrets/s";
     create(
-        rig.above(0),
+        rig.upstream(0),
         &rig.source("escapes"),
         json!({"spec": {"secrets": [escape]}}),
     )
@@ -146,26 +153,26 @@ async fn names_reach_no_other_namespace_and_no_foreign_secret(world: World) {
             .iter()
             .all(|it| !it.path.contains("/secrets/"))
     );
-    rig.above(0).delete(&rig.source("escapes")).await;
+    rig.upstream(0).delete(&rig.source("escapes")).await;
 
     let data = json!({"data": {"password": "aHVudGVyMg=="}});
-    let tenants = create(rig.above(0), &above, data.clone()).await;
-    let operators = create(&rig.target, &below, json!({})).await;
+    let tenants = create(rig.upstream(0), &upstream, data.clone()).await;
+    let operators = create(&rig.target, &downstream, json!({})).await;
     rig.synced(0, "a", json!({"secrets": ["s"]})).await;
     let error = running.problem("s", "the target has").await;
     assert!(!format!("{error:?}").contains("aHVudGVyMg"));
-    rig.above(0)
+    rig.upstream(0)
         .merge(&rig.source("a"), json!({"spec": {"secrets": null}}))
         .await;
     announce(&rig, "a", "s".into()).await;
     running.problem("s", "exists, and is not").await;
 
-    rig.above(0).delete(&rig.source("a")).await;
-    gone(rig.above(0), &rig.source("a")).await;
+    rig.upstream(0).delete(&rig.source("a")).await;
+    gone(rig.upstream(0), &rig.source("a")).await;
     eventually("no problems", async || {
         running.problems.list().is_empty().then_some(())
     })
     .await;
-    assert_eq!(rig.above(0).get(&above).await, Some(tenants));
-    assert_eq!(rig.target.get(&below).await, Some(operators));
+    assert_eq!(rig.upstream(0).get(&upstream).await, Some(tenants));
+    assert_eq!(rig.target.get(&downstream).await, Some(operators));
 }

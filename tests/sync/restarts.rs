@@ -45,7 +45,7 @@ async fn run_and_crash(rig: &Rig, random: &mut fastrand::Rng) {
 
 async fn disturb(rig: &Rig, random: &mut fastrand::Rng) {
     let (index, name) = (random.usize(0..2), NAMES[random.usize(0..3)]);
-    let (space, path) = (rig.above(index), rig.source(name));
+    let (space, path) = (rig.upstream(index), rig.source(name));
     let spec = json!({"spec": {"size": random.u8(..), "secrets": [NAMES[random.usize(0..3)]]}});
     // The last syncer's last write may still take effect, so any object may be gone by now.
     let merge = async |space: &Space, path: &str, patch: Value| {
@@ -82,7 +82,7 @@ async fn flaws(rig: &Rig) -> Vec<String> {
     for index in 0..2 {
         let mut named = Vec::new();
         for name in NAMES {
-            let source = rig.above(index).get(&rig.source(name)).await;
+            let source = rig.upstream(index).get(&rig.source(name)).await;
             let copy = rig.target.get(&rig.copy(index, name)).await;
             let is_right = match (&source, &copy) {
                 (Some(source), Some(copy)) => {
@@ -99,9 +99,9 @@ async fn flaws(rig: &Rig) -> Vec<String> {
             flaws.extend((!is_right).then(|| format!("{source:?} has {copy:?}")));
         }
         for name in NAMES {
-            let is_below = rig.target.get(&rig.secret(index, name).1).await.is_some();
+            let is_downstream = rig.target.get(&rig.secret(index, name).1).await.is_some();
             flaws.extend(
-                (is_below != named.contains(&name.into()))
+                (is_downstream != named.contains(&name.into()))
                     .then(|| format!("secret {index} {name}")),
             );
         }
@@ -115,7 +115,7 @@ async fn abrupt_stops_lose_and_leak_nothing(world: World) {
     let running = start(syncer(&rig));
     for index in 0..2 {
         for name in NAMES.into_iter().chain(["kept"]) {
-            create(rig.above(index), &rig.secret(index, name).0, json!({})).await;
+            create(rig.upstream(index), &rig.secret(index, name).0, json!({})).await;
         }
         let copy = rig
             .synced(index, "kept", json!({"secrets": ["kept"]}))

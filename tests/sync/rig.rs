@@ -3,6 +3,7 @@
 use crate::support::{Bare, Request, Space, Tap, World, elements, eventually, text, widget_crd};
 use kcp_kube::{
     Client, Error,
+    controller::HealthMonitor,
     sync::{Problems, SyncedResource, Syncer},
     testing::Kcp,
 };
@@ -22,19 +23,29 @@ pub(crate) struct Rig {
 /// A syncer, which stops abruptly when this is dropped.
 pub(crate) struct Running {
     pub(crate) problems: Problems,
+    health: HealthMonitor,
     _task: AbortOnDropHandle<()>,
 }
 
 pub(crate) fn start(syncer: Syncer) -> Running {
-    let problems = syncer.problems();
+    let (problems, health) = (syncer.problems(), syncer.health());
     let run = async { syncer.run().await.unwrap() };
     Running {
         problems,
+        health,
         _task: AbortOnDropHandle::new(tokio::spawn(run)),
     }
 }
 
 impl Running {
+    /// Waits for a health that says `what`.
+    pub(crate) async fn health(&self, what: &str) {
+        eventually(&format!("a health of {what:?}"), async || {
+            self.health.get().to_string().contains(what).then_some(())
+        })
+        .await;
+    }
+
     /// Waits for an error that says `what` on an object of this name.
     pub(crate) async fn problem(&self, name: &str, what: &str) -> Error {
         eventually(&format!("{what:?} on {name}"), async || {
@@ -131,13 +142,13 @@ impl Rig {
     /// With widgets at v1 everywhere.
     pub(crate) async fn new(world: World) -> Self {
         let rig = Self::empty(world).await;
-        for space in [rig.above(0), rig.above(1), &rig.target] {
+        for space in [rig.upstream(0), rig.upstream(1), &rig.target] {
             space.install(crd(rig.world.group(), "v1")).await;
         }
         rig
     }
 
-    pub(crate) fn above(&self, index: usize) -> &Space {
+    pub(crate) fn upstream(&self, index: usize) -> &Space {
         self.world.workspace(index)
     }
 
@@ -159,8 +170,8 @@ impl Rig {
         self.syncer_with(self.id(), self.widgets())
     }
 
-    pub(crate) fn namespace_below(&self, index: usize) -> String {
-        let cluster = self.above(index).cluster();
+    pub(crate) fn downstream_namespace(&self, index: usize) -> String {
+        let cluster = self.upstream(index).cluster();
         hashed(&format!(
             "{}/{cluster}/{}",
             self.id(),
@@ -182,21 +193,26 @@ impl Rig {
     }
 
     pub(crate) fn copy(&self, index: usize, name: &str) -> String {
-        self.path("v1", Some(&self.namespace_below(index)), name)
+        self.path("v1", Some(&self.downstream_namespace(index)), name)
     }
 
-    /// The paths of a Secret above and below.
+    /// The paths of a Secret upstream and downstream.
     pub(crate) fn secret(&self, index: usize, name: &str) -> (String, String) {
         let path = |namespace: &str| format!("/api/v1/namespaces/{namespace}/secrets/{name}");
         (
             path(self.world.namespace()),
-            path(&self.namespace_below(index)),
+            path(&self.downstream_namespace(index)),
         )
     }
 
     /// Creates a widget and waits until its copy has been applied.
     pub(crate) async fn synced(&self, index: usize, name: &str, spec: Value) -> Value {
-        create(self.above(index), &self.source(name), json!({"spec": spec})).await;
+        create(
+            self.upstream(index),
+            &self.source(name),
+            json!({"spec": spec}),
+        )
+        .await;
         present(&self.target, &self.copy(index, name)).await;
         self.settle().await;
         present(&self.target, &self.copy(index, name)).await

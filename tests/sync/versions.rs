@@ -15,11 +15,11 @@ async fn apart(world: World) -> (Rig, [String; 2]) {
     let rig = Rig::empty(world).await;
     let paths = ["v1", "v2"].map(|version| rig.path(version, Some(rig.world.namespace()), "a"));
     for (index, version) in ["v1", "v2"].into_iter().enumerate() {
-        rig.above(index)
+        rig.upstream(index)
             .install(crd(rig.world.group(), version))
             .await;
         create(
-            rig.above(index),
+            rig.upstream(index),
             &paths[index],
             json!({"spec": {"size": index}}),
         )
@@ -39,9 +39,9 @@ async fn each_object_travels_at_its_own_version(world: World) {
     present(&rig.target, &rig.copy(0, "a")).await;
     assert_eq!(
         running.problems.list()[0].0.cluster(),
-        rig.above(1).cluster()
+        rig.upstream(1).cluster()
     );
-    assert!(present(rig.above(1), &sources[1]).await["metadata"]["finalizers"].is_null());
+    assert!(present(rig.upstream(1), &sources[1]).await["metadata"]["finalizers"].is_null());
 
     rig.target
         .install(widget_crd(rig.world.group(), "v1", &["v1", "v2"]))
@@ -55,12 +55,12 @@ async fn each_object_travels_at_its_own_version(world: World) {
                 json!({"status": {"phase": "Ready"}}),
             )
             .await;
-        until(rig.above(index), source, |it| {
+        until(rig.upstream(index), source, |it| {
             it["status"]["phase"] == "Ready"
         })
         .await;
-        rig.above(index).delete(source).await;
-        gone(rig.above(index), source).await;
+        rig.upstream(index).delete(source).await;
+        gone(rig.upstream(index), source).await;
     }
     assert!(rig.copies().await.is_empty());
     assert!(running.problems.list().is_empty(), "{:?}", running.problems);
@@ -69,14 +69,14 @@ async fn each_object_travels_at_its_own_version(world: World) {
 async fn hooks_bridge_versions_and_status_needs_no_subresource(world: World) {
     let (rig, sources) = apart(world).await;
     let group = rig.world.group().to_owned();
-    let (mut above, mut below) = (crd(&group, "v1"), crd(&group, "v3"));
-    for definition in [&mut above, &mut below] {
+    let (mut upstream, mut downstream) = (crd(&group, "v1"), crd(&group, "v3"));
+    for definition in [&mut upstream, &mut downstream] {
         definition["spec"]["versions"][0]["subresources"] = json!({});
     }
-    above["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["status"]["properties"] =
+    upstream["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["status"]["properties"] =
         json!({"filled": {"type": "string", "default": "in"}});
-    rig.above(0).install(above).await;
-    rig.target.install(below).await;
+    rig.upstream(0).install(upstream).await;
+    rig.target.install(downstream).await;
     let syncer = || {
         let api_version = format!("{group}/v3");
         let widgets = rig.widgets().transform(move |widget, _| {
@@ -92,7 +92,7 @@ async fn hooks_bridge_versions_and_status_needs_no_subresource(world: World) {
         rig.syncer_with(rig.id(), widgets)
     };
     let running = start(syncer());
-    let copies = [0, 1].map(|index| rig.path("v3", Some(&rig.namespace_below(index)), "a"));
+    let copies = [0, 1].map(|index| rig.path("v3", Some(&rig.downstream_namespace(index)), "a"));
     let statuses = [
         json!({"phase": "Up", "way": "v3 to v1", "filled": "in"}),
         json!({"phase": "Up", "way": "v3 to v2"}),
@@ -105,7 +105,7 @@ async fn hooks_bridge_versions_and_status_needs_no_subresource(world: World) {
         rig.target
             .merge(&copies[index], json!({"status": {"state": "Up"}}))
             .await;
-        let source = until(rig.above(index), &sources[index], |it| {
+        let source = until(rig.upstream(index), &sources[index], |it| {
             it["status"] == statuses[index]
         });
         assert_eq!(source.await["spec"], json!({"size": index}));
@@ -124,27 +124,27 @@ async fn hooks_bridge_versions_and_status_needs_no_subresource(world: World) {
         .restart_quietly(running, syncer(), &[&copies[0], &copies[1]])
         .await;
 
-    rig.above(0)
+    rig.upstream(0)
         .merge(&sources[0], json!({"spec": {"size": null}}))
         .await;
     assert_eq!(
         running.problem("a", "no size").await.kind(),
         ErrorKind::Callback
     );
-    rig.above(0).delete(&sources[0]).await;
-    gone(rig.above(0), &sources[0]).await;
+    rig.upstream(0).delete(&sources[0]).await;
+    gone(rig.upstream(0), &sources[0]).await;
     assert_eq!(rig.target.get(&copies[0]).await, None);
 }
 
 async fn a_pin_chooses_the_version(world: World) {
     let (rig, _) = apart(world).await;
-    rig.above(0)
+    rig.upstream(0)
         .install(widget_crd(rig.world.group(), "v1", &["v1", "v3"]))
         .await;
     rig.target.install(crd(rig.world.group(), "v3")).await;
     let running = start(rig.syncer_with(rig.id(), rig.widgets().pin_version("v3")));
-    let copy = rig.path("v3", Some(&rig.namespace_below(0)), "a");
+    let copy = rig.path("v3", Some(&rig.downstream_namespace(0)), "a");
     assert_eq!(present(&rig.target, &copy).await["spec"]["size"], 0);
-    let error = running.problem("a", rig.above(1).cluster()).await;
+    let error = running.problem("a", rig.upstream(1).cluster()).await;
     assert_eq!(error.kind(), ErrorKind::VersionNotServed);
 }
