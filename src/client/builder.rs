@@ -129,9 +129,10 @@ impl ClientBuilder {
         self
     }
 
-    /// Discovery fetches under way at once. Default 16.
+    /// Discovery fetches under way at once, in all. By default each endpoint has 16 of its own. One
+    /// workspace never takes more than half.
     pub fn discovery_concurrency(mut self, fetches: usize) -> Self {
-        self.discovery.concurrent_fetches = fetches;
+        self.discovery.concurrent_fetches = Some(fetches);
         self
     }
 

@@ -7,6 +7,7 @@ pub(crate) mod backoff;
 pub(crate) mod decode;
 pub(crate) mod kubeconfig;
 pub(crate) mod list;
+pub(crate) mod permits;
 pub(crate) mod readiness;
 pub(crate) mod telemetry;
 pub(crate) mod transport;

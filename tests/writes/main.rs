@@ -6,6 +6,7 @@ mod support;
 mod absence;
 mod discovery;
 mod exports;
+mod fairness;
 mod guards;
 mod kinds;
 mod lifecycle;

@@ -36,7 +36,7 @@ pub(crate) struct DiscoveryOptions {
     pub(crate) capacity: usize,
     pub(crate) ttl: Duration,
     pub(crate) negative_ttl: Duration,
-    pub(crate) concurrent_fetches: usize,
+    pub(crate) concurrent_fetches: Option<usize>,
 }
 
 impl Default for DiscoveryOptions {
@@ -45,7 +45,7 @@ impl Default for DiscoveryOptions {
             capacity: 65_536,
             ttl: Duration::from_secs(600),
             negative_ttl: Duration::from_secs(2),
-            concurrent_fetches: 16,
+            concurrent_fetches: None,
         }
     }
 }

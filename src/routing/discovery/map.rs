@@ -7,8 +7,8 @@ use super::{
     stats::DiscoveryStats,
 };
 use crate::{
-    model::{Error, ErrorKind, GroupKey, Result},
-    wire::{backoff, telemetry::count, transport::Transport},
+    model::{ClusterScope, Endpoint, Error, ErrorKind, GroupKey, Result},
+    wire::{backoff, permits::KeyedPermits, telemetry::count, transport::Transport},
 };
 use hashbrown::{DefaultHashBuilder, HashMap, hash_map::Entry::Occupied};
 use lru::LruCache;
@@ -21,14 +21,15 @@ use std::{
         atomic::{AtomicU64, Ordering},
     },
 };
-use tokio::{
-    sync::{Semaphore, watch},
-    time::Instant,
-};
+use tokio::{sync::watch, time::Instant};
 
 /// The map is split so that threads rarely meet, but only where that barely changes LRU order.
 const MAX_PARTITIONS: usize = 16;
 const MIN_PARTITION_CAPACITY: usize = 1024;
+const FETCHES_PER_ENDPOINT: usize = 16;
+/// A full map turns away every third newcomer. Otherwise, in a round over slightly more workspaces
+/// than it holds, each newcomer would push out the very entry whose turn is next.
+const TURN_AWAY_EVERY: u64 = 3;
 /// Distinct API groups whose value is shared between workspaces.
 const SHARED_VALUES: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 
@@ -36,7 +37,9 @@ pub(crate) struct Discovery {
     transport: Arc<Transport>,
     options: DiscoveryOptions,
     partitions: Box<[Mutex<Partition>]>,
-    permits: Semaphore,
+    /// By endpoint, or all under `None` if the caller has set a total.
+    endpoint_permits: KeyedPermits<Option<Endpoint>>,
+    workspace_permits: KeyedPermits<ClusterScope>,
     clock: AtomicU64,
     ignored_annotations: AtomicU64,
     hasher: DefaultHashBuilder,
@@ -49,6 +52,8 @@ struct Partition {
     /// Per partition, so that threads do not all count references on one value.
     shared: LruCache<Arc<GroupApi>, Arc<GroupApi>>,
     stats: DiscoveryStats,
+    /// Fetches for which there was no room.
+    newcomers: u64,
 }
 
 /// A fetch in progress, in a task of its own so that it outlives whoever asked first.
@@ -73,13 +78,16 @@ impl Discovery {
                 flights: HashMap::new(),
                 shared: LruCache::new(SHARED_VALUES),
                 stats,
+                newcomers: 0,
             })
         };
+        let fetches = options.concurrent_fetches.unwrap_or(FETCHES_PER_ENDPOINT);
         Arc::new(Self {
             transport,
             options,
             partitions: (0..count).map(partition).collect(),
-            permits: Semaphore::new(options.concurrent_fetches.clamp(1, Semaphore::MAX_PERMITS)),
+            endpoint_permits: KeyedPermits::new(fetches),
+            workspace_permits: KeyedPermits::new(fetches.div_ceil(2)),
             clock: AtomicU64::new(0),
             ignored_annotations: AtomicU64::new(0),
             hasher: DefaultHashBuilder::default(),
@@ -268,7 +276,10 @@ impl Discovery {
 
     async fn fetch(&self, key: &GroupKey) -> Result<Arc<GroupApi>> {
         let fetch = async {
-            let _permit = self.permits.acquire().await;
+            let (scope, is_total) = (key.scope(), self.options.concurrent_fetches.is_some());
+            let _own = self.workspace_permits.acquire(scope.clone()).await;
+            let endpoint = (!is_total).then(|| scope.endpoint.clone());
+            let _shared = self.endpoint_permits.acquire(endpoint).await;
             fetch::group(&self.transport, key.scope(), key.group()).await
         };
         let fetched = self.transport.within_timeout(fetch).await;
@@ -334,6 +345,10 @@ impl Discovery {
             checked.shrink_to_fit();
         }
         if partition.entries.len() >= partition.stats.capacity {
+            partition.newcomers += 1;
+            if partition.newcomers.is_multiple_of(TURN_AWAY_EVERY) {
+                return cached;
+            }
             partition.entries.pop_lru();
             partition.stats.evictions += 1;
         }
