@@ -280,7 +280,12 @@ async fn the_tap_logs_and_injects(world: World) {
     let file = kube::config::Kubeconfig::read_from(world.kubeconfig()).unwrap();
     let config = kube::Config::from_custom_kubeconfig(file, &Default::default()).await;
     let tapped = Space::within(&config.unwrap(), direct.cluster());
-    let mut faults = [Fault::Status(429), Fault::Disconnect, Fault::LoseReply].into_iter();
+    let mut faults = [
+        Fault::status(429).retry_after(1),
+        Fault::disconnect(),
+        Fault::lost_reply(),
+    ]
+    .into_iter();
     world.tap().inject(move |_| faults.next());
 
     let post = async || {

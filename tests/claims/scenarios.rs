@@ -234,7 +234,7 @@ async fn retries_and_reports_a_failed_patch(world: World) {
     let refused = broken.clone();
     stage.world.tap().inject(move |request| {
         (request.method == "PATCH" && request.path.contains(&refused))
-            .then_some(support::Fault::Status(403))
+            .then_some(support::Fault::status(403))
     });
     let claims = stage.claims().await;
     let _running = repair(&claims);

@@ -92,7 +92,7 @@ async fn three_replicas_with_one_killed_never_reconcile_a_key_at_once() {
     let victim = workers()[0];
     replicas[victim]
         .0
-        .inject(|_| Some(crate::support::Fault::Hang));
+        .inject(|_| Some(crate::support::Fault::hang()));
     until("the others to take over", || !workers().contains(&victim)).await;
     assert_eq!(faults.lines(), [""; 0]);
 }

@@ -3,6 +3,9 @@
 mod exports;
 mod faults;
 mod kubectl;
+#[allow(dead_code, unreachable_pub)]
+#[path = "../support/polling.rs"]
+mod polling;
 #[allow(unreachable_pub)]
 #[path = "../support/programs.rs"]
 mod programs;

@@ -1,10 +1,10 @@
 //! Requests and replies with no client logic in between.
 
-use std::time::Duration;
-
 use http_body_util::BodyExt;
 use kcp_kube::testing::{Crd, Kcp, Workspace};
 use serde_json::{Value, json};
+
+use crate::polling::DEADLINE;
 
 pub(crate) const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
 pub(crate) const METADATA_LIST: &str =
@@ -14,7 +14,6 @@ pub(crate) const APPLY: &str = "application/apply-patch+yaml";
 pub(crate) const WIDGETS: &str = "/apis/example.io/v1/namespaces/default/widgets";
 pub(crate) const ALL_WIDGETS: &str = "/clusters/*/apis/example.io/v1/widgets";
 pub(crate) const RESOURCE: &str = "widgets.example.io";
-const PATIENCE: Duration = Duration::from_secs(120);
 
 pub(crate) fn crd() -> Crd {
     Crd::new("example.io", "widgets", "Widget").status()
@@ -34,17 +33,6 @@ pub(crate) async fn setup(widgets: &[&str]) -> (Kcp, Workspace, Raw) {
     }
     let raw = Raw(team.kube_client());
     (kcp, team, raw)
-}
-
-pub(crate) async fn eventually(holds: impl Fn() -> bool) {
-    let wait = async {
-        while !holds() {
-            tokio::time::sleep(Duration::from_millis(5)).await;
-        }
-    };
-    tokio::time::timeout(PATIENCE, wait)
-        .await
-        .expect("the condition never held");
 }
 
 #[derive(Debug)]
@@ -175,7 +163,7 @@ impl Events {
             if let Some(end) = self.buffer.iter().position(|&byte| byte == b'\n') {
                 return serde_json::from_slice(self.buffer.drain(..=end).as_slice()).unwrap();
             }
-            match tokio::time::timeout(PATIENCE, self.body.frame()).await {
+            match tokio::time::timeout(DEADLINE, self.body.frame()).await {
                 Ok(Some(Ok(frame))) => self.buffer.extend(frame.into_data().unwrap()),
                 Ok(Some(Err(_))) => return json!({"type": "cut"}),
                 Ok(None) => return json!({"type": "end"}),

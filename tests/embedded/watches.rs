@@ -1,5 +1,6 @@
 use serde_json::json;
 
+use crate::polling::{DEADLINE, holds_within};
 use crate::raw::*;
 
 #[tokio::test]
@@ -102,7 +103,11 @@ async fn watches_and_connections_are_counted_and_end_with_the_server() {
         (1, 1, 1)
     );
     drop(events);
-    eventually(|| kcp.open_watches() + kcp.open_connections() == 0).await;
+    assert!(
+        holds_within(DEADLINE, || kcp.open_watches() + kcp.open_connections()
+            == 0)
+        .await
+    );
 
     let raw = Raw::over_tcp(config);
     let watches = [
@@ -114,5 +119,5 @@ async fn watches_and_connections_are_counted_and_end_with_the_server() {
         events.expect(&["cut"]).await;
         assert!(raw.try_send("GET", WIDGETS, "", json!(null)).await.is_err());
     }
-    eventually(|| tasks() == 0).await;
+    assert!(holds_within(DEADLINE, || tasks() == 0).await);
 }

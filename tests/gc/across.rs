@@ -116,7 +116,7 @@ async fn another_collector_releases_the_owner(stage: Stage) {
     let dependent = annotated(&stage.two, "dependent", json!([entry(&owner)])).await;
     let path = dependent.path.clone();
     let refuse = move |it: &Request| it.method == "PATCH" && it.path.ends_with(&path);
-    tap.inject(move |request| refuse(request).then_some(Fault::Status(403)));
+    tap.inject(move |request| refuse(request).then_some(Fault::status(403)));
     let gc = start(&stage);
     owner.delete("Orphan").await;
     gc.holds(&owner, HoldKind::RemainingDependents, "403").await;
@@ -135,7 +135,7 @@ async fn the_owners_workspace_seems_empty(stage: Stage) {
     tap.inject(|request| {
         let proofs = ["/logicalclusters/cluster", "/namespaces/default"];
         let is_proof = proofs.iter().any(|it| request.path.ends_with(it));
-        is_proof.then_some(Fault::Status(404))
+        is_proof.then_some(Fault::status(404))
     });
     let gc = start(&stage);
     (gc.holds(

@@ -74,7 +74,7 @@ async fn names_what_it_cannot_see(stage: Stage) {
     let owner = stage.one.map("owner", &[]).await;
     owner.delete("Orphan").await;
     let tap = stage.world.tap();
-    tap.inject(|request| (request.path.ends_with("/secrets")).then_some(Fault::Status(403)));
+    tap.inject(|request| (request.path.ends_with("/secrets")).then_some(Fault::status(403)));
     let plan = stage.collector().plan().await.unwrap();
     assert_eq!(effects(&plan, &owner), [Effect::Keep]);
     assert!(plan.unseen().iter().any(|gap| gap.starts_with("secrets (")));

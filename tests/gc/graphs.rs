@@ -2,14 +2,11 @@
 
 use crate::{
     fixture::{Kind, PIN, Site, Thing},
-    support::{DEADLINE, elements, text},
+    support::{elements, text, try_eventually},
 };
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
-use std::{
-    collections::{BTreeMap, HashMap},
-    time::{Duration, Instant},
-};
+use std::collections::{BTreeMap, HashMap};
 
 /// Each graph has at most one deletion in each.
 pub(crate) const WAVES: usize = 3;
@@ -231,12 +228,8 @@ impl<'a> Batch<'a> {
 
     /// `whose` names the collector, in case it never comes to rest.
     pub(crate) async fn survivors(&self, whose: &str) -> Survivors {
-        let deadline = Instant::now() + DEADLINE;
-        while Instant::now() < deadline {
-            if let Some(survivors) = self.at_rest().await {
-                return survivors;
-            }
-            tokio::time::sleep(Duration::from_millis(100)).await;
+        if let Some(survivors) = try_eventually(async || self.at_rest().await).await {
+            return survivors;
         }
         let objects = self.objects().await;
         let stuck = restless(&objects).expect("an object that is not at rest");

@@ -67,11 +67,11 @@ async fn health_follows_the_informers() {
     assert!(matches!(health.get(), Health::Starting));
     let _gc = Running::new(collector);
     becomes("running").await;
-    tap.inject(|it| it.path.ends_with("/widgets").then_some(Fault::Status(403)));
+    tap.inject(|it| it.path.ends_with("/widgets").then_some(Fault::status(403)));
     tap.cut_watches();
     becomes("degraded").await;
 
-    tap.inject(|_| Some(Fault::Status(401)));
+    tap.inject(|_| Some(Fault::status(401)));
     let client = Client::from_config(stage.world.config()).unwrap();
     let refused = crate::fixture::collector(&client);
     let health = refused.health();

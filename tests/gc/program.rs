@@ -65,7 +65,7 @@ async fn wrong_usage_is_status_2() {
 async fn refusals_are_status_1() {
     let stage = Stage::new(World::embedded().await).await;
     for (status, words) in [(401, "credentials"), (403, "admin kubeconfig")] {
-        (stage.world.tap()).inject(move |_| Some(Fault::Status(status)));
+        (stage.world.tap()).inject(move |_| Some(Fault::status(status)));
         for flags in [&[][..], &["--dry-run"]] {
             let (code, _, errors) = end(spawn(flags, Some(&stage.world.kubeconfig()))).await;
             let last = errors.lines().last().unwrap_or_default();

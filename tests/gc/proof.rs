@@ -7,7 +7,7 @@ use crate::{
 use kcp_kube::{
     Client, Source,
     gc::HoldKind::{UnprovenOwner, UnseenDependents},
-    testing::{self, Claim, Crd, ExportSpec, Kcp},
+    testing::{Claim, Crd, ExportSpec, Kcp},
 };
 use serde_json::json;
 use std::time::Duration;
@@ -25,15 +25,19 @@ on_all!(
 async fn failed_reads(stage: Stage) {
     let site = &stage.one;
     let faults = [
-        ("routing", Fault::Status(404), "404"),
-        ("forbidden", Fault::Status(403), "403"),
-        ("broken", Fault::Status(500), ""),
-        ("cut", Fault::Disconnect, ""),
-        ("silent", Fault::Hang, ""),
+        ("routing", Fault::status(404), "404"),
+        ("forbidden", Fault::status(403), "403"),
+        ("broken", Fault::status(500), ""),
+        ("cut", Fault::disconnect(), ""),
+        ("silent", Fault::hang(), ""),
     ];
+    let injected = faults.clone();
     stage.world.tap().inject(move |request| {
         let named = |name| request.path.ends_with(&format!("/widgets/{name}"));
-        faults.iter().find(|it| named(it.0)).map(|it| it.1)
+        injected
+            .iter()
+            .find(|it| named(it.0))
+            .map(|it| it.1.clone())
     });
     let mut dependents = Vec::new();
     for (name, _, words) in faults {
@@ -81,7 +85,7 @@ async fn stale_cache(stage: Stage) {
     let of_old = site.map("of-old", &[old.reference()]).await;
     let _gc = stage.start();
     site.barrier().await;
-    tap.inject(|request| is_wildcard_widgets(request).then_some(Fault::Status(403)));
+    tap.inject(|request| is_wildcard_widgets(request).then_some(Fault::status(403)));
     tap.cut_watches();
 
     let new = site.widget("new", &[]).await;
@@ -101,7 +105,7 @@ async fn unlistable_resource(stage: Stage) {
     let widgets = format!("/apis/{}/", site.group);
     tap.inject(move |request| {
         let is_list = request.path.contains(&widgets) && request.path.ends_with("/widgets");
-        is_list.then_some(Fault::Status(403))
+        is_list.then_some(Fault::status(403))
     });
     let (kind, strict) = (site.map("kind", &[]).await, site.map("strict", &[]).await);
     let spared = site.widget("spared", &[kind.reference()]).await;
@@ -146,7 +150,7 @@ async fn failed_scan(stage: Stage) {
     .enumerate()
     {
         let path = format!("/clusters/{cluster}{path}");
-        tap.inject(move |request| (request.path == path).then_some(Fault::Status(status)));
+        tap.inject(move |request| (request.path == path).then_some(Fault::status(status)));
         let owner = site.map(&format!("owner{index}"), &[]).await;
         owner.delete("Orphan").await;
         gc.holds(&owner, UnseenDependents, words).await;
@@ -277,7 +281,7 @@ async fn a_dead_shard_keeps_the_dependents_of_its_owners() {
         eventually(key, async || near.get("configmaps", key).err()).await;
     };
 
-    let down = kcp.inject(testing::Fault::disconnect().on_shard("second"));
+    let down = kcp.inject(Fault::disconnect().on_shard("second"));
     let client = Client::builder().endpoint_config(shard.config());
     let client = client.timeout(Duration::from_secs(3)).config(kcp.config());
     let client = client.unwrap().with_source(Source::shards()).unwrap();

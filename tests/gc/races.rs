@@ -18,7 +18,7 @@ async fn dependents_whose_events_never_come(stage: Stage) {
     let (kind, strict) = (site.map("kind", &[]).await, site.map("strict", &[]).await);
     // The collector hears of both deletions, but cannot act on them yet.
     let discovery = format!("/clusters/{}/apis", site.space.cluster());
-    tap.inject(move |request| (request.path == discovery).then_some(Fault::Status(403)));
+    tap.inject(move |request| (request.path == discovery).then_some(Fault::status(403)));
     let gc = stage.start();
     kind.delete("Orphan").await;
     strict.delete("Foreground").await;
@@ -45,7 +45,7 @@ async fn dependents_whose_events_never_come(stage: Stage) {
 async fn object_changes_before_its_delete(stage: Stage) {
     let (site, tap) = (&stage.two, stage.world.tap());
     let ours = format!("/namespaces/{}/widgets/d-", site.namespace);
-    tap.inject(move |request| request.path.contains(&ours).then_some(Fault::Status(403)));
+    tap.inject(move |request| request.path.contains(&ours).then_some(Fault::status(403)));
     let owner = site.map("owner", &[]).await;
     let adopted = site.widget("d-adopted", &[dangling()]).await;
     let freed = site.widget("d-freed", &[dangling()]).await;

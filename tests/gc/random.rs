@@ -107,11 +107,13 @@ async fn abrupt_stops_change_nothing(stage: Stage) {
         );
         let survivors = loop {
             let (mut writes, stop) = (random.usize(2..30), Arc::new(Notify::new()));
-            let fault = [Fault::LoseReply, Fault::Disconnect][random.usize(..2)];
+            let fault = [Fault::lost_reply(), Fault::disconnect()][random.usize(..2)].clone();
             let signal = stop.clone();
             stage.world.tap().inject(move |request| {
                 writes = writes.saturating_sub(usize::from(request.method != "GET"));
-                (writes == 0).then(|| signal.notify_one()).map(|()| fault)
+                (writes == 0)
+                    .then(|| signal.notify_one())
+                    .map(|()| fault.clone())
             });
             let _gc = stage.start();
             let at_rest = eventually("rest", async || {

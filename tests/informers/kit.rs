@@ -5,10 +5,9 @@ use std::time::Duration;
 use kcp_kube::testing::{Crd, Kcp, LoggedRequest, Verb, Workspace};
 use kcp_kube::{Client, ClientBuilder, Informer, Item, WatchOptions};
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep};
 
 use crate::replay::{Replay, Snapshot, snapshot, snapshot_of_json};
-use crate::support::DEADLINE;
+use crate::support::{DEADLINE, holds_within};
 
 pub(crate) const WIDGETS: &str = "widgets.example.io";
 pub(crate) const NOTHING: [&str; 0] = [];
@@ -75,12 +74,11 @@ pub(crate) fn seconds(seconds: u64) -> Duration {
 }
 
 /// Waits for `holds`. A short limit belongs in a test on paused time only.
-pub(crate) async fn within(limit: Duration, what: &str, mut holds: impl FnMut() -> bool) {
-    let deadline = Instant::now() + limit;
-    while !holds() {
-        assert!(Instant::now() < deadline, "not within {limit:?}: {what}");
-        sleep(Duration::from_millis(10)).await;
-    }
+pub(crate) async fn within(limit: Duration, what: &str, holds: impl FnMut() -> bool) {
+    assert!(
+        holds_within(limit, holds).await,
+        "not within {limit:?}: {what}"
+    );
 }
 
 pub(crate) async fn until(what: &str, holds: impl FnMut() -> bool) {
@@ -89,11 +87,8 @@ pub(crate) async fn until(what: &str, holds: impl FnMut() -> bool) {
 
 /// Waits until the informer is synced and holds exactly `expected`.
 pub(crate) async fn converged<T: Item>(informer: &Informer<T>, expected: Snapshot) {
-    let deadline = Instant::now() + DEADLINE;
     let is_there = || informer.status().state().is_synced() && held(informer) == expected;
-    while !is_there() && Instant::now() < deadline {
-        sleep(Duration::from_millis(10)).await;
-    }
+    holds_within(DEADLINE, is_there).await;
     let status = informer.status();
     assert_eq!(held(informer), expected, "{}", status.state());
     assert!(status.state().is_synced(), "{}", status.state());

@@ -115,11 +115,11 @@ async fn cut_silent_and_expired_watches_converge(world: World) {
 
     let mut replay = Replay::new(informer.subscribe());
     replay.drain();
-    world.tap().inject(|_| Some(Fault::Disconnect));
+    world.tap().inject(|_| Some(Fault::disconnect()));
     world.tap().cut_watches();
     until("the outage", || informer.status().is_stale()).await;
     let differences = maps.change().await;
-    let mut once = Some(Fault::Status(410));
+    let mut once = Some(Fault::status(410));
     world
         .tap()
         .inject(move |request| request.is_watch().then(|| once.take())?);
@@ -189,7 +189,7 @@ async fn survives_a_restart_and_a_compaction(has_watch_cache: bool) {
         .iter_mut()
         .for_each(|replay| assert_eq!(replay.drain(), ["added restarted"]));
 
-    tap.inject(|_| Some(Fault::Disconnect));
+    tap.inject(|_| Some(Fault::disconnect()));
     tap.cut_watches();
     until("the outage", || {
         informers

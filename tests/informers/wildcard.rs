@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::kit::*;
 use crate::provider::{bound, client, crd, create};
-use crate::support::{self, Tap, World, elements, kcp_scenarios, text};
+use crate::support::{Tap, World, elements, kcp_scenarios, text};
 
 kcp_scenarios!(mixed_kinds_are_named, mixed_scopes_are_named);
 
@@ -71,7 +71,7 @@ async fn all_600_arrive_where_pages_lose_some(world: World) {
         let (tap, mut failures) = (Tap::new(world.shard_config(0).await), 0..5);
         tap.inject(move |request| {
             let fails = request.path.ends_with("/widgets") && failures.next().is_some();
-            fails.then_some(support::Fault::Status(503))
+            fails.then_some(Fault::status(503))
         });
         let client = Client::builder()
             .watch_options(options)

@@ -33,7 +33,7 @@ async fn a_leader_that_is_cut_off_stops_before_its_namesake_starts(world: World)
     soon(second.ownership().synced()).await.unwrap();
     assert_eq!(second.leader().unwrap(), first.ownership().holder());
 
-    tap.inject(|_| Some(Fault::Hang));
+    tap.inject(|_| Some(Fault::hang()));
     soon(permit.revoked()).await;
     assert!(!first.is_leader());
     drop(soon(second.lead()).await.unwrap());
@@ -82,7 +82,7 @@ async fn a_stuck_permit_is_revoked_and_the_lease_left_to_expire(world: World) {
 async fn a_deleted_lease_gives_no_second_leader(world: World) {
     let (tap, first) = candidate(&world, timing());
     let permit = soon(first.lead()).await.unwrap();
-    tap.inject(|_| Some(Fault::Disconnect));
+    tap.inject(|_| Some(Fault::disconnect()));
     let lease = format!("{}/lock", leases(&world));
     world.workspace(0).delete(&lease).await;
     let (_tap, second) = candidate(&world, timing());
@@ -95,7 +95,7 @@ async fn lost_replies_neither_lose_nor_double_the_lease(world: World) {
     let mut writes = 0;
     tap.inject(move |request| {
         writes += usize::from(request.method != "GET");
-        (request.method != "GET" && writes % 2 == 1).then_some(Fault::LoseReply)
+        (request.method != "GET" && writes % 2 == 1).then_some(Fault::lost_reply())
     });
     let started = Instant::now();
     let election = Election::new(&workspace, world.namespace(), "lock");

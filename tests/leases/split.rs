@@ -48,7 +48,7 @@ async fn replicas_share_and_take_over(world: World) {
     let has = async |count| (stored(&world).await.len() == count).then_some(());
     eventually("the dead member's Lease to go", async || has(8).await).await;
 
-    tap.inject(|_| Some(Fault::Hang));
+    tap.inject(|_| Some(Fault::hang()));
     shares(&[&last], 6).await;
     tap.heal();
     shares(&[&cut_off, &last], 3).await;

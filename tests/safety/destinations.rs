@@ -101,7 +101,7 @@ async fn a_host_that_is_not_allowed_gets_no_connection() {
 async fn a_redirect_is_an_error() {
     let setup = Setup::new().await;
     let tap = Tap::new(setup.kcp.config());
-    tap.inject(|_| Some(Fault::Status(307)));
+    tap.inject(|_| Some(Fault::status(307)));
     let client = Client::from_config(tap.config()).unwrap();
     let error = client
         .workspace("root")

@@ -148,7 +148,7 @@ async fn shed_history(world: &World) {
         world.shard().forget_history();
         return world.shard().compact().await;
     };
-    world.tap().inject(|_| Some(Fault::Disconnect));
+    world.tap().inject(|_| Some(Fault::disconnect()));
     eventually("no watch to hold the history", async || {
         world.tap().cut_watches();
         (kcp.open_watches() == 0).then_some(())

@@ -89,15 +89,15 @@ impl Mischief {
         world.tap().inject(move |request| {
             let can_expire = request.is_watch() || request.query.contains("continue=");
             let (kind, fault) = match random.u32(..1000) {
-                0..4 => (Kind::SilentRequest, Fault::Hang),
-                4..14 => (Kind::Throttled, Fault::Status(429)),
+                0..4 => (Kind::SilentRequest, Fault::hang()),
+                4..14 => (Kind::Throttled, Fault::status(429).retry_after(1)),
                 14..200 => (
                     Kind::ServerError,
-                    Fault::Status(random.choice([500, 502, 503, 504])?),
+                    Fault::status(random.choice([500, 502, 503, 504])?),
                 ),
-                200..280 => (Kind::Disconnect, Fault::Disconnect),
-                280..480 if request.method != "GET" => (Kind::LostReply, Fault::LoseReply),
-                280..480 if can_expire => (Kind::Expired, Fault::Status(410)),
+                200..280 => (Kind::Disconnect, Fault::disconnect()),
+                280..480 if request.method != "GET" => (Kind::LostReply, Fault::lost_reply()),
+                280..480 if can_expire => (Kind::Expired, Fault::status(410)),
                 _ => {
                     mischief.has_watch.fetch_or(request.is_watch(), SeqCst);
                     return None;

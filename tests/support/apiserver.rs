@@ -9,8 +9,9 @@ use parking_lot::Mutex;
 use tempfile::TempDir;
 
 use super::etcd::Etcd;
+use super::polling::eventually_ok;
 use super::process::{Process, free_port, scratch};
-use super::tasks::{Patience, unique};
+use super::tasks::unique;
 use super::wire;
 
 /// The bearer tokens that a server knows.
@@ -112,17 +113,22 @@ impl ApiServer {
         let mut args = self.args.clone();
         args.push(format!("--secure-port={}", self.port));
         let mut process = Process::spawn(&self.program, &args, self.dir.path()).expect("a process");
-        let mut patience = Patience::new();
-        while !process.has_exited() {
+        eventually_ok(async || {
+            if process.has_exited() {
+                return Ok(Err(process.last_words()));
+            }
             let ready = tokio::time::timeout(Duration::from_secs(10), self.is_ready()).await;
             if ready == Ok(true) {
-                *self.process.lock() = Some(process);
-                return Ok(());
+                return Ok(Ok(()));
             }
-            let what = format!("kube-apiserver to be ready:\n{}", process.last_words());
-            patience.wait(&what).await;
-        }
-        Err(process.last_words())
+            Err(format!(
+                "kube-apiserver to be ready:\n{}",
+                process.last_words()
+            ))
+        })
+        .await?;
+        *self.process.lock() = Some(process);
+        Ok(())
     }
 
     async fn is_ready(&self) -> bool {

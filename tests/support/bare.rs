@@ -8,10 +8,11 @@ use tokio::sync::OnceCell;
 
 use super::apiserver::{ApiServer, Tokens};
 use super::etcd::Etcd;
+use super::polling::eventually_ok;
 use super::process::{Process, scratch};
 use super::programs::program;
 use super::space::Space;
-use super::tasks::{Patience, unique};
+use super::tasks::unique;
 
 /// A plain Kubernetes API server. It dereferences to its admin's [`Space`].
 pub struct Bare {
@@ -97,12 +98,15 @@ impl Bare {
         let owner = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "none", "uid": "none"});
         let garbage = json!({"metadata": {"name": name, "ownerReferences": [owner]}});
         self.create(maps, garbage).await;
-        let mut patience = Patience::new();
-        while self.get(&format!("{maps}/{name}")).await.is_some() {
+        eventually_ok(async || {
+            if self.get(&format!("{maps}/{name}")).await.is_none() {
+                return Ok(());
+            }
             let what = format!("the garbage collector:\n{}", process.last_words());
             assert!(!process.has_exited(), "lost {what}");
-            patience.wait(&what).await;
-        }
+            Err(what)
+        })
+        .await;
         Some(GarbageCollector(process, dir))
     }
 }

@@ -5,8 +5,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use serde_json::{Value, json};
 
+use super::polling::{eventually, eventually_ok};
 use super::space::Space;
-use super::tasks::Patience;
 use super::wire::{JSON, elements, text};
 
 const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
@@ -82,10 +82,8 @@ impl Space {
         let path = format!("{CRDS}/{name}");
         let crd = self.get(&path).await.expect("the CRD to uninstall");
         self.delete(&path).await;
-        let mut patience = Patience::new();
-        while self.get(&path).await.is_some() {
-            patience.wait(&format!("the CRD {name} to go")).await;
-        }
+        let is_gone = async || self.get(&path).await.is_none().then_some(());
+        eventually(&format!("the CRD {name} to go"), is_gone).await;
         for version in versions(&crd) {
             self.await_version(&crd, text(&version["name"]), false, None)
                 .await;
@@ -94,19 +92,18 @@ impl Space {
 
     /// Reads, edits and writes, until `edit` returns true and nobody else wrote in between.
     async fn update(&self, path: &str, edit: impl Fn(&mut Value) -> bool) {
-        let mut patience = Patience::new();
-        loop {
+        eventually_ok(async || {
             let mut crd = self.get(path).await.expect("the CRD");
             if edit(&mut crd) {
                 let reply = self.raw("PUT", path, JSON, &crd).await;
                 if reply.status != 409 {
                     reply.ok();
-                    return;
+                    return Ok(());
                 }
             }
-            let what = format!("{path} to be established: {}", crd["status"]);
-            patience.wait(&what).await;
-        }
+            Err(format!("{path} to be established: {}", crd["status"]))
+        })
+        .await
     }
 
     async fn await_version(&self, crd: &Value, version: &str, served: bool, mark: Option<&str>) {
@@ -114,8 +111,7 @@ impl Space {
         let plural = text(&crd["spec"]["names"]["plural"]);
         let base = format!("/apis/{group}/{version}");
         let has = |list: &Value, field, name| elements(list).iter().any(|item| item[field] == name);
-        let mut patience = Patience::new();
-        loop {
+        eventually_ok(async || {
             let resources = self.read(&base, JSON).await.json()["resources"].take();
             let groups = self.read("/apis", JSON).await.json()["groups"].take();
             let listed = elements(&groups)
@@ -132,14 +128,14 @@ impl Space {
                 false => list.status == 404,
             };
             if discovered && handled {
-                return;
+                return Ok(());
             }
-            let what = format!(
+            Err(format!(
                 "{base}/{plural} to have served={served}; discovery agrees: {discovered}; list: {}",
                 list.body
-            );
-            patience.wait(&what).await;
-        }
+            ))
+        })
+        .await
     }
 }
 

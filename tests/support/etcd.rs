@@ -7,8 +7,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use super::polling::eventually;
 use super::process::{Process, free_port, scratch};
-use super::tasks::{Patience, unique};
+use super::tasks::unique;
 use super::wire::{self, Events, Reply, elements, text};
 
 pub struct Etcd {
@@ -35,16 +36,19 @@ impl Etcd {
                 "--unsafe-no-fsync".into(),
             ];
             let mut process = Process::spawn(program, &args, dir.path()).expect("a process");
-            let (gateway, mut patience) = (Gateway::new(&url), Patience::new());
-            while !process.has_exited() {
-                if gateway.is_member(&name).await {
-                    return Self {
-                        url,
-                        _process: process,
-                        _dir: dir,
-                    };
+            let gateway = Gateway::new(&url);
+            let has_started = eventually("etcd to start", async || {
+                if process.has_exited() {
+                    return Some(false);
                 }
-                patience.wait("etcd to start").await;
+                gateway.is_member(&name).await.then_some(true)
+            });
+            if has_started.await {
+                return Self {
+                    url,
+                    _process: process,
+                    _dir: dir,
+                };
             }
             last_words = process.last_words();
         }

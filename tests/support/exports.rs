@@ -5,8 +5,8 @@ use std::borrow::Borrow;
 use kcp_kube::testing::{Claim, ExportSpec};
 use serde_json::{Value, json};
 
+use super::polling::eventually_ok;
 use super::space::Space;
-use super::tasks::Patience;
 use super::wire::{JSON, MERGE_PATCH, elements, text};
 
 const SCHEMAS: &str = "/apis/apis.kcp.io/v1alpha1/apiresourceschemas";
@@ -78,8 +78,7 @@ impl Space {
 
         let name = text(&export["metadata"]["name"]);
         let wants_slice = export["metadata"]["annotations"].is_null();
-        let mut patience = Patience::new();
-        loop {
+        eventually_ok(async || {
             let stored = self
                 .get(&format!("{EXPORTS}/{name}"))
                 .await
@@ -87,16 +86,15 @@ impl Space {
             let identity = text(&stored["status"]["identityHash"]);
             let slice = self.get(&format!("{SLICES}/{name}")).await;
             if !identity.is_empty() && (slice.is_some() || !wants_slice) {
-                return Export {
+                return Ok(Export {
                     provider: self.clone(),
                     name: name.into(),
                     identity: identity.into(),
-                };
+                });
             }
-            patience
-                .wait(&format!("the export {name}: {}", stored["status"]))
-                .await;
-        }
+            Err(format!("the export {name}: {}", stored["status"]))
+        })
+        .await
     }
 
     /// Binds an export and accepts all its claims. See [`bind_with`](Self::bind_with).
@@ -124,12 +122,11 @@ impl Space {
     pub async fn unbind(&self, export: &Export) {
         let path = format!("{BINDINGS}/{}", export.name);
         self.delete(&path).await;
-        let mut patience = Patience::new();
-        while let Some(binding) = self.get(&path).await {
-            patience
-                .wait(&format!("{path} to go: {}", binding["status"]))
-                .await;
-        }
+        eventually_ok(async || match self.get(&path).await {
+            Some(binding) => Err(format!("{path} to go: {}", binding["status"])),
+            None => Ok(()),
+        })
+        .await
     }
 
     async fn bind_answering(&self, export: &Export, claims: Vec<Value>) -> Value {
@@ -144,14 +141,13 @@ impl Space {
         self.put_spec(BINDINGS, &binding, &["permissionClaims"])
             .await;
 
-        let (path, mut patience) = (format!("{BINDINGS}/{}", export.name), Patience::new());
-        loop {
+        let path = format!("{BINDINGS}/{}", export.name);
+        eventually_ok(async || {
             let binding = self.get(&path).await.expect("the binding");
-            match self.check_bound(export, &binding).await {
-                Ok(()) => return binding,
-                Err(what) => patience.wait(&what).await,
-            }
-        }
+            self.check_bound(export, &binding).await?;
+            Ok(binding)
+        })
+        .await
     }
 
     /// The error says what is still missing.
@@ -218,19 +214,17 @@ impl Space {
         for field in fields {
             patch["spec"][field] = object["spec"][field].clone();
         }
-        let mut patience = Patience::new();
-        loop {
+        eventually_ok(async || {
             let reply = match self.get(&path).await {
                 Some(_) => self.raw("PATCH", &path, MERGE_PATCH, &patch).await,
                 None => self.raw("POST", collection, JSON, object).await,
             };
             if reply.status != 403 {
                 reply.ok();
-                return;
+                return Ok(());
             }
-            patience
-                .wait(&format!("{path} to be admitted: {}", reply.body))
-                .await;
-        }
+            Err(format!("{path} to be admitted: {}", reply.body))
+        })
+        .await
     }
 }

@@ -33,7 +33,7 @@ impl Shard {
 
     pub(super) async fn start(workspaces: usize) -> Option<Arc<Self>> {
         let (etcd, apiserver) = (program("etcd")?, program("kube-apiserver")?);
-        let start = async move {
+        let start = async move || {
             let (etcd, tokens) = (Etcd::start(&etcd).await, Tokens::new());
             // Wildcard lists go by cluster name: make that the order of the workspaces.
             let name = |index| unique(&format!("ws{index:04}"));

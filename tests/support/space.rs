@@ -9,8 +9,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use super::polling::DEADLINE;
 use super::process::scratch;
-use super::tasks::{DEADLINE, unique};
+use super::tasks::unique;
 use super::wire::{self, Events, Incoming, JSON, MERGE_PATCH, Reply};
 
 /// Raw access to one cluster. Paths start at `/api` or `/apis`. Nothing sent here is logged or

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU16, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU16, Ordering};
 
 use axum::body::Body;
 use axum::response::Response;
@@ -11,6 +11,7 @@ use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, stream};
 use http::request::Parts;
 use http_body_util::BodyExt;
+use kcp_kube::testing::Fault;
 use parking_lot::Mutex;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -37,19 +38,6 @@ impl Request {
     }
 }
 
-/// What happens to a request instead of its ordinary reply.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fault {
-    /// It is answered with this status and not forwarded. 429 comes with `Retry-After: 1`.
-    Status(u16),
-    /// Its connection is closed, and it is not forwarded.
-    Disconnect,
-    /// It takes effect, and then its connection is closed.
-    LoseReply,
-    /// It is neither forwarded nor answered.
-    Hang,
-}
-
 type Hook = Box<dyn FnMut(&Request) -> Option<Fault> + Send>;
 
 /// A loopback port in front of any server. It closes when dropped.
@@ -63,6 +51,7 @@ struct State {
     upstream: kube::Client,
     log: Mutex<VecDeque<(Request, Arc<AtomicU16>)>>,
     hook: Mutex<Option<Hook>>,
+    is_misused: AtomicBool,
     stop: CancellationToken,
     // Shared by the watches that are open now, and replaced when used.
     cut: Mutex<CancellationToken>,
@@ -79,6 +68,7 @@ impl Tap {
             upstream: wire::connect(upstream),
             log: Mutex::default(),
             hook: Mutex::default(),
+            is_misused: AtomicBool::new(false),
             cut: Mutex::new(stop.child_token()),
             silence: Mutex::default(),
             stop: stop.clone(),
@@ -116,6 +106,7 @@ impl Tap {
     }
 
     /// From now on `hook` decides the fate of each request. It replaces the hook before it.
+    /// Its faults may have no conditions (`on_*`, `times`) of their own.
     pub fn inject(&self, hook: impl FnMut(&Request) -> Option<Fault> + Send + 'static) {
         *self.state.hook.lock() = Some(Box::new(hook));
     }
@@ -137,6 +128,17 @@ impl Tap {
     }
 }
 
+impl Drop for Tap {
+    // A panic in the server's task would look like a lost connection.
+    fn drop(&mut self) {
+        let is_misused = self.state.is_misused.load(Ordering::SeqCst);
+        assert!(
+            !is_misused || std::thread::panicking(),
+            "a tap ignores a fault's conditions: put them into the hook"
+        );
+    }
+}
+
 impl State {
     async fn answer(self: Arc<Self>, parts: Parts, body: Bytes) -> Response {
         let request = Request {
@@ -150,22 +152,26 @@ impl State {
         let fault = self.hook.lock().as_mut().and_then(|hook| hook(&request));
         let status = self.record(request);
 
+        let forward = async {
+            let response = wire::forward(&self.upstream, parts, body).await.ok()?;
+            Some(match signals {
+                Some((cut, silence)) => interruptible(response, cut, silence),
+                None => response.map(Body::new),
+            })
+        };
         let response = match fault {
-            Some(Fault::Status(code)) => refusal(code),
-            Some(Fault::Disconnect) => return wire::hang_up(),
-            Some(Fault::Hang) => {
-                self.stop.cancelled().await;
-                return wire::hang_up();
+            Some(fault) => {
+                self.is_misused
+                    .fetch_or(fault.has_conditions(), Ordering::SeqCst);
+                self.stop
+                    .run_until_cancelled(fault.intercept(forward))
+                    .await
+                    .flatten()
             }
-            Some(Fault::LoseReply) => {
-                let _ = wire::forward(&self.upstream, parts, body).await;
-                return wire::hang_up();
-            }
-            None => match (wire::forward(&self.upstream, parts, body).await, signals) {
-                (Ok(response), Some((cut, silence))) => interruptible(response, cut, silence),
-                (Ok(response), None) => response.map(Body::new),
-                (Err(_), _) => return wire::hang_up(),
-            },
+            None => forward.await,
+        };
+        let Some(response) = response else {
+            return wire::hang_up();
         };
         status.store(response.status().as_u16(), Ordering::SeqCst);
         response
@@ -180,14 +186,6 @@ impl State {
         log.push_back((request, status.clone()));
         status
     }
-}
-
-fn refusal(code: u16) -> Response {
-    let mut response = wire::json_response(code, &wire::status(code, "injected fault"));
-    if code == 429 {
-        response.headers_mut().insert("retry-after", 1.into());
-    }
-    response
 }
 
 fn interruptible(watch: Incoming, cut: CancellationToken, silence: CancellationToken) -> Response {

@@ -15,7 +15,8 @@ use http_body_util::BodyExt;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-use super::tasks::{BACKGROUND, DEADLINE};
+use super::polling::DEADLINE;
+use super::tasks::BACKGROUND;
 
 /// The content type of objects.
 pub const JSON: &str = "application/json";

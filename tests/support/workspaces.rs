@@ -2,8 +2,9 @@
 
 use serde_json::json;
 
+use super::polling::{eventually, eventually_ok};
 use super::space::Space;
-use super::tasks::{Patience, unique};
+use super::tasks::unique;
 use super::wire::{JSON, text};
 use super::world::{Server, World};
 
@@ -43,12 +44,11 @@ impl World {
         let name = space.path().strip_prefix("root:").expect("a child of root");
         let (root, path) = (self.root(), format!("{WORKSPACES}/{name}"));
         root.delete(&path).await;
-        let mut patience = Patience::new();
-        while let Some(workspace) = root.get(&path).await {
-            patience
-                .wait(&format!("{name} to go: {}", workspace["status"]))
-                .await;
-        }
+        eventually_ok(async || match root.get(&path).await {
+            Some(workspace) => Err(format!("{name} to go: {}", workspace["status"])),
+            None => Ok(()),
+        })
+        .await
     }
 
     /// The workspace `root`, as the shard's admin. All tests on a real kcp share it.
@@ -109,10 +109,9 @@ impl World {
         let mut config = space.config();
         config.auth_info = Default::default();
         config.auth_info.token = Some(text(&reply["status"]["token"]).into());
-        let (provider, mut patience) = (Space::new(config.clone()), Patience::new());
-        while provider.read(accounts, JSON).await.status != 200 {
-            patience.wait("the provider's rights").await;
-        }
+        let provider = Space::new(config.clone());
+        let may_read = async || (provider.read(accounts, JSON).await.status == 200).then_some(());
+        eventually("the provider's rights", may_read).await;
         config
     }
 

@@ -25,7 +25,7 @@ async fn nothing_works(kubeconfig: &Path, flags: &str, cause: &str) {
 async fn refusals() {
     let world = World::embedded().await;
     for (code, cause) in [(401, "credentials"), (403, "admin kubeconfig")] {
-        world.tap().inject(move |_| Some(Fault::Status(code)));
+        world.tap().inject(move |_| Some(Fault::status(code)));
         nothing_works(&world.kubeconfig(), "", cause).await;
         nothing_works(&world.kubeconfig(), "--endpoint-slice s", &code.to_string()).await;
     }
@@ -39,14 +39,14 @@ async fn refusals() {
 
 #[tokio::test]
 async fn a_server_that_cannot_be_reached() {
-    let fail = async |fault, cause| {
+    let fail = async |fault: Fault, cause| {
         let world = World::embedded().await;
-        world.tap().inject(move |_| Some(fault));
+        world.tap().inject(move |_| Some(fault.clone()));
         nothing_works(&world.kubeconfig(), "", cause).await;
     };
     tokio::join!(
-        fail(Fault::Disconnect, "the connection failed"),
-        fail(Fault::Hang, "no answer")
+        fail(Fault::disconnect(), "the connection failed"),
+        fail(Fault::hang(), "no answer")
     );
 }
 
@@ -83,7 +83,7 @@ async fn one_bad_object_or_workspace_does_not_stop_the_rest() {
     let closed = world.workspace(1).cluster().to_owned();
     world
         .tap()
-        .inject(move |request| request.path.contains(&closed).then_some(Fault::Status(403)));
+        .inject(move |request| request.path.contains(&closed).then_some(Fault::status(403)));
     widgets
         .sweep("delete", "--all")
         .await
@@ -94,7 +94,7 @@ async fn one_bad_object_or_workspace_does_not_stop_the_rest() {
 async fn a_passing_failure_is_none() {
     let world = World::embedded().await;
     let widgets = Widgets::arrange(&world).await;
-    let mut fault = Some(Fault::Status(429));
+    let mut fault = Some(Fault::status(429).retry_after(1));
     world
         .tap()
         .inject(move |request| fault.take_if(|_| request.path.ends_with("/widgets")));

@@ -68,7 +68,7 @@ async fn terminate_during(fault: &InjectedFault, child: Child) {
 }
 
 #[tokio::test]
-async fn gc_plans_and_collects() {
+async fn gc_plans_and_finishes_its_delete_on_sigterm() {
     let stage = Stage::new().await;
     stage.leave_garbage();
     let plan = stage.run("gc --dry-run").await;
@@ -78,12 +78,15 @@ async fn gc_plans_and_collects() {
     );
     assert!(stage.team.get("configmaps", "default/a").is_ok());
 
-    let child = stage.start("gc");
-    eventually("the delete", async || {
-        stage.team.get("configmaps", "default/a").err()
-    })
-    .await;
-    assert_eq!(Ran::after_signal(child, "TERM").await.code, Some(0));
+    let slow = slow_down(&stage.kcp, [Verb::Delete], "configmaps");
+    terminate_during(&slow, stage.start("gc")).await;
+    assert!(
+        stage
+            .team
+            .get("configmaps", "default/a")
+            .unwrap_err()
+            .is_not_found()
+    );
 }
 
 #[tokio::test]

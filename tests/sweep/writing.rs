@@ -86,7 +86,9 @@ async fn race(
 ) -> Ran {
     let tap = widgets.0.tap();
     tap.clear_requests();
-    tap.inject(|request| (!request.path.contains('*')).then_some(Fault::Status(429)));
+    tap.inject(|request| {
+        (!request.path.contains('*')).then_some(Fault::status(429).retry_after(1))
+    });
     let between = async {
         let is_held = async || {
             tap.requests()
@@ -160,7 +162,7 @@ async fn lost_replies(world: World) {
         ("set", "/spec/size=7 -l !expired"),
         ("label", "expired=true -l !expired"),
     ] {
-        let mut fault = Some(Fault::LoseReply);
+        let mut fault = Some(Fault::lost_reply());
         world
             .tap()
             .inject(move |request| fault.take_if(|_| request.method != "GET"));

@@ -192,7 +192,7 @@ async fn the_finalizer_spans_the_life_of_the_copy(world: World) {
     let (source, copy) = (rig.source("a"), rig.copy(0, "a"));
     rig.world
         .tap()
-        .inject(|it| (it.method == "PATCH").then_some(Fault::Status(403)));
+        .inject(|it| (it.method == "PATCH").then_some(Fault::status(403)));
     let running = start(rig.syncer());
     create(rig.upstream(0), &source, json!({"spec": {}})).await;
     running.problem("a", "edit the metadata").await;
@@ -225,7 +225,7 @@ async fn the_finalizer_spans_the_life_of_the_copy(world: World) {
     // A target that does not answer for the copy has not said that it is gone.
     let path = copy.clone();
     rig.tap
-        .inject(move |it| it.path.ends_with(&path).then_some(Fault::Status(404)));
+        .inject(move |it| it.path.ends_with(&path).then_some(Fault::status(404)));
     rig.target
         .merge(&copy, json!({"metadata": {"finalizers": null}}))
         .await;

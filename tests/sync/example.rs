@@ -89,7 +89,7 @@ async fn it_says_why_it_cannot_run(world: World) {
     let tapped = Space::new(rig.tap.config());
     for (tap, side) in [(rig.world.tap(), "the source"), (&rig.tap, "the target")] {
         for status in [401, 403] {
-            tap.inject(move |_| Some(Fault::Status(status)));
+            tap.inject(move |_| Some(Fault::status(status)));
             let (code, said) = output(&mut between(&source, &tapped, &widgets).await).await;
             assert!(
                 code == Some(1) && said.contains(&format!("syncer: watch {side}")),

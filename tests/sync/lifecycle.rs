@@ -75,7 +75,7 @@ async fn health_follows_both_sides_and_a_failed_start() {
     };
     for tap in [rig.world.tap(), &rig.tap] {
         becomes("running").await;
-        tap.inject(|_| Some(Fault::Status(500)));
+        tap.inject(|_| Some(Fault::status(500)));
         tap.cut_watches();
         becomes("broken").await;
         tap.heal();

@@ -122,7 +122,7 @@ async fn only_a_live_read_condemns_a_copy(world: World) {
         rig.world.tap().inject(move |it| {
             it.path
                 .ends_with("/vanishes")
-                .then_some(Fault::Status(code))
+                .then_some(Fault::status(code))
         });
         rig.world.clear_requests();
         let _running = start(rig.syncer().grace_period(Duration::ZERO));

@@ -23,18 +23,22 @@ async fn run_and_crash(rig: &Rig, random: &mut fastrand::Rng) {
         Arc::new(Notify::new()),
     );
     let last = if random.bool() {
-        Fault::LoseReply
+        Fault::lost_reply()
     } else {
-        Fault::Disconnect
+        Fault::disconnect()
     };
     for tap in [rig.world.tap(), &rig.tap] {
-        let (left, crashed) = (left.clone(), crashed.clone());
+        let (left, crashed, last) = (left.clone(), crashed.clone(), last.clone());
         tap.inject(move |request| {
             let left = left.fetch_sub(i64::from(request.method != "GET"), Ordering::SeqCst);
             let is_over = request.method != "GET" && left <= 0;
             is_over.then(|| {
                 crashed.notify_one();
-                if left == 0 { last } else { Fault::Disconnect }
+                if left == 0 {
+                    last.clone()
+                } else {
+                    Fault::disconnect()
+                }
             })
         });
     }

@@ -43,7 +43,9 @@ async fn every_state_is_checked_across_a_broken_watch(world: World) {
     assert_eq!(found.unwrap().object().name(), "a");
     assert_eq!(seen, ["0", "1", "2"]);
 
-    world.tap().inject(|r| r.is_watch().then_some(Fault::Hang));
+    world
+        .tap()
+        .inject(|r| r.is_watch().then_some(Fault::hang()));
     let found = object().dynamic().exists().await.unwrap();
     assert_eq!(found.data["data"]["n"], "3");
 }
@@ -69,7 +71,7 @@ async fn incurable_errors_fail_at_once(world: World) {
         (401, ErrorKind::Unauthorized),
         (403, ErrorKind::Forbidden),
     ] {
-        world.tap().inject(move |_| Some(Fault::Status(code)));
+        world.tap().inject(move |_| Some(Fault::status(code)));
         assert_eq!(object().exists().await.unwrap_err().kind(), kind);
     }
 }

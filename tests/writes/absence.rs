@@ -241,9 +241,9 @@ async fn a_failure_proves_nothing(world: World) {
     let workspace = client.workspace(world.workspace(0).cluster()).unwrap();
     let read = || workspace.get("configmaps", Some(world.namespace()), "none");
     assert!(read().presence().await.is_gone());
-    for fault in [Fault::Status(500), Fault::Disconnect] {
+    for fault in [Fault::status(500), Fault::disconnect()] {
         let is_check = |path: &str| path.ends_with("/logicalclusters/cluster");
-        (world.tap()).inject(move |request| is_check(&request.path).then_some(fault));
+        (world.tap()).inject(move |request| is_check(&request.path).then(|| fault.clone()));
         assert!(matches!(read().presence().await, Presence::Unknown(_)));
         assert_eq!(failure(read()).await.kind(), ErrorKind::Unavailable);
     }

@@ -82,7 +82,7 @@ async fn a_fetch_outlives_its_first_caller(world: World) {
         Box::pin(client.route(&widget)),
         Box::pin(client.route(&widget)),
     );
-    scene.strike("GET", Fault::Status(429), 1);
+    scene.strike("GET", Fault::status(429).retry_after(1), 1);
     assert!(first.as_mut().now_or_never().is_none() && second.as_mut().now_or_never().is_none());
     drop(first);
     assert_eq!(second.await.unwrap().reason(), RouteReason::Annotation);
@@ -106,7 +106,7 @@ async fn hanging_discovery_holds_up_only_the_first_write(world: World) {
         .discovery_ttl(HOUR, Duration::ZERO)
         .config(scene.config())
         .unwrap();
-    scene.break_discovery(Fault::Hang);
+    scene.break_discovery(Fault::hang());
     assert_eq!(
         client.route(&widget).await.unwrap().reason(),
         RouteReason::Assumed
@@ -215,7 +215,7 @@ async fn fetches_in_flight_are_capped() {
     let kcp = Kcp::start_strict().await.unwrap();
     let clusters = ["a", "b", "c", "d", "e"]
         .map(|name| kcp.create_workspace(name).unwrap().cluster().to_owned());
-    kcp.inject(kcp_kube::testing::Fault::hang());
+    kcp.inject(Fault::hang());
     let client = in_process(&kcp, Client::builder().discovery_concurrency(2));
     let all = join_all(clusters.iter().map(|cluster| version(&client, cluster)));
     assert!(

@@ -307,7 +307,7 @@ async fn bulk_goes_on_after_a_failure(world: World) {
     scene.workspace(0).delete(&scene.path("v1", "e")).await;
     scene
         .tap()
-        .inject(|request| request.path.ends_with("/c").then_some(Fault::Status(403)));
+        .inject(|request| request.path.ends_with("/c").then_some(Fault::status(403)));
 
     let (running, most) = (AtomicUsize::new(0), AtomicUsize::new(0));
     let results = Bulk::new(&widgets).concurrency(2).run(|widget| {

@@ -96,12 +96,13 @@ async fn a_write_that_may_have_taken_effect_says_so(world: World) {
     let (scene, widget) = Scene::with_widget(world).await;
     // The first attempt deletes it, and what follows the lost reply hides that.
     for (then, widget) in [
-        (Fault::Disconnect, widget),
-        (Fault::Status(403), scene.add(0, "v1", "b").await),
+        (Fault::disconnect(), widget),
+        (Fault::status(403), scene.add(0, "v1", "b").await),
     ] {
-        let mut first = Some(Fault::LoseReply);
-        (scene.tap())
-            .inject(move |it| (it.method == "DELETE").then(|| first.take().unwrap_or(then)));
+        let mut first = Some(Fault::lost_reply());
+        (scene.tap()).inject(move |it| {
+            (it.method == "DELETE").then(|| first.take().unwrap_or(then.clone()))
+        });
         let error = failure(scene.client.delete(&widget)).await;
         assert!(error.may_have_taken_effect(), "{error}");
         assert_eq!(

@@ -205,9 +205,9 @@ async fn discovery_that_is_refused_or_down(world: World) {
     let at_v3 = format!("widgets.v3.{}", scene.group());
     let plain = scene.client.adopt(at_v3, &as_dynamic(&meta)).unwrap();
 
-    for fault in [Fault::Status(403), Fault::Status(503), Fault::Disconnect] {
+    for fault in [Fault::status(403), Fault::status(503), Fault::disconnect()] {
         scene.client = Client::from_config(scene.config()).unwrap();
-        scene.break_discovery(fault);
+        scene.break_discovery(fault.clone());
         assert_eq!(scene.route(&widget).await, ("v2".into(), Assumed));
         assert_eq!(scene.route(&plain).await, ("v3".into(), Assumed));
         let written = scene.grow(&widget).await.unwrap();

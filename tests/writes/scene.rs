@@ -112,7 +112,7 @@ impl Scene {
     pub(crate) fn break_discovery(&self, fault: Fault) {
         let is_discovery = |request: &Request| !request.path.contains("/widgets");
         self.tap()
-            .inject(move |request| is_discovery(request).then_some(fault));
+            .inject(move |request| is_discovery(request).then(|| fault.clone()));
     }
 
     /// The next `times` requests with this method meet `fault`.
@@ -121,7 +121,7 @@ impl Scene {
         self.tap().inject(move |request| {
             (request.method == method).then_some(())?;
             times = times.checked_sub(1)?;
-            Some(fault)
+            Some(fault.clone())
         });
     }
 

@@ -139,7 +139,7 @@ async fn a_definition_that_cannot_be_read_is_warned_of_once() {
     let scene = Scene::new(World::embedded().await);
     let (client, seen) = with_crd(&scene, &["v1", "v2"]).await;
     let is_crd = |path: &str| path.contains("/customresourcedefinitions/");
-    (scene.tap()).inject(move |request| is_crd(&request.path).then_some(Fault::Status(403)));
+    (scene.tap()).inject(move |request| is_crd(&request.path).then_some(Fault::status(403)));
     let log = Log::default();
     let writer = log.clone();
     let subscriber = tracing_subscriber::fmt().with_writer(move || writer.clone());

@@ -40,11 +40,11 @@ type Condition = Arc<dyn Fn(&str, &Request) -> bool + Send + Sync>;
 #[derive(Clone)]
 #[must_use]
 pub struct Fault {
-    effect: Effect,
-    conditions: Vec<Condition>,
-    skip: usize,
-    times: usize,
-    chance: Option<(f64, fastrand::Rng)>,
+    pub(super) effect: Effect,
+    pub(super) conditions: Vec<Condition>,
+    pub(super) skip: usize,
+    pub(super) times: usize,
+    pub(super) chance: Option<(f64, fastrand::Rng)>,
 }
 
 impl Fault {

@@ -13,6 +13,8 @@ pub(crate) mod log;
 mod openapi;
 mod options;
 mod protobuf;
+#[cfg(feature = "internals")]
+mod proxy;
 pub(crate) mod request;
 mod reviews;
 mod routing;

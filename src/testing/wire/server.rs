@@ -28,7 +28,7 @@ use crate::testing::state::world::{ShardId, World};
 pub(crate) type Body = UnsyncBoxBody<Bytes, io::Error>;
 type Response = http::Response<Body>;
 
-const JSON: &str = "application/json";
+pub(super) const JSON: &str = "application/json";
 const TEXT: &str = "text/plain; charset=utf-8";
 /// Warnings per response; clients refuse one with too many headers.
 const MAX_WARNINGS: usize = 32;
@@ -164,7 +164,7 @@ where
     body.map_err(io::Error::other).boxed_unsync()
 }
 
-fn respond(code: u16, content_type: &'static str, body: impl Into<Bytes>) -> Response {
+pub(super) fn respond(code: u16, content_type: &'static str, body: impl Into<Bytes>) -> Response {
     let mut response = Response::new(boxed(Full::new(body.into())));
     *response.status_mut() =
         StatusCode::from_u16(code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
@@ -174,7 +174,7 @@ fn respond(code: u16, content_type: &'static str, body: impl Into<Bytes>) -> Res
     response
 }
 
-fn refusal(error: &Error) -> Response {
+pub(super) fn refusal(error: &Error) -> Response {
     let mut response = match error.plain_text() {
         Some(text) => respond(error.code(), TEXT, format!("{text}\n")),
         None => respond(error.code(), JSON, error.to_status().to_string()),
