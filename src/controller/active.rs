@@ -1,11 +1,16 @@
 //! Which clusters a controller may work on now.
 
-use super::{health::Health, spec::ControllerSpec, trigger::TriggerSource};
-use crate::{
-    lease::{Ownership, Permit},
-    model::{ClusterName, Key},
+use super::{
+    health::Health,
+    spec::ControllerSpec,
+    trigger::{StreamedChange, TriggerSource},
 };
-use hashbrown::HashSet;
+use crate::{
+    cache::watch::State,
+    lease::{Ownership, Permit},
+    model::{ClusterName, Endpoint, Error, ErrorKind, Key},
+};
+use hashbrown::{HashMap, HashSet};
 use std::sync::Arc;
 
 /// `missed` may grow by this much before clusters that no longer exist are weeded out.
@@ -20,6 +25,8 @@ pub(super) struct ActiveClusters {
     /// needs no queue.
     missed: HashSet<ClusterName>,
     missed_limit: usize,
+    /// Where streams show each cluster, and how many of its objects.
+    streamed: HashMap<ClusterName, (Endpoint, usize)>,
 }
 
 /// Held while a cluster is worked on. Without an ownership, none is needed.
@@ -33,6 +40,7 @@ impl ActiveClusters {
             engaged: spec.clusters.is_some().then(HashSet::new),
             missed: HashSet::new(),
             missed_limit: MISSED_SLACK,
+            streamed: HashMap::new(),
         }
     }
 
@@ -105,10 +113,7 @@ impl ActiveClusters {
     pub(super) fn permit_to_reconcile(&self, cluster: &ClusterName) -> Option<WorkPermit> {
         // Taken first, as it keeps the cluster in the stores.
         let permit = self.permit(cluster)?;
-        let endpoint = self
-            .sources
-            .iter()
-            .find_map(|source| source.endpoint_of(cluster));
+        let endpoint = self.stored_endpoint(cluster);
         let is_listed = self
             .sources
             .iter()
@@ -116,15 +121,63 @@ impl ActiveClusters {
         (is_listed && self.contains(cluster) && !self.is_filtered_out(cluster)).then_some(permit)
     }
 
+    fn stored_endpoint(&self, cluster: &ClusterName) -> Option<Endpoint> {
+        self.sources
+            .iter()
+            .find_map(|source| source.endpoint_of(cluster))
+    }
+
+    pub(super) fn endpoint_of(&self, cluster: &ClusterName) -> Option<Endpoint> {
+        self.stored_endpoint(cluster)
+            .or_else(|| Some(self.streamed.get(cluster)?.0.clone()))
+    }
+
+    pub(super) fn observe(&mut self, change: &StreamedChange) {
+        match change {
+            StreamedChange::Added(object) | StreamedChange::Modified(object) => {
+                let others = self
+                    .streamed
+                    .get(object.cluster())
+                    .map_or(0, |(_, objects)| *objects);
+                let objects = others + usize::from(matches!(change, StreamedChange::Added(_)));
+                self.streamed.insert(
+                    object.cluster().clone(),
+                    (object.endpoint().clone(), objects),
+                );
+            }
+            StreamedChange::Deleted(key) => {
+                if let Some((cluster, (endpoint, objects @ 2..))) =
+                    self.streamed.remove_entry(key.cluster())
+                {
+                    self.streamed.insert(cluster, (endpoint, objects - 1));
+                }
+            }
+            StreamedChange::None => {}
+        }
+    }
+
+    /// Names an API that was never served, if that keeps keys of ours among the `parked` waiting.
+    pub(super) fn unserved<'a>(
+        &self,
+        mut parked: impl Iterator<Item = &'a ClusterName>,
+    ) -> Option<Error> {
+        parked.find(|cluster| self.contains(cluster))?;
+        self.sources.iter().find_map(|source| {
+            let (status, resource) = (source.status(), source.resource());
+            let State::Waiting(reason) = status.state() else {
+                return None;
+            };
+            let message = format!("keys are held back until {resource} is served: {reason}");
+            (!status.has_synced()).then(|| Error::new(ErrorKind::NotServed, message))
+        })
+    }
+
     pub(super) fn health(&self) -> Health {
         let informers = self
             .sources
             .iter()
             .map(|source| Health::from(&source.status()));
-        let leases = self
-            .ownership
-            .iter()
-            .map(|ownership| Health::of_leases(ownership.state()));
+        let leases = self.ownership.iter().map(Health::of_leases);
         Health::worst(informers.chain(leases))
     }
 }

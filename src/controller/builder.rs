@@ -6,7 +6,7 @@ use super::{
     queue::LastState,
     run::Run,
     spec::ControllerSpec,
-    trigger::{InformerSource, Mapper, SourceEvent, Trigger, map_event},
+    trigger::{InformerSource, Mapper, SourceEvent, StreamedChange, Trigger, map_event},
 };
 use crate::{
     cache::store::{Event, Store},
@@ -21,8 +21,8 @@ use std::{fmt, sync::Arc, time::Duration};
 /// Calls a reconciler for each [`Key`] that has work, across all workspaces.
 ///
 /// A key is queued once however often it is triggered, and never runs twice at once. Workspaces
-/// take turns, so a busy one delays another by at most a round. A workspace's keys wait until
-/// every informer of the controller has listed that workspace's shard; other shards do not matter.
+/// take turns, and [by default](Self::concurrency) one that hangs holds up no other. A workspace's
+/// keys wait until every informer of the controller has listed its shard; other shards do not matter.
 ///
 /// Every change is followed by a reconcile, but changes merge and the store may lag behind your own
 /// writes: act on the current state, in a way that is safe to repeat or to cancel at any `await`.
@@ -179,7 +179,8 @@ impl<P> Controller<P> {
     }
 
     /// As [`watches`](Self::watches), for any stream of events. The controller does not wait for
-    /// it to sync; see [`start_after`](Self::start_after).
+    /// it to sync; see [`start_after`](Self::start_after). It learns from the objects which
+    /// endpoint each workspace is behind.
     pub fn watches_stream<U: Item, K>(
         mut self,
         events: impl Stream<Item = Event<U>> + Send + 'static,
@@ -191,8 +192,16 @@ impl<P> Controller<P> {
         let events = events.map(move |event| {
             let keys = map_event(&event, &|item| mapper(item).into_iter().collect());
             match event {
-                Event::Deleted(last) => SourceEvent::Streamed(keys, Some(last.as_ref().key())),
-                _ => SourceEvent::Streamed(keys, None),
+                Event::Added(new) => {
+                    SourceEvent::Streamed(keys, StreamedChange::Added(new.as_ref().clone()))
+                }
+                Event::Modified { new, .. } => {
+                    SourceEvent::Streamed(keys, StreamedChange::Modified(new.as_ref().clone()))
+                }
+                Event::Deleted(last) => {
+                    SourceEvent::Streamed(keys, StreamedChange::Deleted(last.as_ref().key()))
+                }
+                _ => SourceEvent::Streamed(keys, StreamedChange::None),
             }
         });
         self.spec.streams.push(events.boxed());
@@ -202,7 +211,7 @@ impl<P> Controller<P> {
     /// Also reconciles each key of a stream. The stream may end.
     pub fn reconcile_on(mut self, keys: impl Stream<Item = Key> + Send + 'static) -> Self {
         self.spec.streams.push(
-            keys.map(|key| SourceEvent::Streamed(vec![key], None))
+            keys.map(|key| SourceEvent::Streamed(vec![key], StreamedChange::None))
                 .boxed(),
         );
         self
@@ -242,6 +251,9 @@ impl<P> Controller<P> {
     ///
     /// A cluster's keys are reconciled when it becomes ours and the informers have its objects.
     /// An object that leaves a store because the share moved is not [departed](Request::departed).
+    ///
+    /// If the controller holds the last clone, it releases the Leases before it ends. Otherwise
+    /// call [`Ownership::release`] before the process exits.
     pub fn ownership(mut self, ownership: Ownership) -> Self {
         self.spec.ownership = Some(ownership);
         self
@@ -277,14 +289,33 @@ impl<P> Controller<P> {
         self
     }
 
-    /// How many keys are reconciled at once, each in a task of its own. Default 16; at least 1.
+    /// A hard total of keys that are reconciled at once; at least 1. Reconciles that hang can then
+    /// hold up all others, so consider [`reconcile_timeout`](Self::reconcile_timeout).
+    ///
+    /// By default 16 run at once for each endpoint. One that takes over 200 ms makes room for
+    /// other workspaces, up to 16 in a workspace and 128 behind an endpoint.
     pub fn concurrency(mut self, keys: usize) -> Self {
-        self.spec.options.concurrency = keys.max(1);
+        self.spec.options.concurrency = Some(keys.max(1));
+        self
+    }
+
+    /// Reconciles a changed key only once it has not changed for `period`, or after ten periods of
+    /// changes. Retries, requeues and keys from the [`handle`](Self::handle) do not wait. Default none.
+    pub fn debounce(mut self, period: Duration) -> Self {
+        self.spec.options.debounce = period;
+        self
+    }
+
+    /// A reconcile that takes longer is logged, counted and makes the controller
+    /// [`Degraded`](Health::Degraded) until it ends. It is not cancelled. Default 10 s.
+    pub fn stalled_after(mut self, limit: Duration) -> Self {
+        self.spec.options.stalled_after = limit;
         self
     }
 
     /// The jittered delay before a failed key is retried doubles from `first` to `max`, and is at
-    /// least a server's `Retry-After`. A change cuts it short. Default 100 ms to 5 min.
+    /// least a server's `Retry-After`. A change cuts it short, and does not lengthen the next one.
+    /// Default 100 ms to 5 min.
     pub fn backoff(mut self, first: Duration, max: Duration) -> Self {
         let first = first.max(Duration::from_millis(1));
         self.spec.options.backoff = Backoff::new(first, max.max(first));
@@ -313,9 +344,10 @@ impl<P> Controller<P> {
         self
     }
 
-    /// How long a graceful shutdown waits before it cancels what still runs. Default 30 s.
+    /// How long a graceful shutdown waits before it cancels what still runs. Default 30 s, or 10 s
+    /// with an [ownership](Self::ownership), which leaves a pod time to release its Leases.
     pub fn shutdown_grace(mut self, grace: Duration) -> Self {
-        self.spec.options.shutdown_grace = grace;
+        self.spec.options.shutdown_grace = Some(grace);
         self
     }
 }

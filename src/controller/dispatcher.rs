@@ -6,9 +6,11 @@ use super::{
     handle::Handle,
     health::Health,
     queue::WorkItem,
+    reporter::StallReporter,
+    scheduler::Scheduler,
     spec::{ControllerSpec, Reconciler},
     task::{ReconcileResult, guarded},
-    trigger::SourceEvent,
+    trigger::{SourceEvent, StreamedChange},
 };
 use crate::{
     client::{Cluster, ClusterEvent},
@@ -24,14 +26,16 @@ use futures_util::{
 };
 use std::{collections::HashMap, panic::AssertUnwindSafe, time::Duration};
 use tokio::{
-    task::JoinSet,
-    time::{Instant, sleep_until, timeout_at},
+    task::{self, JoinSet},
+    time::{Instant, sleep_until, timeout, timeout_at},
 };
 use tracing::Instrument;
 
 const EVENTS_PER_TURN: usize = 1024;
 /// A permit can lapse, and a store catch up, without a signal.
 const RECHECK: Duration = Duration::from_secs(1);
+/// After this the process may exit, and leave its Leases to expire.
+const RELEASE_WAIT: Duration = Duration::from_secs(10);
 
 enum FinishedTask {
     /// With the number of failures before it.
@@ -51,6 +55,8 @@ struct Dispatcher {
     spec: ControllerSpec,
     handle: Handle,
     active: ActiveClusters,
+    scheduler: Scheduler,
+    reporter: StallReporter,
     reconciler: Reconciler,
     cleanups: HashMap<ClusterName, PendingCleanup>,
     tasks: JoinSet<FinishedTask>,
@@ -58,9 +64,26 @@ struct Dispatcher {
 }
 
 pub(super) async fn run_controller(spec: ControllerSpec, reconciler: Reconciler) -> Result<()> {
+    let ownership = spec.ownership.clone();
+    let ended = dispatch_until_stopped(spec, reconciler).await;
+    // A release in the background would not outlive `main`.
+    if let Some(ownership) = ownership
+        && !matches!(
+            timeout(RELEASE_WAIT, ownership.release_if_last()).await,
+            Ok(Ok(()))
+        )
+    {
+        tracing::warn!("the Leases were not released; others take over when they expire");
+    }
+    ended
+}
+
+async fn dispatch_until_stopped(spec: ControllerSpec, reconciler: Reconciler) -> Result<()> {
     let mut dispatcher = Dispatcher {
         handle: spec.handle.clone(),
         active: ActiveClusters::new(&spec),
+        scheduler: Scheduler::new(spec.options.concurrency),
+        reporter: StallReporter::new(spec.options.name.clone()),
         spec,
         reconciler,
         cleanups: HashMap::new(),
@@ -116,7 +139,11 @@ impl Dispatcher {
             }
             self.publish_load();
             let timer = self.handle.queue().next_timer();
-            let wake = timer.map_or(self.next_recheck, |due| due.min(self.next_recheck));
+            let room = self.scheduler.next_room(now);
+            let wake = timer
+                .into_iter()
+                .chain(room)
+                .fold(self.next_recheck, Instant::min);
             tokio::select! {
                 Some(()) = shutdown_on.next() => break,
                 Some(()) = start_after.next() => self.next_recheck = now,
@@ -126,15 +153,15 @@ impl Dispatcher {
                     // Informers' streams never yield by themselves.
                     tokio::task::yield_now().await;
                 }
-                Some(Ok(finished)) = self.tasks.join_next() => self.finish(finished),
+                Some(Ok((id, finished))) = self.tasks.join_next_with_id() => self.finish(id, finished),
                 () = self.handle.pushed() => {}
                 () = sleep_until(wake) => {}
             }
         }
-        let deadline = backoff::after(self.spec.options.shutdown_grace);
-        while let Ok(Some(joined)) = timeout_at(deadline, self.tasks.join_next()).await {
-            if let Ok(finished) = joined {
-                self.finish(finished);
+        let deadline = backoff::after(self.spec.shutdown_grace());
+        while let Ok(Some(joined)) = timeout_at(deadline, self.tasks.join_next_with_id()).await {
+            if let Ok((id, finished)) = joined {
+                self.finish(id, finished);
             }
         }
         Ok(())
@@ -142,11 +169,12 @@ impl Dispatcher {
 
     fn on_event(&mut self, event: SourceEvent) {
         let queue = || self.handle.queue();
+        let changed = |key| queue().push_change(key, self.spec.options.debounce);
         match event {
             SourceEvent::Present(key) => {
                 queue().set_departed(&key, None);
                 if self.active.admit(key.cluster()) {
-                    queue().push(key);
+                    changed(key);
                 }
             }
             SourceEvent::Departed(key, _)
@@ -155,17 +183,22 @@ impl Dispatcher {
                 queue().forget(&key);
             }
             SourceEvent::Departed(key, last) => {
-                queue().push(key.clone());
+                changed(key.clone());
                 queue().set_departed(&key, Some(last));
             }
             SourceEvent::Mapped(mut keys) => {
                 keys.retain(|key| self.active.admit(key.cluster()));
-                keys.into_iter().for_each(|key| queue().push(key));
+                keys.into_iter().for_each(changed);
             }
-            SourceEvent::Streamed(keys, deleted) => {
+            SourceEvent::Streamed(keys, change) => {
+                self.active.observe(&change);
+                let deleted = match change {
+                    StreamedChange::Deleted(key) => Some(key),
+                    _ => None,
+                };
                 for key in keys {
                     if deleted.is_none() || self.active.contains(key.cluster()) {
-                        queue().push(key);
+                        changed(key);
                     } else if deleted.as_ref() == Some(&key) {
                         queue().forget(&key);
                     }
@@ -205,7 +238,16 @@ impl Dispatcher {
         let recovered = self.active.recover();
         let held = (!has_started).then_some(Health::Starting);
         let checks = self.spec.health_checks.iter().map(|check| check());
-        let all = checks.chain(held).chain([self.active.health()]);
+        let unserved = self.active.unserved(self.handle.queue().parked());
+        let held_back = self.reporter.held_back(unserved);
+        let stalled = self
+            .reporter
+            .stalled(self.scheduler.stalled(self.spec.options.stalled_after));
+        let all = checks
+            .chain(held)
+            .chain(stalled)
+            .chain([self.active.health()])
+            .chain(held_back);
         self.handle.set_health(Health::worst(all));
         let mut queue = self.handle.queue();
         recovered.into_iter().for_each(|key| queue.push(key));
@@ -213,8 +255,12 @@ impl Dispatcher {
     }
 
     fn dispatch(&mut self) {
-        while self.tasks.len() < self.spec.options.concurrency {
-            let Some(cluster) = self.handle.queue().whose_turn() else {
+        loop {
+            while let Some(cluster) = { self.handle.queue().next_turn() } {
+                self.scheduler
+                    .push(self.active.endpoint_of(&cluster), cluster);
+            }
+            let Some((endpoint, cluster)) = self.scheduler.pop() else {
                 return;
             };
             let permit = self.active.permit_to_reconcile(&cluster);
@@ -224,12 +270,14 @@ impl Dispatcher {
             };
             let work = self.handle.queue().take(&cluster);
             if let Some(work) = work {
-                self.spawn(work, permit);
+                let key = work.key.clone();
+                let id = self.spawn(work, permit);
+                self.scheduler.start(id, endpoint, cluster, Some(key));
             }
         }
     }
 
-    fn spawn(&mut self, work: WorkItem, permit: WorkPermit) {
+    fn spawn(&mut self, work: WorkItem, permit: WorkPermit) -> task::Id {
         let WorkItem {
             key,
             failures,
@@ -250,7 +298,7 @@ impl Dispatcher {
             count!("kcp_kube_reconciles_total", "controller" => name, "result" => result.label());
             FinishedTask::Reconcile(key, failures, result)
         };
-        self.tasks.spawn(task.instrument(span));
+        self.tasks.spawn(task.instrument(span)).id()
     }
 
     fn dispatch_cleanups(&mut self, now: Instant) {
@@ -258,8 +306,8 @@ impl Dispatcher {
             return;
         };
         for (name, cleanup) in &mut self.cleanups {
-            if self.tasks.len() >= self.spec.options.concurrency {
-                return;
+            if !self.scheduler.has_room_for_cleanup() {
+                break;
             }
             if cleanup.due.is_none_or(|due| due > now) || self.handle.queue().is_running_in(name) {
                 continue;
@@ -273,13 +321,14 @@ impl Dispatcher {
                 cleanup.cluster.clone(),
                 self.spec.options.timeout,
             );
-            self.tasks.spawn(async move {
+            let task = self.tasks.spawn(async move {
                 let name = cluster.name().clone();
                 FinishedTask::Cleanup(
                     name,
                     guarded(permit, timeout, async { hook(cluster).await }).await,
                 )
             });
+            self.scheduler.start(task.id(), None, name.clone(), None);
         }
         // No retry, and no run after a change of owner, may undo what a later binding has built.
         self.cleanups.retain(|name, cleanup| {
@@ -289,7 +338,8 @@ impl Dispatcher {
         });
     }
 
-    fn finish(&mut self, finished: FinishedTask) {
+    fn finish(&mut self, id: task::Id, finished: FinishedTask) {
+        self.scheduler.finish(id);
         let controller = &*self.spec.options.name;
         match finished {
             FinishedTask::Reconcile(key, failures, result) => {

@@ -1,6 +1,7 @@
 use crate::{
     cache::{factory::FactoryStatus, informer::Status, watch::State},
-    model::Error,
+    lease::Ownership,
+    model::{Error, ErrorKind},
 };
 use std::fmt;
 
@@ -18,10 +19,12 @@ pub enum Health {
     Waiting(String),
     /// It follows all its endpoints. Alive and ready.
     Running,
-    /// An endpoint is failing or hides objects, and the rest is served. Alive and ready.
+    /// An endpoint is failing or hides objects, or a reconcile is stalled, and the rest is served.
+    /// Alive and ready.
     Degraded(Error),
-    /// An informer reaches none of its endpoints, or the Leases cannot be renewed. It keeps
-    /// trying, which a restart would not improve on. Alive, not ready.
+    /// An informer reaches none of its endpoints, keys wait for an API that is not served, or the
+    /// Leases cannot be written. It keeps trying, which a restart would not improve on. Alive,
+    /// not ready.
     Broken(Error),
     /// It died or failed to start, and its [`Manager`](super::Manager) will try again. Alive, not
     /// ready.
@@ -44,11 +47,12 @@ impl Health {
         !matches!(self, Self::Failed(_))
     }
 
-    pub(super) fn of_leases(state: State) -> Self {
-        match state {
+    pub(super) fn of_leases(ownership: &Ownership) -> Self {
+        match ownership.state() {
             State::Syncing => Self::Starting,
             State::Synced => Self::Running,
-            State::Waiting(reason) => Self::Waiting(reason),
+            State::Waiting(reason) if ownership.is_released() => Self::Waiting(reason),
+            State::Waiting(reason) => Self::Broken(Error::new(ErrorKind::NotFound, reason)),
             State::Failing(error) => Self::Broken(error),
         }
     }

@@ -1,11 +1,15 @@
 //! The keys that have work, in one queue per cluster. The clusters take turns.
 
-use crate::model::{ClusterName, Key};
+use crate::{
+    model::{ClusterName, Key},
+    wire::backoff,
+};
 use hashbrown::{HashMap, HashSet};
 use std::{
     any::Any,
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
+    time::Duration,
 };
 use tokio::time::Instant;
 
@@ -15,12 +19,17 @@ pub(super) type LastState = Arc<dyn Any + Send + Sync>;
 /// A place in a queue. Lower ones go first.
 type Sequence = u64;
 
+/// Changes that never pause are debounced for at most this many periods.
+const MAX_DEBOUNCES: u32 = 10;
+
 /// A key takes memory only while it is ready, running or has a timer.
 #[derive(Default)]
 pub(super) struct WorkQueue {
     clusters: HashMap<ClusterName, ClusterQueue>,
-    /// The clusters with ready keys, but for the parked ones.
-    turns: BTreeMap<Sequence, ClusterName>,
+    /// The clusters that have come to need a turn, and were not yet handed out.
+    turns: VecDeque<ClusterName>,
+    /// Those, and the ones that were handed out and have not used their turn.
+    has_turn: HashSet<ClusterName>,
     parked: HashSet<ClusterName>,
     timers: BTreeSet<(Instant, Key)>,
     last_sequence: Sequence,
@@ -32,7 +41,6 @@ pub(super) struct WorkQueue {
 struct ClusterQueue {
     entries: HashMap<Key, QueueEntry>,
     ready: BTreeMap<Sequence, Key>,
-    turn: Option<Sequence>,
     running: usize,
 }
 
@@ -40,6 +48,10 @@ struct ClusterQueue {
 struct QueueEntry {
     state: KeyState,
     timer: Option<Instant>,
+    /// The first change that is being debounced.
+    changed_at: Option<Instant>,
+    /// Whether a retry or requeue has come due since the last run began.
+    is_due: bool,
     failures: u32,
     departed: Option<LastState>,
 }
@@ -60,7 +72,7 @@ enum KeyState {
 pub(super) struct WorkItem {
     pub(super) key: Key,
     pub(super) ready_since: Instant,
-    /// Failures in a row so far.
+    /// The earlier failures that lengthen the backoff if this run fails too.
     pub(super) failures: u32,
     pub(super) departed: Option<LastState>,
 }
@@ -104,6 +116,26 @@ impl WorkQueue {
         }
     }
 
+    /// Makes `key` ready once it has not changed for `debounce`.
+    pub(super) fn push_change(&mut self, key: Key, debounce: Duration) {
+        if debounce.is_zero() {
+            return self.push(key);
+        }
+        let queued = self.clusters.entry(key.cluster().clone()).or_default();
+        let entry = queued.entries.entry(key.clone()).or_default();
+        if matches!(entry.state, KeyState::Ready(..) | KeyState::Dirty) {
+            return;
+        }
+        let waited = entry.changed_at.get_or_insert_with(Instant::now).elapsed();
+        let left = debounce
+            .saturating_mul(MAX_DEBOUNCES)
+            .saturating_sub(waited);
+        if let Some(due) = entry.timer.take() {
+            self.timers.remove(&(due, key.clone()));
+        }
+        self.push_at(key, backoff::after(debounce.min(left)));
+    }
+
     /// Has no effect on a key without work.
     pub(super) fn set_departed(&mut self, key: &Key, departed: Option<LastState>) {
         if let Some(entry) = self.entry(key) {
@@ -121,18 +153,21 @@ impl WorkQueue {
         {
             if let Some(entry) = self.entry(&key) {
                 entry.timer = None;
+                entry.is_due = entry.changed_at.is_none();
             }
             self.push(key);
         }
     }
 
-    /// The cluster to [`take`](Self::take) from or [`park`](Self::park) next.
-    pub(super) fn whose_turn(&self) -> Option<ClusterName> {
-        self.turns.values().next().cloned()
+    /// A cluster that needs a turn. It is not given again before a [`take`](Self::take) from it
+    /// or its [`park`](Self::park).
+    pub(super) fn next_turn(&mut self) -> Option<ClusterName> {
+        self.turns.pop_front()
     }
 
     /// Starts the cluster's oldest ready key, and sends the cluster to the back.
     pub(super) fn take(&mut self, cluster: &ClusterName) -> Option<WorkItem> {
+        self.has_turn.remove(cluster);
         let queued = self.clusters.get_mut(cluster)?;
         let (_, key) = queued.ready.pop_first()?;
         let entry = queued.entries.get_mut(&key)?;
@@ -144,14 +179,16 @@ impl WorkQueue {
         if let Some(due) = entry.timer.take() {
             self.timers.remove(&(due, key.clone()));
         }
+        entry.changed_at = None;
+        // A run that a change brought forward takes the place of the attempt before it.
+        let is_early = !std::mem::take(&mut entry.is_due);
         let work = WorkItem {
             key,
             ready_since,
-            failures: entry.failures,
+            failures: entry.failures.saturating_sub(is_early.into()),
             departed: entry.departed.clone(),
         };
         queued.running += 1;
-        queued.turn.take().and_then(|turn| self.turns.remove(&turn));
         self.ready -= 1;
         self.running += 1;
         self.settle(cluster);
@@ -224,8 +261,13 @@ impl WorkQueue {
 
     /// Keeps the cluster's keys, but gives it no turn until [`unpark`](Self::unpark).
     pub(super) fn park(&mut self, cluster: &ClusterName) {
+        self.has_turn.remove(cluster);
         self.parked.insert(cluster.clone());
         self.settle(cluster);
+    }
+
+    pub(super) fn parked(&self) -> impl Iterator<Item = &ClusterName> {
+        self.parked.iter()
     }
 
     pub(super) fn unpark(&mut self) {
@@ -238,7 +280,7 @@ impl WorkQueue {
         self.clusters.get_mut(key.cluster())?.entries.get_mut(key)
     }
 
-    /// Gives a cluster a turn just if it can use one, and frees what it no longer needs.
+    /// Gives a cluster a turn if it can use one, and frees what it no longer needs.
     fn settle(&mut self, cluster: &ClusterName) {
         let Some(queued) = self.clusters.get_mut(cluster) else {
             self.parked.remove(cluster);
@@ -246,13 +288,8 @@ impl WorkQueue {
         };
         if queued.ready.is_empty() {
             self.parked.remove(cluster);
-        }
-        if queued.ready.is_empty() || self.parked.contains(cluster) {
-            queued.turn.take().and_then(|turn| self.turns.remove(&turn));
-        } else if queued.turn.is_none() {
-            self.last_sequence += 1;
-            queued.turn = Some(self.last_sequence);
-            self.turns.insert(self.last_sequence, cluster.clone());
+        } else if !self.parked.contains(cluster) && self.has_turn.insert(cluster.clone()) {
+            self.turns.push_back(cluster.clone());
         }
         if queued.entries.is_empty() {
             self.clusters.remove(cluster);
@@ -279,16 +316,20 @@ mod tests {
                     0 => queue.push_at(key, now),
                     1 => queue.forget(&key),
                     2 => queue.forget_cluster(&cluster),
-                    3 => queue.park(&cluster),
+                    3 => {
+                        if let Some(turn) = queue.next_turn() {
+                            queue.park(&turn);
+                        }
+                    }
                     4 => queue.unpark(),
                     5 => queue.fire_timers(now),
                     6 if !running.is_empty() => {
                         queue.finish(&running.remove(0), 1, random.bool().then_some(now))
                     }
-                    7..=9 => queue.push(key),
+                    7 => queue.push_change(key, Duration::from_secs(1)),
+                    8 | 9 => queue.push(key),
                     _ => {
-                        if let Some(turn) = queue.whose_turn() {
-                            let work = queue.take(&turn).expect("a turn has a key");
+                        if let Some(work) = queue.next_turn().and_then(|turn| queue.take(&turn)) {
                             assert!(!running.contains(&work.key), "seed {seed}");
                             running.push(work.key);
                         }
@@ -297,18 +338,19 @@ mod tests {
                 assert_eq!(queue.running(), running.len(), "seed {seed}");
             }
             running.iter().for_each(|key| queue.finish(key, 0, None));
-            queue.fire_timers(now);
+            queue.fire_timers(now + Duration::from_secs(3600));
             queue.unpark();
-            while let Some(turn) = queue.whose_turn() {
-                let work = queue.take(&turn).expect("a turn has a key");
-                queue.finish(&work.key, 0, None);
+            while let Some(turn) = queue.next_turn() {
+                if let Some(work) = queue.take(&turn) {
+                    queue.finish(&work.key, 0, None);
+                }
             }
             assert_eq!(
                 (
                     queue.ready,
                     queue.clusters.len(),
                     queue.timers.len(),
-                    queue.parked.len()
+                    queue.parked.len() + queue.has_turn.len()
                 ),
                 (0, 0, 0, 0),
                 "seed {seed}"

@@ -43,20 +43,34 @@ pub(super) struct ControllerSpec {
 #[derive(Clone, Debug)]
 pub(super) struct ControllerOptions {
     pub(super) name: Arc<str>,
-    pub(super) concurrency: usize,
+    pub(super) concurrency: Option<usize>,
+    pub(super) debounce: Duration,
+    pub(super) stalled_after: Duration,
     pub(super) backoff: Backoff,
     pub(super) timeout: Duration,
-    pub(super) shutdown_grace: Duration,
+    pub(super) shutdown_grace: Option<Duration>,
+}
+
+impl ControllerSpec {
+    pub(super) fn shutdown_grace(&self) -> Duration {
+        // A pod is killed after 30 s, and must have released its Leases by then.
+        let default = if self.ownership.is_some() { 10 } else { 30 };
+        self.options
+            .shutdown_grace
+            .unwrap_or(Duration::from_secs(default))
+    }
 }
 
 impl Default for ControllerOptions {
     fn default() -> Self {
         Self {
             name: Arc::default(),
-            concurrency: 16,
+            concurrency: None,
+            debounce: Duration::ZERO,
+            stalled_after: Duration::from_secs(10),
             backoff: Backoff::new(Duration::from_millis(100), Duration::from_secs(300)),
             timeout: Duration::MAX,
-            shutdown_grace: Duration::from_secs(30),
+            shutdown_grace: None,
         }
     }
 }

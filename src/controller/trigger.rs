@@ -7,7 +7,7 @@ use crate::{
         store::Event,
     },
     client::ClusterEvent,
-    model::{ClusterName, Endpoint, Item, Key, Object, Result},
+    model::{ClusterName, Endpoint, Item, Key, Object, Resource, Result},
 };
 use futures_util::{
     FutureExt, StreamExt,
@@ -103,11 +103,19 @@ pub(super) enum SourceEvent {
     Departed(Key, LastState),
     /// From a secondary informer, or of a primary object that cannot be decoded.
     Mapped(Vec<Key>),
-    /// From a caller's stream; with the object's own key if the event was its deletion.
-    Streamed(Vec<Key>, Option<Key>),
+    /// From a caller's stream.
+    Streamed(Vec<Key>, StreamedChange),
     Cluster(ClusterEvent),
     /// A cluster that had to wait may be ready now.
     Recheck,
+}
+
+/// What happened to the object that streamed keys were mapped from.
+pub(super) enum StreamedChange {
+    Added(Object),
+    Modified(Object),
+    Deleted(Key),
+    None,
 }
 
 /// The keys for both sides of an event.
@@ -126,6 +134,7 @@ pub(super) fn map_event<T>(event: &Event<T>, mapper: &dyn Fn(&T) -> Vec<Key>) ->
 pub(super) trait TriggerSource: Send + Sync {
     fn events(&self) -> BoxStream<'static, SourceEvent>;
     fn status(&self) -> Status;
+    fn resource(&self) -> &Resource;
     fn filters_out(&self, cluster: &ClusterName) -> bool;
     /// The keys in `clusters` that the store's objects stand for.
     fn keys_in(&self, clusters: &HashSet<ClusterName>) -> Vec<Key>;
@@ -201,6 +210,10 @@ impl<T: Item> TriggerSource for InformerSource<T> {
                 keys
             }
         }
+    }
+
+    fn resource(&self) -> &Resource {
+        self.trigger.informer.resource()
     }
 
     fn status(&self) -> Status {

@@ -128,10 +128,19 @@ impl Ownership {
     /// After an error, others take over when the Lease expires.
     pub async fn release(&self) -> Result<()> {
         self.0.held.leave();
-        let mut status = self.0.status.clone();
-        let over = status.wait_for(|status| status.left.is_some()).await;
-        let left = over.ok().and_then(|status| status.left.clone());
-        left.unwrap_or_else(|| Err(stopped()))
+        released(self.0.status.clone()).await
+    }
+
+    /// Drops this clone, and if it was the last, waits for the release that follows.
+    pub(crate) async fn release_if_last(self) -> Result<()> {
+        match Arc::into_inner(self.0).map(|last| last.status.clone()) {
+            Some(status) => released(status).await,
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn is_released(&self) -> bool {
+        self.0.held.leaving.is_cancelled()
     }
 
     /// Runs `check` after each change until it gives a value, or waiting is pointless.
@@ -145,11 +154,17 @@ impl Ownership {
             if let Some(error) = state.error().filter(|error| !error.is_retryable()) {
                 return Err(error.clone());
             }
-            if self.0.held.leaving.is_cancelled() || status.changed().await.is_err() {
+            if self.is_released() || status.changed().await.is_err() {
                 return Err(stopped());
             }
         }
     }
+}
+
+async fn released(mut status: watch::Receiver<ElectorStatus>) -> Result<()> {
+    let over = status.wait_for(|status| status.left.is_some()).await;
+    let left = over.ok().and_then(|status| status.left.clone());
+    left.unwrap_or_else(|| Err(stopped()))
 }
 
 fn stopped() -> Error {

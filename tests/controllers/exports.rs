@@ -33,13 +33,13 @@ kcp_scenarios!(
 const BINDINGS: &str = "apibindings.apis.kcp.io";
 
 /// An export of widgets, and its provider's client.
-struct Service {
-    export: Export,
-    client: Client,
+pub(crate) struct Service {
+    pub(crate) export: Export,
+    pub(crate) client: Client,
 }
 
 impl Service {
-    async fn start(world: &World) -> Self {
+    pub(crate) async fn start(world: &World) -> Self {
         let home = world.new_workspace().await;
         let export = home
             .export(ExportSpec::new("widgets").resource(crd()))
@@ -52,20 +52,20 @@ impl Service {
     }
 
     /// A bound workspace on the last shard, with one widget.
-    async fn consumer(&self, world: &World, name: &str) -> Space {
+    pub(crate) async fn consumer(&self, world: &World, name: &str) -> Space {
         let space = world.new_workspace_on(1).await;
         space.bind(&self.export).await;
         space.add(widget(name)).await;
         space
     }
 
-    fn controller(&self) -> Controller {
+    pub(crate) fn controller(&self) -> Controller {
         Controller::new(self.client.informer(WIDGETS).start().unwrap())
             .clusters(self.client.clusters().unwrap())
     }
 }
 
-fn widget(name: &str) -> Value {
+pub(crate) fn widget(name: &str) -> Value {
     json!({"apiVersion": "example.io/v1", "kind": "Widget", "metadata": {"name": name}})
 }
 

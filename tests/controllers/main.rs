@@ -5,11 +5,13 @@ mod support;
 
 mod engagement;
 mod exports;
+mod fairness;
 mod fixture;
 mod manager;
 mod operations;
 mod paths;
 mod queue;
+mod readiness;
 mod reconcile;
 mod replicas;
 mod resilience;

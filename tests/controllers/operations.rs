@@ -6,7 +6,9 @@ use tokio::process::Command;
 #[tokio::test]
 async fn metrics_count_results_and_name_no_workspace() {
     let metrics = PrometheusBuilder::new().install_recorder().unwrap();
-    let controller = Controller::keyed("measured").concurrency(1);
+    let controller = Controller::keyed("measured")
+        .concurrency(1)
+        .stalled_after(std::time::Duration::from_secs(1));
     for name in ["good", "good2", "bad", "stuck", "behind"] {
         controller.handle().enqueue(key("tenant7", name));
     }
@@ -24,6 +26,7 @@ async fn metrics_count_results_and_name_no_workspace() {
         r#"kcp_kube_reconcile_duration_seconds_count{controller="measured"} 3"#,
         r#"kcp_kube_queue_depth{controller="measured"} 1"#,
         r#"kcp_kube_active_reconciles{controller="measured"} 1"#,
+        r#"kcp_kube_stalled_reconciles{controller="measured"} 1"#,
     ] {
         until(line, || metrics.render().lines().any(|found| found == line)).await;
     }

@@ -1,7 +1,7 @@
 //! The queue's promises, on paused time and without a server.
 
 use crate::fixture::{Log, key};
-use futures_util::stream;
+use futures_util::{StreamExt, stream};
 use kcp_kube::controller::{Action, Controller, Failure, Health};
 use parking_lot::Mutex;
 use std::{sync::Arc, time::Duration};
@@ -121,4 +121,49 @@ async fn shutdown_finishes_what_runs_within_its_grace_and_starts_nothing() {
     );
     handle.enqueue(key("c", "late"));
     assert!(handle.pending() == 0 && matches!(handle.health(), Health::Stopped));
+}
+
+#[tokio::test(start_paused = true)]
+async fn edits_during_an_outage_do_not_grow_the_backoff() {
+    let (controller, log) = (Controller::keyed("outage"), Log::default());
+    let (handle, seen, started) = (controller.handle(), log.clone(), Instant::now());
+    tokio::spawn(controller.run(move |_| {
+        let log = seen.clone();
+        async move {
+            if started.elapsed() < SECOND {
+                return Err("down".into());
+            }
+            log.done("mended").await
+        }
+    }));
+    for _ in 0..15 {
+        handle.enqueue(key("c", "a"));
+        sleep(SECOND / 15).await;
+    }
+    sleep(2 * SECOND).await;
+    assert_eq!(log.count("mended"), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_debounce_merges_a_burst_and_starves_no_key() {
+    for (edits, while_editing, in_all) in [(20, 0, 1), (250, 3, 4)] {
+        let edits = stream::iter(0..edits).then(|_| async {
+            sleep(30 * SECOND / 1000).await;
+            key("c", "a")
+        });
+        let (log, done) = (Log::default(), tokio_util::sync::CancellationToken::new());
+        let (seen, guard) = (log.clone(), done.clone().drop_guard());
+        let edits = edits.chain(stream::once(async {
+            drop(guard);
+            key("c", "a")
+        }));
+        let controller = Controller::keyed("calm")
+            .reconcile_on(edits)
+            .debounce(SECOND / 5);
+        tokio::spawn(controller.run(move |_| seen.done("run")));
+        done.cancelled().await;
+        assert_eq!(log.count("run"), while_editing);
+        sleep(SECOND).await;
+        assert_eq!(log.count("run"), in_all);
+    }
 }

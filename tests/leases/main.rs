@@ -4,5 +4,6 @@
 mod support;
 
 mod election;
+mod killed;
 mod process;
 mod split;

@@ -26,7 +26,9 @@ pub(crate) use status::from_watch_event;
 pub(crate) use warnings::Warnings;
 
 use crate::{
-    model::{BoxError, ClusterScope, Error, ErrorKind, Limits, Result, redact},
+    model::{
+        BoxError, ClusterName, ClusterScope, Endpoint, Error, ErrorKind, Limits, Result, redact,
+    },
     wire::{
         backoff,
         telemetry::{count, observe},
@@ -141,13 +143,10 @@ impl Transport {
 
     /// A plain kube-rs client for one cluster, on our connections and rate limit.
     pub(crate) fn kube_client(self: &Arc<Self>, scope: &ClusterScope) -> Result<kube::Client> {
-        let (transport, endpoint, base) = (
-            self.clone(),
-            scope.endpoint.clone(),
-            request::scope_path(scope)?,
-        );
+        let (transport, base, scope) = (self.clone(), request::scope_path(scope)?, scope.clone());
         let service = tower::service_fn(move |mut request: http::Request<kube::client::Body>| {
-            let (transport, endpoint) = (transport.clone(), endpoint.clone());
+            let (transport, ClusterScope { endpoint, cluster }) =
+                (transport.clone(), scope.clone());
             let tail = request
                 .uri()
                 .path_and_query()
@@ -155,7 +154,7 @@ impl Transport {
             let uri = format!("{base}{tail}").parse::<http::Uri>();
             async move {
                 *request.uri_mut() = uri?;
-                transport.admit().await;
+                transport.admit(&endpoint, cluster.as_ref()).await;
                 let sender = transport.connections.sender(&endpoint).await?;
                 let is_about_secrets = request.uri().path().contains("/secrets");
                 // kube's own error may quote credentials.
@@ -179,13 +178,14 @@ impl Transport {
 
     async fn admit_request(&self, request: &Request) {
         if request.is_throttled {
-            self.admit().await;
+            self.admit(&request.endpoint, request.cluster.as_ref())
+                .await;
         }
     }
 
-    async fn admit(&self) {
+    async fn admit(&self, endpoint: &Endpoint, cluster: Option<&ClusterName>) {
         if let Some(limit) = &self.rate_limit {
-            limit.admit().await;
+            limit.admit(endpoint, cluster).await;
         }
     }
 
