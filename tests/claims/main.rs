@@ -5,6 +5,7 @@ mod support;
 
 mod admission;
 mod embedded;
+mod lifecycle;
 mod scenarios;
 
 use kcp_kube::claims::{Claims, LABEL_PREFIX};

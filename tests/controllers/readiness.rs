@@ -99,3 +99,34 @@ async fn a_shutdown_with_hung_work_releases_the_lease(world: World) {
     let lease = space.get(&path).await.unwrap();
     assert_eq!(lease["spec"]["holderIdentity"], "");
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_log_names_a_stalled_key_and_an_unserved_resource_once() {
+    let log = crate::support::Log::default();
+    let writer = log.clone();
+    // With only one subscriber, other tests' threads would turn the call sites off for this one.
+    let _second = tracing::Dispatch::new(tracing_subscriber::registry());
+    let _logging = tracing::subscriber::set_default(
+        tracing_subscriber::fmt()
+            .with_writer(move || writer.clone())
+            .finish(),
+    );
+    let kcp = kcp_kube::testing::Kcp::start_strict().await.unwrap();
+    let client = kcp_kube::Client::from_kube_client(kcp.kube_client()).unwrap();
+    let typo = client.informer("configmap").start().unwrap();
+    for controller in [
+        Controller::keyed("hangs"),
+        Controller::keyed("waits").watches(typo, |_| None),
+    ] {
+        controller.handle().enqueue(key("c", "a"));
+        tokio::spawn(controller.run(|_| std::future::pending()));
+    }
+    tokio::time::sleep(Duration::from_secs(60)).await;
+    let (text, stalled) = (
+        log.text(),
+        format!("the reconcile of {} has run", key("c", "a")),
+    );
+    for line in [stalled.as_str(), "held back until configmap is served"] {
+        assert_eq!(text.matches(line).count(), 1, "{text}");
+    }
+}
