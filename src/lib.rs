@@ -22,7 +22,7 @@
 //! | Work by name in one workspace, or wait for something there | [`Workspace`], [`wait`] |
 //! | Write a controller for an APIExport's consumers | [`controller`], [`Clusters`], [`lease`] |
 //!
-//! The features `gc`, `claims` and `sync` add ready-made reconcilers, `testing` an embedded kcp,
+//! The features `gc`, `claims` and `sync` add ready-made reconcilers, `versions` a storage migration, `testing` an embedded kcp,
 //! and `metrics` the `metrics` facade. TLS is chosen as in kube-rs, and the application picks the
 //! Kubernetes version through a feature of `k8s-openapi`. The manual is in the crate's `docs` folder.
 #![cfg_attr(docsrs, feature(doc_cfg))]
@@ -50,6 +50,8 @@ pub mod claims;
 pub mod gc;
 #[cfg(feature = "sync")]
 pub mod sync;
+#[cfg(feature = "versions")]
+pub mod versions;
 
 #[cfg(feature = "internals")]
 #[doc(hidden)]
@@ -101,6 +103,8 @@ mod manual {
     mod routing {}
     #[doc = include_str!("../docs/sync.md")]
     mod sync {}
+    #[doc = include_str!("../docs/versions.md")]
+    mod versions {}
     #[doc = include_str!("../docs/waiters.md")]
     mod waiters {}
 }

@@ -173,6 +173,14 @@ impl Client {
         }
     }
 
+    /// The one workspace, or plain cluster, that the source consists of; `None` if it covers many.
+    pub fn source_workspace(&self) -> Option<Workspace> {
+        let Resolved::Fixed(scope) = &self.source else {
+            return None;
+        };
+        Some(self.workspace_at(&scope.endpoint, scope.cluster.clone()?))
+    }
+
     /// Makes an object that plain kube-rs fetched from this client's source routable, so that an
     /// existing controller can use the writes alone. Name the version that it was fetched at.
     ///

@@ -1,7 +1,7 @@
 //! The `kcp-kube` program. `docs/cli.md` is its manual.
 //!
-//! The examples `sweep`, `gc`, `claims` and `syncer` include these modules by path. So a subcommand
-//! uses only `connection` and `process` beside itself, and its crates are dev-dependencies too.
+//! The examples `sweep`, `gc`, `claims` and `syncer` include these modules by path. So their
+//! subcommands use only `connection` and `process`, and their crates are dev-dependencies too.
 
 mod claims;
 mod connection;
@@ -9,6 +9,7 @@ mod gc;
 mod process;
 mod sweep;
 mod sync;
+mod versions;
 
 use clap::{CommandFactory, Parser};
 
@@ -23,6 +24,8 @@ enum Command {
     Gc(gc::Args),
     Claims(claims::Args),
     Sync(sync::Args),
+    Versions(versions::VersionsArgs),
+    Migrate(versions::MigrateArgs),
 }
 
 #[tokio::main]
@@ -32,5 +35,7 @@ async fn main() {
         Command::Gc(args) => gc::run(&args, args.connection.connect()).await,
         Command::Claims(args) => claims::run(&args).await,
         Command::Sync(args) => sync::run(&args).await,
+        Command::Versions(args) => versions::report(&args).await,
+        Command::Migrate(args) => versions::migrate(&args).await,
     })
 }

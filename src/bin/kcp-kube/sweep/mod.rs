@@ -1,10 +1,10 @@
 //! `list`, `label`, `set` and `delete`: one pass over a resource in every workspace.
 
-mod args;
+pub(crate) mod args;
 mod edit;
 mod health;
 mod listing;
-mod output;
+pub(crate) mod output;
 mod pointer;
 mod watch;
 mod write;

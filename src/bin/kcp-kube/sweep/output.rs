@@ -29,16 +29,16 @@ pub(crate) struct Row<'a> {
     name: &'a str,
     uid: &'a str,
     resource: String,
-    api_version: String,
+    pub(crate) api_version: String,
     #[serde(flatten)]
-    news: News,
+    pub(crate) news: News,
     #[serde(skip_serializing_if = "Option::is_none")]
-    error: Option<String>,
+    pub(crate) error: Option<String>,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "lowercase")]
-enum News {
+pub(crate) enum News {
     Event(&'static str),
     Result(&'static str),
 }
@@ -110,7 +110,7 @@ pub(crate) struct Output {
     format: Format,
     widths: [usize; 5],
     has_header: bool,
-    progress: ProgressBar,
+    pub(crate) progress: ProgressBar,
 }
 
 impl Output {
@@ -211,7 +211,7 @@ impl Output {
         self.line((padded.collect::<String>() + last).replace(char::is_control, "?"))
     }
 
-    fn line(&self, line: String) -> Result<()> {
+    pub(crate) fn line(&self, line: String) -> Result<()> {
         let mut stdout = io::stdout().lock();
         let shares_screen = !self.progress.is_hidden() && stdout.is_terminal();
         let write = || {

@@ -1,0 +1,103 @@
+use super::Api;
+use crate::{
+    process::{self, Status},
+    sweep::output::{News, Output, Row},
+};
+use anyhow::{Result, anyhow};
+use kcp_kube::{
+    ErrorKind, Object,
+    versions::{MigrationEvent, MigrationResult},
+};
+
+/// Rewrites every object that is not stored at its workspace's storage version
+///
+/// Exits with 1 if it leaves anything unverified. It may be killed and run again.
+#[derive(clap::Args)]
+pub(crate) struct MigrateArgs {
+    #[command(flatten)]
+    api: Api,
+    /// Migrate every API of this name, whichever export or CRD defines it
+    #[arg(long, conflicts_with = "identity")]
+    all: bool,
+    /// Have the server check each write, and store nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Rewrite objects even if that prunes fields which the storage version lacks
+    #[arg(long)]
+    allow_loss: bool,
+    /// Once all is verified, leave only the storage version on record
+    #[arg(long)]
+    trim: bool,
+}
+
+pub(crate) async fn migrate(args: &MigrateArgs) -> Status {
+    process::start_logs("warn");
+    Status::report(run(args).await)
+}
+
+async fn run(args: &MigrateArgs) -> Result<bool> {
+    let mut migration = args.api.connect().await?.migration();
+    if args.all {
+        migration = migration.all();
+    }
+    if args.dry_run {
+        migration = migration.dry_run();
+    }
+    if args.allow_loss {
+        migration = migration.allow_loss();
+    }
+    if args.trim {
+        migration = migration.trim();
+    }
+    let mut output = Output::new(args.api.output);
+    output.begin_progress("migrating", Some(0));
+    let (mut visited, mut printed) = (0, Ok(()));
+    let report = migration.run(|event| {
+        match event {
+            MigrationEvent::Found(objects) => output.progress.inc_length(objects as u64),
+            MigrationEvent::Visited => visited += 1,
+            MigrationEvent::Finished(object, version, result) if printed.is_ok() => {
+                printed = output.row(&row(&object, &version, &result));
+            }
+            _ => {}
+        }
+        output.progress.set_position(visited);
+    });
+    let report = report.await;
+    output.end_progress();
+    let report = report.map_err(|error| match error.kind() {
+        ErrorKind::InvalidInput => anyhow!("{error} (--identity HASH or --all)"),
+        _ => error.into(),
+    })?;
+    for problem in report.problems() {
+        output.note(problem);
+    }
+    output.note(format_args!(
+        "{} migrated, {} current, {} failed; {} records trimmed",
+        report.migrated(),
+        report.current(),
+        report.failed(),
+        report.trimmed()
+    ));
+    if args.dry_run {
+        output.note("this was a dry run: nothing was stored");
+    }
+    printed.map(|()| report.is_verified())
+}
+
+fn row<'a>(object: &'a Object, version: &str, result: &MigrationResult) -> Row<'a> {
+    let mut row = Row::event(object, "");
+    row.api_version = match object.resource().group() {
+        "" => version.to_owned(),
+        group => format!("{group}/{version}"),
+    };
+    row.news = News::Result(match result {
+        MigrationResult::Migrated => "migrated",
+        MigrationResult::Current => "current",
+        _ => "failed",
+    });
+    if let MigrationResult::Failed(error) = result {
+        row.error = Some(error.to_string());
+    }
+    row
+}
