@@ -1,5 +1,7 @@
 //! Bounds on what a server can make the client hold.
 
+use std::time::Duration;
+
 const MIB: usize = 1 << 20;
 
 /// Bounds on replies. The defaults lie well above what real servers send; past one, the request
@@ -17,6 +19,8 @@ pub struct Limits {
     pub(crate) nesting: usize,
     pub(crate) list_objects: usize,
     pub(crate) list_pages: usize,
+    pub(crate) list_bytes: u64,
+    pub(crate) list_time: Duration,
 }
 
 impl Default for Limits {
@@ -28,6 +32,8 @@ impl Default for Limits {
             nesting: 10_000,
             list_objects: 10_000_000,
             list_pages: 100_000,
+            list_bytes: 4 << 30,
+            list_time: Duration::from_secs(30 * 60),
         }
     }
 }
@@ -73,6 +79,21 @@ impl Limits {
     #[must_use]
     pub fn list_pages(mut self, pages: usize) -> Self {
         self.list_pages = pages;
+        self
+    }
+
+    /// Bytes of one list after decompression, over all its pages or streamed. Default 4 GiB.
+    #[must_use]
+    pub fn list_bytes(mut self, bytes: u64) -> Self {
+        self.list_bytes = bytes;
+        self
+    }
+
+    /// How long one list may take, over all its pages or streamed. Default 30 minutes. One that brings
+    /// no whole object for the client's [timeout](crate::ClientBuilder::timeout) ends sooner.
+    #[must_use]
+    pub fn list_time(mut self, time: Duration) -> Self {
+        self.list_time = time;
         self
     }
 }

@@ -11,7 +11,7 @@ use crate::{
     routing::absence::Subject,
     wire::{
         decode::Decoder,
-        list::{self, ItemSink, Pager, Query, no_resource_version},
+        list::{self, ItemSink, ListBudget, Pager, Query, no_resource_version},
     },
 };
 use std::time::Duration;
@@ -80,18 +80,19 @@ impl<T: Item> ListWatch<T> {
         writer: &mut StoreWriter<T>,
     ) -> Result<Self> {
         let mut this = Self::new(context, query);
-        let (mut listing, mut count) = (writer.begin_list(), 0);
+        let (mut listing, mut budget) = (writer.begin_list(), ListBudget::new(&context.transport));
         while this.resource_version.is_empty() {
             let is_overdue = stream.is_overdue();
-            let chunk = timeout(STREAMING_IDLE_TIMEOUT, stream.chunk()).await.ok();
+            let chunk = budget
+                .read(timeout(STREAMING_IDLE_TIMEOUT, stream.chunk()))
+                .await?
+                .ok();
             let chunk = chunk
                 .filter(|_| !is_overdue)
                 .ok_or_else(|| Error::new(ErrorKind::Timeout, "the streaming list did not end"))?;
-            stream.read(
-                &chunk.ok_or_else(|| broken("the streaming list was cut"))?,
-                &this.query,
-                &mut this.decoder,
-            );
+            let chunk = chunk.ok_or_else(|| broken("the streaming list was cut"))?;
+            let objects = stream.read(&chunk, &this.query, &mut this.decoder);
+            budget.spend(chunk.len(), objects)?;
             let mut events = std::mem::take(&mut stream.events).into_iter();
             let mut items = Vec::with_capacity(events.len());
             for event in events.by_ref() {
@@ -114,8 +115,7 @@ impl<T: Item> ListWatch<T> {
                 }
             }
             stream.events.extend(events);
-            count += items.len();
-            list::check_count(count, context.transport.limits.list_objects)?;
+
             listing.take(items.into_iter());
         }
         expect_host(context, &this.query.scope, &listing).await?;

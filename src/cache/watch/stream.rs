@@ -89,15 +89,15 @@ impl<T: Item> WatchResponse<T> {
             .ok()?
     }
 
-    /// Adds the events of `chunk`. Nothing follows a `Failed`.
-    pub(super) fn read(&mut self, chunk: &[u8], query: &Query, decoder: &mut Decoder) {
+    /// Adds the events of `chunk`, and returns how many objects it had. Nothing follows a `Failed`.
+    pub(super) fn read(&mut self, chunk: &[u8], query: &Query, decoder: &mut Decoder) -> usize {
         let Self {
             reader,
             resource_version,
             events,
             ..
         } = self;
-        let mut heard = false;
+        let (mut heard, mut objects) = (false, 0);
         let read = reader.push(chunk, decoder, &mut |frame| {
             heard = true;
             if matches!(events.last(), Some(WatchEvent::Failed(_))) {
@@ -122,6 +122,7 @@ impl<T: Item> WatchResponse<T> {
                     }));
                 }
             };
+            objects += 1;
             advance(resource_version, version_of(&item));
             events
                 .extend(list::accept(query, item).map(|item| WatchEvent::Object { item, deleted }));
@@ -130,6 +131,7 @@ impl<T: Item> WatchResponse<T> {
         if heard {
             self.last_heard = Some(Instant::now());
         }
+        objects
     }
 }
 

@@ -1,6 +1,9 @@
 //! Reads a whole list, page by page, within the limits.
 
-use super::query::{Encoding, Query, is_built_in};
+use super::{
+    budget::ListBudget,
+    query::{Encoding, Query, is_built_in},
+};
 use crate::{
     model::{Error, ErrorKind, Item, Result},
     wire::{
@@ -118,7 +121,12 @@ pub(crate) async fn probe<T: Item>(transport: &Transport, query: &Query) -> Resu
         page_size: 1,
     };
     match pager
-        .page::<T>(Some(1), "", &mut 0, &mut Vec::new())
+        .page::<T>(
+            Some(1),
+            "",
+            &mut ListBudget::new(transport),
+            &mut Vec::new(),
+        )
         .await?
     {
         Page::Read { end, .. } => Ok(end.resource_version),
@@ -141,31 +149,33 @@ enum Page {
 impl Pager<'_> {
     /// Returns the list's resourceVersion, which is empty if the server gave none.
     pub(crate) async fn list<T: Item>(&mut self, sink: &mut impl ItemSink<T>) -> Result<String> {
+        let budget = ListBudget::new(self.transport);
         if self.query.is_wildcard_metadata() {
-            return self.pages(None, sink).await;
+            return self.pages(None, budget, sink).await;
         }
         for _ in 0..PAGED_ATTEMPTS {
-            match self.pages(Some(self.page_size.max(1)), sink).await {
+            match self.pages(Some(self.page_size.max(1)), budget, sink).await {
                 Err(error) if error.kind() == ErrorKind::Expired => sink.restart(),
                 done => return done,
             }
         }
         tracing::warn!("the continue token keeps expiring; listing without pages");
-        self.pages(None, sink).await
+        self.pages(None, budget, sink).await
     }
 
     async fn pages<T: Item>(
         &mut self,
         mut limit: Option<usize>,
+        mut budget: ListBudget,
         sink: &mut impl ItemSink<T>,
     ) -> Result<String> {
         let limits = self.transport.limits;
-        let (mut token, mut objects) = (String::new(), 0);
+        let mut token = String::new();
         let mut retry = self.transport.retry();
         // Comparing with the token of page 1, 2, 4, 8... finds a cycle of any length.
         let (mut checkpoint, mut pages) = (String::new(), 0_usize);
         for _ in 0..limits.list_pages {
-            match self.page(limit, &token, &mut objects, sink).await {
+            match self.page(limit, &token, &mut budget, sink).await {
                 Ok(Page::Read { end, .. }) if end.continue_token.is_empty() => {
                     return Ok(end.resource_version);
                 }
@@ -215,29 +225,30 @@ impl Pager<'_> {
         &mut self,
         limit: Option<usize>,
         token: &str,
-        objects: &mut usize,
+        budget: &mut ListBudget,
         sink: &mut impl ItemSink<T>,
     ) -> Result<Page> {
         let (query, limits) = (self.query, self.transport.limits);
         let mut response = self.transport.open(&query.page(limit, token)?).await?;
         let mut reader =
             ListReader::new(Format::from_content_type(response.content_type()), limits);
-        let (mut items, mut bytes, mut count) = (Vec::new(), 0, *objects);
-        while let Some(chunk) = self.transport.within_timeout(response.chunk()).await? {
+        let (mut items, mut bytes, mut spent) = (Vec::new(), 0, *budget);
+        spent.begin_page();
+        while let Some(chunk) = spent.read(response.chunk()).await?? {
             bytes += chunk.len();
             if limit.is_some() && bytes > limits.page_bytes {
                 return Ok(Page::TooLarge);
             }
-            let before = count;
+            let mut count = 0;
             reader.push(&chunk, self.decoder, &mut |item| {
                 count += 1;
                 items.extend(accept(query, item));
             })?;
-            check_count(count, limits.list_objects)?;
+            spent.spend(chunk.len(), count)?;
             if limit.is_none() {
                 sink.take(items.drain(..));
                 // Without pages, the limit is on the bytes from one item to the next.
-                if count > before {
+                if count > 0 {
                     bytes = 0;
                 } else if bytes > limits.page_bytes {
                     return Ok(Page::TooLarge);
@@ -246,7 +257,7 @@ impl Pager<'_> {
         }
         let end = reader.finish()?;
         sink.take(items.into_iter());
-        *objects = count;
+        *budget = spent;
         Ok(Page::Read { end, bytes })
     }
 
@@ -257,14 +268,4 @@ impl Pager<'_> {
         );
         Error::new(ErrorKind::LimitExceeded, message)
     }
-}
-
-pub(crate) fn check_count(objects: usize, limit: usize) -> Result<()> {
-    if objects <= limit {
-        return Ok(());
-    }
-    Err(Error::new(
-        ErrorKind::LimitExceeded,
-        format!("the list has more than the limit of {limit} objects; see Limits"),
-    ))
 }
