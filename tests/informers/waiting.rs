@@ -88,7 +88,8 @@ async fn a_404_alone_keeps_the_store_and_marks_it_stale() {
 
         touch(&rig.one, "a");
         rig.kcp.clear_faults();
-        within(seconds(3), "recovery", || !informer.status().is_stale()).await;
+        // The longest backoff is 15 s.
+        within(seconds(16), "recovery", || !informer.status().is_stale()).await;
         assert_eq!(replay.drain(), ["modified a"]);
     }
 }

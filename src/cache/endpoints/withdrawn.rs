@@ -5,14 +5,14 @@ use crate::{
     cache::watch::{REST_FACTOR, WatchContext},
     model::{Endpoint, ErrorKind},
     routing::absence::{Presence, Subject},
-    wire::readiness::Readiness,
+    wire::{backoff::Backoff, readiness::Readiness},
 };
 use futures_util::{StreamExt, stream, stream::BoxStream};
 use std::time::Duration;
 use tokio::time::{Instant, sleep};
 use tokio_stream::StreamMap;
 
-const RECHECK: Duration = Duration::from_secs(2);
+const FIRST_RECHECK: Duration = Duration::from_secs(2);
 /// A withdrawn URL that only fails is followed for this long. A retired shard never answers again.
 const FAILURE_TIMEOUT: Duration = Duration::from_secs(300);
 
@@ -41,8 +41,12 @@ async fn departure(context: WatchContext, endpoint: Endpoint) -> DropReason {
         return DropReason::NoAnswer;
     }
     let (withdrawn, mut last_binding) = (Instant::now(), None);
+    let mut backoff = Backoff::new(
+        FIRST_RECHECK,
+        context.options.max_backoff.max(FIRST_RECHECK),
+    );
     loop {
-        let (asked, mut pause) = (Instant::now(), RECHECK);
+        let (asked, mut pause) = (Instant::now(), backoff.next_delay());
         let subject = Subject::Endpoint(&endpoint);
         match context.prover().presence(subject).await {
             Presence::Gone(_) => return DropReason::NoBinding,

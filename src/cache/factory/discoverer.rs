@@ -89,11 +89,11 @@ impl<'a> Discoverer<'a> {
                 None => State::Synced,
                 Some(error) => self.explain(error).await,
             };
-            let delay = match (&state, self.scope.is_shard_wildcard() && !is_troubled) {
-                (State::Waiting(_), _) => delays.next_delay().min(2 * FIRST_POLL),
-                // A shard's built-ins change only with its release.
-                (_, true) => interval,
-                _ => delays.next_delay(),
+            // A shard's built-ins change only with its release.
+            let delay = if self.scope.is_shard_wildcard() && !is_troubled {
+                interval
+            } else {
+                delays.next_delay()
             };
             self.slot.write(|result| result.state = state);
             tokio::time::sleep(away + delay.min(FIRST_POLL / 2)).await;

@@ -4,7 +4,7 @@ use super::{handle::Informer, registry::Registry, status::Status};
 use crate::{
     cache::{
         store::Index,
-        watch::{ByResource, Conflicts, DefinitionConflict, State, WatchTarget},
+        watch::{ByResource, DefinitionConflict, State, WatchTarget},
     },
     model::{Binding, ClusterName, ClusterScope, Error, ErrorKind, Full, Item, Resource, Result},
 };
@@ -17,7 +17,6 @@ use std::{
     time::Duration,
 };
 use tokio::sync::watch;
-use tokio_util::task::AbortOnDropHandle;
 
 /// Holds a CRD for each bound schema, named by the schema's UID.
 const BOUND_CRDS: &str = "system:bound-crds";
@@ -61,8 +60,16 @@ pub(super) async fn follow_conflict(
     resource: Resource,
     publish: impl Fn(Option<DefinitionConflict>),
 ) {
-    let conflicts = shared(&registry, &target);
-    let (mut found, mut told) = (conflicts.found.clone(), None);
+    let (registry, scope) = (registry.unfiltered().clone(), target.scope.clone());
+    let mut conflicts = target.conflicts.subscribe(|sender| async move {
+        loop {
+            let Err(error) = check(&registry, &scope, &sender).await;
+            tracing::debug!(%error, "definitions are not checked for conflicts");
+            sender.send_replace(Some(ByResource::new()));
+            tokio::time::sleep(REFUSED_PAUSE).await;
+        }
+    });
+    let (found, mut told) = (&mut conflicts.value, None);
     loop {
         let now = (found.borrow_and_update().as_ref()).map(|all| all.get(&resource).cloned());
         if let Some(conflict) = now.filter(|now| told.as_ref() != Some(now)) {
@@ -75,26 +82,6 @@ pub(super) async fn follow_conflict(
             return;
         }
     }
-}
-
-fn shared(registry: &Arc<Registry>, target: &WatchTarget) -> Arc<Conflicts> {
-    let mut running = target.conflicts.lock();
-    running.upgrade().unwrap_or_else(|| {
-        let (sender, found) = watch::channel(None);
-        let (registry, scope) = (registry.unfiltered().clone(), target.scope.clone());
-        let watcher = tokio::spawn(async move {
-            loop {
-                let Err(error) = check(&registry, &scope, &sender).await;
-                tracing::debug!(%error, "definitions are not checked for conflicts");
-                sender.send_replace(Some(ByResource::new()));
-                tokio::time::sleep(REFUSED_PAUSE).await;
-            }
-        });
-        let _watcher = AbortOnDropHandle::new(watcher);
-        let conflicts = Arc::new(Conflicts { found, _watcher });
-        *running = Arc::downgrade(&conflicts);
-        conflicts
-    })
 }
 
 /// Runs until the definitions prove unreadable.

@@ -6,6 +6,7 @@
 
 mod builder;
 mod conflicts;
+mod definitions;
 mod endpoint_set;
 mod events;
 mod handle;

@@ -4,7 +4,7 @@ use super::registry::Registry;
 use crate::{
     cache::{
         store::Event,
-        watch::{FilterState, State},
+        watch::{FilterState, Predicate, State},
     },
     model::{ClusterName, Endpoint, Resource},
 };
@@ -27,16 +27,22 @@ pub(super) async fn follow_bindings(
     };
     let (store, mut batches, mut was_known) = (bindings.store(), bindings.batches(), false);
     let bound = Arc::new(RwLock::new(HashSet::<ClusterName>::new()));
+    let predicate = || -> Predicate {
+        let bound = bound.clone();
+        Arc::new(move |cluster| bound.read().contains(cluster))
+    };
+    let mut keep = predicate();
     while let Some((mut status, events)) = batches.next().await {
         let report = status.endpoints.remove(&endpoint).unwrap_or_default();
         let mut has_changed = false;
         for binding in events.iter().filter_map(Event::object) {
             let cluster = binding.object().cluster();
-            has_changed |= if store.in_cluster(cluster).iter().any(|it| it.binds(&pinned)) {
-                bound.write().insert(cluster.clone())
-            } else {
-                bound.write().remove(cluster)
-            };
+            if store.in_cluster(cluster).iter().any(|it| it.binds(&pinned)) {
+                has_changed |= bound.write().insert(cluster.clone());
+            } else if bound.write().remove(cluster) {
+                // A new predicate makes the reflector look for objects to evict.
+                (keep, has_changed) = (predicate(), true);
+            }
         }
         let is_known = match &report.state {
             State::Failing(_) => false,
@@ -46,9 +52,7 @@ pub(super) async fn follow_bindings(
         if !is_known {
             filter.send_replace(FilterState::Unknown(report.state.error().cloned()));
         } else if has_changed || !was_known {
-            let bound = bound.clone();
-            let keep = move |cluster: &_| bound.read().contains(cluster);
-            filter.send_replace(FilterState::Keep(Arc::new(keep)));
+            filter.send_replace(FilterState::Keep(keep.clone()));
         }
         was_known = is_known;
     }

@@ -2,6 +2,7 @@
 
 use super::{
     conflicts::follow_conflict,
+    definitions,
     endpoint_set::Endpoints,
     pin::follow_bindings,
     registry::Registry,
@@ -24,7 +25,6 @@ use tracing::Instrument;
 pub(super) struct Supervisor<T> {
     pub(super) registry: Arc<Registry>,
     pub(super) spec: WatchSpec,
-
     pub(super) cache: Arc<Cache<T>>,
     pub(super) status: watch::Sender<Status>,
 }
@@ -79,8 +79,7 @@ impl<T: Item> Supervisor<T> {
         let (registry, spec, cache) = (&self.registry, self.spec.clone(), self.cache.clone());
         let span = tracing::info_span!(parent: None, "informer", resource = %spec.resource, scope = %target.scope);
         let mut filters = Vec::from_iter(registry.cluster_filters.iter().map(|it| it.subscribe()));
-        let is_pinned = !T::FULL && spec.resource.identity().is_some();
-        let pin = (is_pinned && target.scope.is_shard_wildcard()).then(|| {
+        let pin = spec.is_pinned::<T>(&target.scope).then(|| {
             let (filter, receiver) = watch::channel(FilterState::Unknown(None));
             filters.push(receiver);
             let endpoint = target.scope.endpoint.clone();
@@ -100,7 +99,8 @@ impl<T: Item> Supervisor<T> {
             follow_conflict(registry.clone(), target.clone(), resource, publish_conflict)
         });
         let context = registry.context.clone();
-        let reflector = Reflector::new(context, target, spec, cache, filters, publish);
+        let definitions = definitions::subscriber::<T>(registry, &target, &spec.resource);
+        let reflector = Reflector::new(context, target, spec, cache, filters, definitions, publish);
         let run = join3(
             reflector.run(),
             OptionFuture::from(pin),

@@ -6,12 +6,12 @@ use super::{
 };
 use crate::{
     model::{Error, ErrorKind},
-    wire::backoff::{self, Backoff},
+    wire::backoff::Backoff,
 };
 use std::time::Duration;
 
-/// How often a waiting watch looks for its API, however long it has waited.
-const WAITING_POLL: Duration = Duration::from_secs(2);
+/// An API that was missing for this long was no passing fault.
+const LONG_WAIT: Duration = Duration::from_secs(4);
 /// This many requests in a row that reach no server are an outage, and not just a flaky network.
 const OUTAGE: u32 = 4;
 
@@ -40,7 +40,11 @@ impl WatchBackoff {
 
     /// A long wait for an API is such a stretch too: the server was answering all along.
     pub(super) fn note_wait(&mut self, waited: Duration) {
-        self.note_lifetime(waited, self.backoff.max().min(WAITING_POLL) * 2);
+        self.note_lifetime(waited, LONG_WAIT);
+    }
+
+    pub(super) fn reset(&mut self) {
+        self.backoff.reset();
     }
 
     pub(super) fn pause(&mut self, delay: Delay, outcome: &PhaseEnd) -> Duration {
@@ -60,7 +64,6 @@ impl WatchBackoff {
             Delay::Backoff => self.backoff.next_delay(),
             // The backoff spaces the starts of watches, so one that lasted is resumed at once.
             Delay::AfterWatch(lasted) => self.backoff.next_delay().saturating_sub(lasted),
-            Delay::Poll => self.backoff.next_delay().min(backoff::jitter(WAITING_POLL)),
         };
         pause.saturating_add(error.and_then(Error::retry_after).unwrap_or_default())
     }

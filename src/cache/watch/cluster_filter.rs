@@ -6,12 +6,13 @@ use hashbrown::HashSet;
 use std::{fmt, sync::Arc};
 use tokio::sync::watch;
 
-type Predicate = Arc<dyn Fn(&ClusterName) -> bool + Send + Sync>;
+pub(crate) type Predicate = Arc<dyn Fn(&ClusterName) -> bool + Send + Sync>;
 
 #[derive(Clone)]
 pub(crate) enum FilterState {
     /// Not known yet, or not at all because of this error.
     Unknown(Option<Error>),
+    /// The same predicate is sent again only if it keeps all that it kept before.
     Keep(Predicate),
 }
 
@@ -75,15 +76,21 @@ impl ClusterFilters {
         }
     }
 
-    /// Takes up the current filters. One that is unknown keeps its former choice.
-    pub(super) fn refresh(&mut self) {
+    /// Takes up the current filters. One that is unknown keeps its former choice. Returns whether
+    /// fewer clusters may be kept now.
+    pub(super) fn refresh(&mut self) -> bool {
+        let mut may_keep_fewer = false;
         self.unknown = None;
         for (filter, predicate) in self.filters.iter_mut().zip(&mut self.predicates) {
             match filter.borrow_and_update().clone() {
-                FilterState::Keep(keep) => *predicate = Some(keep),
+                FilterState::Keep(keep) => {
+                    let former = predicate.replace(keep.clone());
+                    may_keep_fewer |= former.is_none_or(|former| !Arc::ptr_eq(&former, &keep));
+                }
                 FilterState::Unknown(error) => self.unknown = Some(error),
             }
         }
+        may_keep_fewer
     }
 
     pub(super) fn unknown(&self) -> Option<Option<&Error>> {
@@ -122,8 +129,14 @@ impl ClusterFilters {
         self.predicates.iter().flatten().all(|keep| keep(cluster))
     }
 
-    pub(super) fn has_missed_objects(&self) -> bool {
-        self.skipped.len() >= MAX_SKIPPED || self.skipped.iter().any(|cluster| self.allows(cluster))
+    /// The clusters that are kept now, and whose objects were dropped; `None` if that is unknown.
+    pub(super) fn missed(&self) -> Option<Vec<ClusterName>> {
+        let missed = self.skipped.iter().filter(|cluster| self.allows(cluster));
+        (self.skipped.len() < MAX_SKIPPED).then(|| missed.cloned().collect())
+    }
+
+    pub(super) fn forget(&mut self, cluster: &ClusterName) {
+        self.skipped.remove(cluster);
     }
 
     pub(super) fn skipped(&self) -> &HashSet<ClusterName> {

@@ -6,8 +6,6 @@ use std::{
     fmt,
     sync::Arc,
 };
-use tokio::sync::watch;
-use tokio_util::task::AbortOnDropHandle;
 
 /// The workspaces of one definition that a message names.
 const NAMED: usize = 10;
@@ -72,12 +70,4 @@ impl fmt::Display for DefinitionConflict {
         }
         Ok(())
     }
-}
-
-/// A shard's conflicts, kept current for as long as this lives.
-#[derive(Debug)]
-pub(crate) struct Conflicts {
-    /// `None` until the definitions have been read, or have proved unreadable.
-    pub(crate) found: watch::Receiver<Option<ByResource>>,
-    pub(crate) _watcher: AbortOnDropHandle<()>,
 }

@@ -122,8 +122,6 @@ pub(super) enum Delay {
     Backoff,
     /// The backoff, less the time that the watch lasted.
     AfterWatch(Duration),
-    /// The backoff, but at most two seconds.
-    Poll,
 }
 
 /// What becomes of the informer's [`State`](super::State).
@@ -162,14 +160,18 @@ impl Machine {
                 Delay::Shortest,
                 StateChange::Syncing,
             ),
-            (_, NotServed) => (self.list(Cause::Retry), Delay::Poll, StateChange::Unchanged),
-            (_, Unbound) => (self.to(Poll), Delay::Poll, StateChange::Synced),
+            (_, NotServed) => (
+                self.list(Cause::Retry),
+                Delay::Backoff,
+                StateChange::Unchanged,
+            ),
+            (_, Unbound) => (self.to(Poll), Delay::Backoff, StateChange::Synced),
 
             // Still no resourceVersion. A 404 may also mean that the claim has been dropped.
             (Poll, Failed { error, .. })
                 if is_not_served(error) && error.status_code().is_none() =>
             {
-                (self, Delay::Poll, StateChange::Unchanged)
+                (self, Delay::Backoff, StateChange::Unchanged)
             }
             (_, Failed { error, .. }) if is_not_served(error) => {
                 (self.to(CheckApi), Delay::None, StateChange::Unchanged)
@@ -429,9 +431,9 @@ mod tests {
             (Never, watch(Unverified, 0), failed(410), List(Relist), Shortest, "Syncing"),
             (ForRelists, first, PhaseEnd::NeedsList, stream(Relist, 0), Shortest, "Syncing"),
             (ForRelists, first, failed(404), CheckApi, Now, "Unchanged"),
-            (ForRelists, CheckApi, PhaseEnd::NotServed, List(Retry), Delay::Poll, "Unchanged"),
-            (ForRelists, CheckApi, PhaseEnd::Unbound, Poll, Delay::Poll, "Synced"),
-            (ForRelists, Poll, no_resource_version().into(), Poll, Delay::Poll, "Unchanged"),
+            (ForRelists, CheckApi, PhaseEnd::NotServed, List(Retry), Backoff, "Unchanged"),
+            (ForRelists, CheckApi, PhaseEnd::Unbound, Poll, Backoff, "Synced"),
+            (ForRelists, Poll, no_resource_version().into(), Poll, Backoff, "Unchanged"),
             (ForRelists, Poll, failed(404), CheckApi, Now, "Unchanged"),
             (ForRelists, Poll, failed(503), List(Retry), Backoff, "Failing"),
             (ForRelists, Poll, PhaseEnd::Listed, first, Now, "Synced"),

@@ -3,8 +3,10 @@
 //! `Machine` decides what comes next, `Reflector` and `ListWatch` do the I/O, and `StoreWriter`
 //! puts what the cluster filters keep into the store.
 
+mod backfill;
 mod backoff;
 mod conflicts;
+mod definitions;
 
 mod cluster_filter;
 mod list_watch;
@@ -20,9 +22,10 @@ mod stream;
 mod version;
 
 pub use cluster_filter::ClusterFilter;
-pub(crate) use cluster_filter::FilterState;
+pub(crate) use cluster_filter::{FilterState, Predicate};
+pub(crate) use conflicts::ByResource;
 pub use conflicts::DefinitionConflict;
-pub(crate) use conflicts::{ByResource, Conflicts};
+pub(crate) use definitions::{Definitions, Subscribe};
 pub(crate) use target::WatchTarget;
 
 pub use options::WatchOptions;

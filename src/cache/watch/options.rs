@@ -1,5 +1,5 @@
 use crate::{
-    model::Resource,
+    model::{ClusterScope, Item, Resource},
     routing::{absence::Prover, discovery::Discovery},
     wire::{
         list::{Filter, PAGE_SIZE},
@@ -56,9 +56,9 @@ impl WatchOptions {
         self
     }
 
-    /// The jittered delay after a failure or a short-lived watch doubles from `first` to `max`.
-    /// It starts over after a watch has lasted for `max` or to its timeout, and when an outage
-    /// ends. Default 200 ms to 15 s.
+    /// The jittered delay after a failure, a short-lived watch or a look for a missing API doubles
+    /// from `first` to `max`. It starts over after a watch has lasted for `max` or to its timeout,
+    /// and when an outage ends. Default 200 ms to 15 s.
     #[must_use]
     pub fn backoff(mut self, first: Duration, max: Duration) -> Self {
         self.first_backoff = first.max(Duration::from_millis(1));
@@ -113,6 +113,11 @@ pub(crate) struct WatchSpec {
 }
 
 impl WatchSpec {
+    /// Whether the client has to keep the objects to those of the resource's identity.
+    pub(crate) fn is_pinned<T: Item>(&self, scope: &ClusterScope) -> bool {
+        !T::FULL && self.resource.identity().is_some() && scope.is_shard_wildcard()
+    }
+
     pub(crate) fn new(resource: Resource, filter: Filter) -> Self {
         Self {
             resource,

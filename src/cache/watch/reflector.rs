@@ -2,8 +2,10 @@
 //! phase; [`Machine`] decides which comes next.
 
 use super::{
+    backfill::Backfill,
     backoff::WatchBackoff,
     cluster_filter::{ClusterFilters, FilterState},
+    definitions::{DefinitionWatch, Subscribe},
     list_watch::ListWatch,
     machine::{MIN_HEALTHY_WATCH, Machine, Phase, PhaseEnd, Start, StateChange, Streaming},
     options::{WatchContext, WatchSpec},
@@ -20,16 +22,16 @@ use crate::{
     routing::absence::Subject,
     wire::{
         backoff,
-        list::{Encoding, Query},
+        list::{Encoding, Query, is_built_in},
         telemetry::count,
     },
 };
 use bytes::Bytes;
-use futures_util::FutureExt;
+use futures_util::{FutureExt, future::OptionFuture};
 use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 use tokio::{
     sync::{Notify, watch},
-    time::{Instant, sleep, sleep_until, timeout_at},
+    time::{Instant, sleep, sleep_until},
 };
 
 pub(crate) struct Reflector<T> {
@@ -50,6 +52,10 @@ pub(crate) struct Reflector<T> {
     removal: Option<ApiRemovalCheck>,
     /// The name that was probably meant, looked for when the waiting begins.
     suggestion: Option<String>,
+    subscribe_definitions: Option<Subscribe>,
+    /// Present while the API is not served, where its definitions can be followed.
+    definitions: Option<DefinitionWatch>,
+    backfill: Backfill<T>,
 }
 
 impl<T: Item> Reflector<T> {
@@ -59,6 +65,7 @@ impl<T: Item> Reflector<T> {
         spec: WatchSpec,
         cache: Arc<Cache<T>>,
         filters: Vec<watch::Receiver<FilterState>>,
+        subscribe_definitions: Option<Subscribe>,
         publish: impl Fn(ReflectorStatus) + Send + Sync + 'static,
     ) -> Self {
         let (options, endpoint) = (context.options, target.scope.endpoint.clone());
@@ -77,6 +84,9 @@ impl<T: Item> Reflector<T> {
             backoff: WatchBackoff::new(&options),
             removal: None,
             suggestion: None,
+            subscribe_definitions,
+            definitions: None,
+            backfill: Backfill::new(&context, &target.scope, &spec),
             context,
             target,
             spec,
@@ -117,14 +127,27 @@ impl<T: Item> Reflector<T> {
         }
     }
 
-    /// Follows the cluster filters meanwhile.
+    /// Follows the cluster filters meanwhile. News of the API's definitions ends the pause, and
+    /// nothing else does while there is none.
     async fn wait(&mut self, pause: Duration) {
         let end = backoff::after(pause);
-        while !pause.is_zero() && timeout_at(end, self.writer.filters.changed()).await.is_ok() {
-            if self.refilter() {
-                self.list_watch = None;
+        let is_undefined = self.report.is_absent && self.is_undefined();
+        while !pause.is_zero() {
+            let news = OptionFuture::from(self.definitions.as_mut().map(DefinitionWatch::changed));
+            tokio::select! {
+                () = sleep_until(end), if !is_undefined => return,
+                Some(()) = news, if self.report.state.error().is_none() => return self.backoff.reset(),
+                () = self.writer.filters.changed() => if self.refilter() {
+                    self.list_watch = None;
+                },
             }
         }
+    }
+
+    fn is_undefined(&self) -> bool {
+        self.definitions
+            .as_ref()
+            .is_some_and(DefinitionWatch::is_undefined)
     }
 
     /// `cause` is the error that ended the phase before.
@@ -159,6 +182,7 @@ impl<T: Item> Reflector<T> {
                 return Ok(PhaseEnd::NotServed);
             }
         }
+        self.backfill.cancel(&mut self.writer);
         let _permit = self.target.list_permits.clone().acquire_owned().await;
         let query = self.query().await?;
         self.listed_as = Some(query.resource.clone());
@@ -178,6 +202,7 @@ impl<T: Item> Reflector<T> {
         });
         self.report.has_listed = true;
         self.report.is_absent = false;
+        self.definitions = None;
         if let Some(removal) = self.removal.take() {
             self.backoff.note_wait(removal.elapsed());
         }
@@ -248,6 +273,12 @@ impl<T: Item> Reflector<T> {
                 },
                 () = &mut healthy, if !self.report.state.is_synced() => self.note_working(),
                 () = self.writer.filters.changed() => if self.refilter() { break Ok(None) },
+                Some(read) = self.backfill.next() => {
+                    let is_done = read.apply(&mut self.writer, &list_watch.resource_version);
+                    if !is_done || self.refilter() {
+                        break Ok(None);
+                    }
+                }
                 () = self.relist.notified() => break Ok(None),
             }
         };
@@ -264,7 +295,7 @@ impl<T: Item> Reflector<T> {
 
     /// Returns whether the new cluster filters take a new list.
     fn refilter(&mut self) -> bool {
-        let needs_list = self.writer.refilter();
+        let needs_list = self.writer.refilter() && !self.backfill.start(&mut self.writer);
         self.publish();
         needs_list
     }
@@ -299,7 +330,14 @@ impl<T: Item> Reflector<T> {
                     .await;
             }
         }
+        if let (None, Some(subscribe)) = (&self.definitions, &self.subscribe_definitions) {
+            self.definitions =
+                Some(DefinitionWatch::start(subscribe, resource.group_resource()).await);
+        }
         let holds_objects = self.writer.holds_objects();
+        // With no object at stake, the definitions that are being watched are proof enough.
+        let is_undefined =
+            !holds_objects && offered.is_none() && !is_built_in(&resource) && self.is_undefined();
         let new_check = || ApiRemovalCheck::new(&context.options);
         let removal = self.removal.get_or_insert_with(new_check);
         if !holds_objects
@@ -313,11 +351,21 @@ impl<T: Item> Reflector<T> {
         let was_absent = self.report.is_absent;
         // On a shard the proof reads all CRDs, and a new one would end the 404s anyway.
         let is_settled = was_absent && scope.is_shard_wildcard();
-        if !is_settled && let Some(is_gone) = removal.is_gone(&context, api, holds_objects).await {
+        let is_gone = if is_undefined {
+            Some(true)
+        } else if is_settled {
+            None
+        } else {
+            removal.is_gone(&context, api, holds_objects).await
+        };
+        if let Some(is_gone) = is_gone {
             self.report.is_absent = is_gone;
             if is_gone {
                 self.writer.begin_list().commit("");
                 self.report.has_listed = false;
+            } else if removal.seemed_gone() {
+                // The proof is to be repeated soon.
+                self.backoff.reset();
             }
         }
         let reason = match cause {
@@ -375,6 +423,7 @@ impl<T: Item> Reflector<T> {
         let state = match (&self.report.state, self.writer.filters.unknown()) {
             // Under outdated filters, the objects of some clusters may be missing.
             (State::Synced, Some(Some(error))) => State::Failing(error.clone()),
+            (State::Synced, _) if !self.writer.backfilling.is_empty() => State::Syncing,
             (state, _) => state.clone(),
         };
         (self.publish)(ReflectorStatus {

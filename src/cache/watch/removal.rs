@@ -33,7 +33,8 @@ impl ApiRemovalCheck {
         let now = Instant::now();
         Self {
             since: now,
-            backoff: Backoff::new(options.first_backoff, options.max_backoff),
+            // Half, so that it is due at each of the slowest, jittered polls.
+            backoff: Backoff::new(options.first_backoff, options.max_backoff / 2),
             next_proof: now,
             next_claim_check: now,
             latest: None,
@@ -43,6 +44,11 @@ impl ApiRemovalCheck {
 
     pub(super) fn elapsed(&self) -> Duration {
         self.since.elapsed()
+    }
+
+    /// Whether the latest proof said *gone*.
+    pub(super) fn seemed_gone(&self) -> bool {
+        self.latest.as_ref().is_some_and(Presence::is_gone)
     }
 
     /// Why the latest proof failed.
@@ -65,7 +71,8 @@ impl ApiRemovalCheck {
         }
         let presence = context.prover().presence(api).await;
         let is_gone = presence.is_gone();
-        let was_gone = self.latest.replace(presence).is_some_and(|it| it.is_gone());
+        let was_gone = self.seemed_gone();
+        self.latest = Some(presence);
         let is_unconfirmed = is_gone && holds_objects && !was_gone;
         self.next_proof = backoff::after(if is_unconfirmed {
             CONFIRM_AFTER

@@ -3,13 +3,13 @@
 use super::{cluster_filter::ClusterFilters, state::DecodeErrors};
 use crate::{
     cache::store::{Cache, Change, StagedList},
-    model::{ClusterName, Endpoint, Item, Object},
+    model::{ClusterName, Endpoint, Item, Key, Object},
     wire::{
         decode::Undecodable,
         list::{ItemSink, Listed},
     },
 };
-use hashbrown::HashSet;
+use hashbrown::{HashMap, HashSet};
 use std::sync::Arc;
 
 pub(super) struct StoreWriter<T> {
@@ -17,6 +17,8 @@ pub(super) struct StoreWriter<T> {
     pub(super) endpoint: Endpoint,
     pub(super) filters: ClusterFilters,
     pub(super) problems: DecodeErrors,
+    /// The workspaces that are being read one by one, each with the keys that the watch has told of since.
+    pub(super) backfilling: HashMap<ClusterName, HashSet<Key>>,
     /// What the events since the last [`apply`](Self::apply) do to the undecodable objects.
     undecodable: Vec<Change<Object>>,
     /// False only if the store has none of those from this endpoint.
@@ -37,6 +39,7 @@ impl<T: Item> StoreWriter<T> {
             endpoint,
             filters,
             problems: DecodeErrors::default(),
+            backfilling: HashMap::new(),
             undecodable: Vec::new(),
             has_undecodable: false,
         }
@@ -76,6 +79,14 @@ impl<T: Item> StoreWriter<T> {
         deleted: bool,
         problems_changed: &mut bool,
     ) -> Option<Change<T>> {
+        if !self.backfilling.is_empty()
+            && let Some(told) = cluster_of(&item).and_then(|it| self.backfilling.get_mut(it))
+        {
+            told.extend(
+                item.as_ref()
+                    .map_or_else(|bad| bad.key.clone(), |it| Some(it.as_ref().key())),
+            );
+        }
         let skipped = self.filters.skipped().len();
         if let Some(cluster) = cluster_of(&item).filter(|cluster| !self.filters.admit(cluster)) {
             if self.filters.skipped().len() > skipped {
@@ -118,6 +129,38 @@ impl<T: Item> StoreWriter<T> {
         }
     }
 
+    /// Returns false if the workspace is being read already.
+    pub(super) fn begin_backfill(&mut self, cluster: &ClusterName) -> bool {
+        let is_new = self
+            .backfilling
+            .try_insert(cluster.clone(), HashSet::new())
+            .is_ok();
+        if is_new {
+            self.filters.forget(cluster);
+        }
+        is_new
+    }
+
+    pub(super) fn end_backfill(
+        &mut self,
+        cluster: &ClusterName,
+        mut items: Vec<T>,
+        resource_version: &str,
+    ) {
+        let told = self.backfilling.remove(cluster).unwrap_or_default();
+        items.retain(|item| !told.contains(&item.as_ref().key()));
+        let changes = items
+            .into_iter()
+            .filter_map(|it| self.event(Ok(it), false, &mut false))
+            .collect();
+        self.apply(changes, resource_version);
+        if !self.filters.skipped().contains(cluster) {
+            self.cache.edit_filtered_out(&self.endpoint, |clusters| {
+                clusters.remove(cluster);
+            });
+        }
+    }
+
     /// Comes before their objects leave the store, so that subscribers can tell why they did.
     fn record_filtered_out(&self) {
         let skipped = self.filters.skipped().iter().cloned();
@@ -125,12 +168,20 @@ impl<T: Item> StoreWriter<T> {
             .edit_filtered_out(&self.endpoint, |filtered_out| filtered_out.extend(skipped));
     }
 
-    /// Follows a change of the cluster filters. Returns whether that takes a new list.
+    /// Follows a change of the cluster filters. Returns whether the store lacks objects that they keep.
     pub(super) fn refilter(&mut self) -> bool {
         if !self.filters.has_filters() {
             return false;
         }
-        self.filters.refresh();
+        if self.filters.refresh() {
+            self.evict();
+        }
+        self.filters
+            .missed()
+            .is_none_or(|missed| !missed.is_empty())
+    }
+
+    fn evict(&mut self) {
         let mut evicted = HashSet::<_>::from_iter(self.cache.clusters_of(&self.endpoint));
         evicted.retain(|cluster| !self.filters.admit(cluster));
         if !evicted.is_empty() {
@@ -142,7 +193,6 @@ impl<T: Item> StoreWriter<T> {
             key.as_ref()
                 .is_none_or(|key| self.filters.admit(key.cluster()))
         });
-        self.filters.has_missed_objects()
     }
 }
 

@@ -13,7 +13,7 @@ use crate::{
     client::Workspace,
     model::{Binding, ClusterName, Endpoint, Full, Object},
     routing::absence::{Presence, Subject},
-    wire::backoff,
+    wire::backoff::{self, Backoff},
 };
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
@@ -81,6 +81,7 @@ struct PendingRemoval {
     binding: Object,
     /// `None` while the binding is being read.
     next_read: Option<Instant>,
+    backoff: Backoff,
 }
 
 type PendingRemovals = HashMap<ClusterName, PendingRemoval>;
@@ -156,6 +157,10 @@ fn apply(tracker: &Tracker, removals: &mut PendingRemovals, event: Event<Full<Bi
             let removal = PendingRemoval {
                 binding: subject.clone(),
                 next_read: Some(backoff::after(MOVE_GRACE)),
+                backoff: Backoff::new(
+                    MOVE_GRACE,
+                    tracker.context.options.max_backoff.max(MOVE_GRACE),
+                ),
             };
             removals.insert(name.clone(), removal);
         }
@@ -186,7 +191,7 @@ fn resolve(
         let delay = if presence.is_there() {
             RECHECK
         } else {
-            MOVE_GRACE
+            removal.backoff.next_delay()
         };
         removal.next_read = Some(backoff::after(delay));
         let mut engaged = tracker.engaged.lock();
