@@ -56,7 +56,8 @@ pub(crate) async fn run(args: &Args, connect: impl Future<Output = Result<Client
         }
         Ok(collector
             .await?
-            .run_until(shutdown.cancelled_owned())
+            .graceful_shutdown_on(shutdown.cancelled_owned())
+            .run()
             .await?)
     });
     Status::report(ended.await.map(|()| true))
