@@ -475,3 +475,12 @@ fn a_skip_is_loud_and_fails_under_ci() {
     let output = child().env("CI", "true").output().unwrap();
     assert!(!output.status.success());
 }
+
+#[tokio::test]
+#[should_panic(expected = "a tap ignores a fault's conditions")]
+async fn a_tap_refuses_a_fault_with_conditions() {
+    let kcp = kcp_kube::testing::Kcp::start_strict().await.unwrap();
+    let tap = support::Tap::new(kcp.root().config());
+    tap.inject(|_| Some(Fault::status(403).times(1)));
+    Space::new(tap.config()).read("/api", JSON).await;
+}
