@@ -168,7 +168,7 @@ impl Client {
 
     fn open(&self, endpoint: &Endpoint, cluster: ClusterName) -> Workspace {
         Workspace {
-            is_opened: true,
+            is_named_by_user: true,
             ..self.workspace_at(endpoint, cluster)
         }
     }
@@ -294,7 +294,7 @@ impl Client {
             context: self.registry.context.clone(),
             endpoint: endpoint.clone(),
             cluster,
-            is_opened: false,
+            is_named_by_user: false,
         }
     }
 }

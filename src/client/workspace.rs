@@ -50,7 +50,7 @@ pub struct Workspace {
     pub(crate) cluster: ClusterName,
     /// Whether the user named it. One that comes from an object keeps that object's endpoint and
     /// its spelling of the cluster, so that what it reads has the keys of the same store.
-    pub(crate) is_opened: bool,
+    pub(crate) is_named_by_user: bool,
 }
 
 impl Workspace {
@@ -77,12 +77,12 @@ impl Workspace {
             namespace: namespace.map(str::to_owned),
             name: name.to_owned(),
         });
-        Get::new(RequestBuilder::new(&self.router, subject).opened(self.is_opened))
+        Get::new(RequestBuilder::new(&self.router, subject).named_by_user(self.is_named_by_user))
     }
 
     /// Lists a resource.
     pub fn list(&self, resource: impl TryInto<Resource, Error: Into<Error>>) -> List {
-        List::new(&self.router, self.source(resource), self.is_opened)
+        List::new(&self.router, self.source(resource), self.is_named_by_user)
     }
 
     /// Creates `body`, a whole object with its `apiVersion`, `kind` and `metadata`.
@@ -91,7 +91,12 @@ impl Workspace {
         resource: impl TryInto<Resource, Error: Into<Error>>,
         body: &impl Serialize,
     ) -> Create {
-        Create::new(&self.router, self.source(resource), self.is_opened, body)
+        Create::new(
+            &self.router,
+            self.source(resource),
+            self.is_named_by_user,
+            body,
+        )
     }
 
     /// Applies `body` on the server to whichever object has its name, and creates one if none has.
@@ -101,7 +106,12 @@ impl Workspace {
         resource: impl TryInto<Resource, Error: Into<Error>>,
         body: &impl Serialize,
     ) -> PatchRequest {
-        verbs::apply(&self.router, self.source(resource), self.is_opened, body)
+        verbs::apply(
+            &self.router,
+            self.source(resource),
+            self.is_named_by_user,
+            body,
+        )
     }
 
     /// An informer on this workspace alone. It shares its watch with no other.
@@ -235,7 +245,10 @@ impl Workspace {
 
     /// The workspace through the shard that requests have to go to.
     pub(crate) async fn hosted(&self) -> Result<Self> {
-        let host = self.router.host(&self.scope(), self.is_opened).await?;
+        let host = self
+            .router
+            .host(&self.scope(), self.is_named_by_user)
+            .await?;
         Ok(host.map_or_else(|| self.clone(), |host| self.at(host)))
     }
 
@@ -249,7 +262,7 @@ impl Workspace {
 
     /// An object as this workspace hands it out.
     pub(crate) fn own(&self, object: Object) -> Object {
-        if self.is_opened {
+        if self.is_named_by_user {
             object.by_cluster_name()
         } else {
             object

@@ -1,4 +1,5 @@
-//! Which failures are worth another try, and by whom.
+//! Which failures are worth another try, and by whom. The kind of an HTTP status is chosen in
+//! `wire/transport/status.rs`, and the number of attempts in `wire/transport/retry.rs`.
 
 use super::error::ErrorKind::{self, *};
 

@@ -137,7 +137,7 @@ pub(crate) struct RouteQuery<'a> {
     /// Whether the object has a namespace; `None` for a list, which suits either scope.
     pub(crate) namespaced: Option<bool>,
     /// The versions that the caller can handle, best first; empty for any.
-    pub(crate) handles: &'a [String],
+    pub(crate) accepted_versions: &'a [String],
 }
 
 impl RouteQuery<'_> {
@@ -165,7 +165,11 @@ impl RouteQuery<'_> {
     }
 
     fn can_handle(&self, version: &str) -> bool {
-        self.handles.is_empty() || self.handles.iter().any(|handled| handled == version)
+        self.accepted_versions.is_empty()
+            || self
+                .accepted_versions
+                .iter()
+                .any(|handled| handled == version)
     }
 
     #[inline]
@@ -210,7 +214,11 @@ impl RouteQuery<'_> {
         if self.can_handle(api.version()) {
             return (Ok(route(api, reason)), freshness);
         }
-        match self.handles.iter().find_map(|version| at(version)) {
+        match self
+            .accepted_versions
+            .iter()
+            .find_map(|version| at(version))
+        {
             Some(api) => (Ok(route(api, RouteReason::Requested)), freshness),
             None => {
                 let served = served
@@ -220,7 +228,7 @@ impl RouteQuery<'_> {
                     .join(", ");
                 let message = format!(
                     "the request is for {}, but the workspace serves only {served}",
-                    self.handles.join(" or ")
+                    self.accepted_versions.join(" or ")
                 );
                 refuse(ErrorKind::VersionNotServed, message)
             }
@@ -241,7 +249,7 @@ impl RouteQuery<'_> {
         let observed = self.annotation.version().or(self.resource.version());
         observed
             .filter(|version| self.can_handle(version))
-            .or(self.handles.first().map(String::as_str))
+            .or(self.accepted_versions.first().map(String::as_str))
     }
 
     fn assume_at(&self, version: &str) -> Result<Route> {
@@ -265,7 +273,7 @@ mod tests {
         annotation: &str,
         served: Option<&[&str]>,
         down: bool,
-        handles: &[&str],
+        accepted_versions: &[&str],
     ) -> Result<(String, RouteReason), ErrorKind> {
         let resource: Resource = "widgets.v1.example.io".parse().unwrap();
         let api = |version: &&str| {
@@ -275,13 +283,16 @@ mod tests {
             api: served.map(|served| GroupApi::new(served.iter().map(api).collect()).into()),
             failure: down.then(|| Error::new(ErrorKind::Forbidden, "no")),
         };
-        let handles: Vec<String> = handles.iter().map(|version| version.to_string()).collect();
+        let accepted_versions: Vec<String> = accepted_versions
+            .iter()
+            .map(|version| version.to_string())
+            .collect();
         let annotation = super::Annotation::read(Some(annotation), "example.io");
         let query = RouteQuery {
             resource: &resource,
             annotation,
             namespaced: Some(true),
-            handles: &handles,
+            accepted_versions: &accepted_versions,
         };
         let route = query.decide(&cached).0.map_err(|error| error.kind())?;
         Ok((route.version().to_owned(), route.reason()))

@@ -119,6 +119,7 @@ pub(super) enum Delay {
     None,
     /// The first step of the backoff.
     Shortest,
+    /// Its next step, which is the first again after a healthy watch.
     Backoff,
     /// The backoff, less the time that the watch lasted.
     AfterWatch(Duration),
@@ -282,7 +283,7 @@ impl Machine {
                 Delay::Backoff,
                 StateChange::Syncing,
             ),
-            // The backoff was paid before this watch.
+            // A 410 on resuming. Any pause that was due came before that watch.
             Expired => (
                 self.list(Cause::Relist),
                 Delay::Shortest,

@@ -71,17 +71,17 @@ impl ObjectRef {
     }
 
     pub(super) async fn route(&self, router: &Router, options: &RequestOptions) -> Result<Route> {
-        let handles = &options.versions;
+        let accepted_versions = &options.versions;
         match self {
-            Self::Observed(object) if options.is_schema_free => {
+            Self::Observed(object) if options.prefers_storage_version => {
                 router.route_to_storage(object).await
             }
-            Self::Observed(object) => router.route(object, handles).await,
+            Self::Observed(object) => router.route(object, accepted_versions).await,
             Self::Named {
                 source, namespace, ..
             } => {
                 router
-                    .route_by_name(source, Some(namespace.is_some()), handles)
+                    .route_by_name(source, Some(namespace.is_some()), accepted_versions)
                     .await
             }
         }
@@ -95,7 +95,7 @@ impl ObjectRef {
             resource,
             annotation: Annotation::read(annotation, resource.group()),
             namespaced: Some(self.namespace().is_some()),
-            handles: &[],
+            accepted_versions: &[],
         };
         query.guess()
     }
@@ -106,11 +106,11 @@ pub(super) struct RequestOptions {
     /// The versions that the caller can handle; empty for any.
     pub(super) versions: Vec<String>,
     /// A delete or a metadata edit.
-    pub(super) is_schema_free: bool,
+    pub(super) prefers_storage_version: bool,
     /// A create, or an apply by name.
     pub(super) may_create: bool,
     /// Whether the user opened the workspace by a name or path, and not from an object.
-    pub(super) is_opened: bool,
+    pub(super) is_named_by_user: bool,
     pub(super) subresource: Option<String>,
     pub(super) dry_run: bool,
     pub(super) if_unchanged: bool,
@@ -142,8 +142,8 @@ impl RequestBuilder {
         }
     }
 
-    pub(crate) fn opened(mut self, is_opened: bool) -> Self {
-        self.options.is_opened = is_opened;
+    pub(crate) fn named_by_user(mut self, is_named_by_user: bool) -> Self {
+        self.options.is_named_by_user = is_named_by_user;
         self
     }
 

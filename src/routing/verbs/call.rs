@@ -167,7 +167,7 @@ impl<'a> RoutedCall<'a> {
         )
         .object(json)
         .map(|object| {
-            if !self.options.is_opened || !source.cluster.is_path() {
+            if !self.options.is_named_by_user || !source.cluster.is_path() {
                 return object;
             }
             let object = object.by_cluster_name();

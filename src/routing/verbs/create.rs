@@ -35,7 +35,7 @@ struct Creation(Value);
 fn target_of(
     router: &Arc<Router>,
     source: Result<ObjectSource>,
-    is_opened: bool,
+    is_named_by_user: bool,
     body: &impl Serialize,
 ) -> (RequestBuilder, Value) {
     let prepare = || {
@@ -58,7 +58,8 @@ fn target_of(
     };
     match prepare() {
         Ok((version, object_ref, body)) => {
-            let mut builder = RequestBuilder::new(router, Ok(object_ref)).opened(is_opened);
+            let mut builder =
+                RequestBuilder::new(router, Ok(object_ref)).named_by_user(is_named_by_user);
             builder.options.may_create = true;
             builder.options.versions = vec![version];
             (builder, body)
@@ -71,10 +72,10 @@ fn target_of(
 pub(crate) fn apply(
     router: &Arc<Router>,
     source: Result<ObjectSource>,
-    is_opened: bool,
+    is_named_by_user: bool,
     body: &impl Serialize,
 ) -> PatchRequest {
-    let (builder, body) = target_of(router, source, is_opened, body);
+    let (builder, body) = target_of(router, source, is_named_by_user, body);
     PatchRequest::new(builder, Patch::apply(body))
 }
 
@@ -82,10 +83,10 @@ impl Create {
     pub(crate) fn new(
         router: &Arc<Router>,
         source: Result<ObjectSource>,
-        is_opened: bool,
+        is_named_by_user: bool,
         body: &impl Serialize,
     ) -> Self {
-        let (builder, body) = target_of(router, source, is_opened, body);
+        let (builder, body) = target_of(router, source, is_named_by_user, body);
         Self {
             builder,
             creation: Creation(body),

@@ -30,7 +30,7 @@ struct Deletion {
 
 impl Delete {
     pub(crate) fn new(mut builder: RequestBuilder) -> Self {
-        builder.options.is_schema_free = true;
+        builder.options.prefers_storage_version = true;
         Self {
             builder,
             deletion: Deletion::default(),

@@ -17,16 +17,20 @@ use tracing::Instrument;
 pub struct List<T = Full<Value>> {
     router: Arc<Router>,
     wanted: Result<(ObjectSource, Filter)>,
-    is_opened: bool,
+    is_named_by_user: bool,
     item: PhantomData<fn() -> T>,
 }
 
 impl<T> List<T> {
-    pub(crate) fn new(router: &Arc<Router>, source: Result<ObjectSource>, is_opened: bool) -> Self {
+    pub(crate) fn new(
+        router: &Arc<Router>,
+        source: Result<ObjectSource>,
+        is_named_by_user: bool,
+    ) -> Self {
         Self {
             router: router.clone(),
             wanted: source.map(|source| (source, Filter::default())),
-            is_opened,
+            is_named_by_user,
             item: PhantomData,
         }
     }
@@ -38,7 +42,7 @@ impl<T> List<T> {
         List {
             router: self.router,
             wanted,
-            is_opened: self.is_opened,
+            is_named_by_user: self.is_named_by_user,
             item: PhantomData,
         }
     }
@@ -99,7 +103,7 @@ impl<T: Item> IntoFuture for List<T> {
             let span = tracing::info_span!("request", verb = "list", cluster = %source.cluster, resource = %source.resource);
             let listed = async {
                 let router = &self.router;
-                let host = router.host(&source.scope(), self.is_opened).await?;
+                let host = router.host(&source.scope(), self.is_named_by_user).await?;
                 let moved = host.map(|host| source.moved_to(host));
                 let source = moved.as_ref().unwrap_or(&source);
                 let mut items: Vec<T> = match list_rerouted(router, source, &filter).await {
@@ -109,7 +113,7 @@ impl<T: Item> IntoFuture for List<T> {
                 if items.is_empty() {
                     // To its admin, a shard lists a cluster that it does not have as empty.
                     router.expect_hosted(&source.scope()).await?;
-                } else if self.is_opened && source.cluster.is_path() {
+                } else if self.is_named_by_user && source.cluster.is_path() {
                     let by_name = |item: T| item.map_object(Object::by_cluster_name);
                     items = items.into_iter().map(by_name).collect();
                 }
@@ -149,7 +153,7 @@ async fn list_once<T: Item>(
     source: &ObjectSource,
     filter: &Filter,
 ) -> Result<Vec<T>> {
-    let handles = Vec::from_iter(
+    let accepted_versions = Vec::from_iter(
         source
             .resource
             .version()
@@ -157,7 +161,11 @@ async fn list_once<T: Item>(
             .map(str::to_owned),
     );
     let route = router
-        .route_by_name(source, filter.namespace.as_ref().map(|_| true), &handles)
+        .route_by_name(
+            source,
+            filter.namespace.as_ref().map(|_| true),
+            &accepted_versions,
+        )
         .await?;
     let resource = source.resource.clone().with_version(route.version())?;
     let encoding = if T::FULL {

@@ -14,8 +14,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 
-/// Changes to an object's labels, annotations, finalizers and owners, in one request and at
-/// whichever version the object has. Await it for a [`Written`].
+/// Changes to an object's labels, annotations, finalizers and owners, in one request. It goes
+/// to the version that the object is stored at, or else to the storage version, so that it prunes no field.
+/// Await it for a [`Written`].
 ///
 /// It touches only what it names. Finalizers and owners are lists that a patch replaces whole, so
 /// those edits carry the observed resourceVersion, and are worked out again after a conflict.
@@ -36,7 +37,7 @@ struct MetadataChanges {
 
 impl EditMetadata {
     pub(crate) fn new(mut builder: RequestBuilder) -> Self {
-        builder.options.is_schema_free = true;
+        builder.options.prefers_storage_version = true;
         Self {
             builder,
             changes: MetadataChanges::default(),
@@ -173,7 +174,8 @@ impl Operation for MetadataChanges {
     async fn run(&mut self, call: &mut RoutedCall<'_>) -> Result<Written> {
         let mut base = call.object_ref.guard()?;
         let if_unchanged = call.options.if_unchanged;
-        let needs_version = if_unchanged || !self.finalizers.is_empty() || !self.owners.is_empty();
+        let needs_resource_version =
+            if_unchanged || !self.finalizers.is_empty() || !self.owners.is_empty();
         let repeat = if if_unchanged {
             Repeat::Guarded
         } else {
@@ -182,7 +184,7 @@ impl Operation for MetadataChanges {
         loop {
             // Sent even if it seems to change nothing, since the cache may be behind.
             let (mut metadata, differs) = self.patch(&base);
-            if needs_version {
+            if needs_resource_version {
                 metadata["resourceVersion"] = base.resource_version().into();
             }
             let body = json!({"metadata": metadata});

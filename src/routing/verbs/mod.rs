@@ -1,4 +1,9 @@
 //! Live reads and writes at an object's real GVR, with the guards that keep them off namesakes.
+//!
+//! Each verb has a file of its name, and shares its options through `builder`. `perform` runs any of
+//! them: `router` chooses the shard and the version (`storage` finds the storage version), `call`
+//! sends the requests and reads the replies, `explain` looks into a refusal, and `outage` lets a
+//! `bulk` write wait for its server.
 
 mod body;
 mod builder;

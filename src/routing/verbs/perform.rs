@@ -127,7 +127,7 @@ impl Attempts {
     async fn attempt<O: Operation>(&mut self, operation: &mut O) -> Result<O::Output> {
         if let ObjectRef::Named { source, .. } = &mut self.object_ref {
             let (router, scope) = (&self.router, source.scope());
-            if let Some(host) = router.host(&scope, self.options.is_opened).await? {
+            if let Some(host) = router.host(&scope, self.options.is_named_by_user).await? {
                 *source = Arc::new(source.moved_to(host));
             } else if self.options.may_create {
                 router.expect_hosted(&scope).await?;

@@ -68,9 +68,9 @@ impl Router {
     pub(crate) async fn host(
         &self,
         scope: &ClusterScope,
-        is_opened: bool,
+        is_named_by_user: bool,
     ) -> Result<Option<ClusterScope>> {
-        if !is_opened || self.shard_list.is_none() {
+        if !is_named_by_user || self.shard_list.is_none() {
             return Ok(None);
         }
         let host = self.locate(scope).await?;
@@ -123,7 +123,11 @@ impl Router {
         host
     }
 
-    pub(crate) async fn route(&self, object: &Object, handles: &[String]) -> Result<Route> {
+    pub(crate) async fn route(
+        &self,
+        object: &Object,
+        accepted_versions: &[String],
+    ) -> Result<Route> {
         let source = object.source();
         let annotation = Annotation::read(object.original_api_version(), source.resource.group());
         if annotation == Annotation::Ignored {
@@ -131,7 +135,8 @@ impl Router {
             tracing::warn!(object = %object.key(), "ignoring kcp.io/original-api-version, which is malformed or names another group");
         }
         let namespaced = Some(object.namespace().is_some());
-        self.decide(source, annotation, namespaced, handles).await
+        self.decide(source, annotation, namespaced, accepted_versions)
+            .await
     }
 
     /// The route for a delete or a metadata edit, which any version can carry out, but only the
@@ -140,10 +145,10 @@ impl Router {
         let (route, source) = (self.route(object, &[]).await?, object.source());
         let annotation = Annotation::read(object.original_api_version(), source.resource.group());
         // A virtual workspace's annotation only repeats the version of the URL.
-        let is_telling =
+        let is_authoritative =
             matches!(annotation, Annotation::Version(_)) && !source.endpoint.is_virtual_workspace();
         let is_only_version = route.is_only_version() && !source.endpoint.proxies(&source.resource);
-        if is_telling || is_only_version {
+        if is_authoritative || is_only_version {
             return Ok(route);
         }
         let storage = Box::pin(self.storage.of(object)).await;
@@ -151,8 +156,8 @@ impl Router {
             return Ok(route);
         };
         let namespaced = Some(object.namespace().is_some());
-        let handles = [storage];
-        let stored = self.decide(source, Annotation::Absent, namespaced, &handles);
+        let accepted_versions = [storage];
+        let stored = self.decide(source, Annotation::Absent, namespaced, &accepted_versions);
         // The storage version need not be served.
         Ok((stored.await).map_or(route, |route| route.because(RouteReason::Storage)))
     }
@@ -162,9 +167,9 @@ impl Router {
         &self,
         source: &ObjectSource,
         namespaced: Option<bool>,
-        handles: &[String],
+        accepted_versions: &[String],
     ) -> Result<Route> {
-        self.decide(source, Annotation::Absent, namespaced, handles)
+        self.decide(source, Annotation::Absent, namespaced, accepted_versions)
             .await
     }
 
@@ -173,13 +178,13 @@ impl Router {
         source: &ObjectSource,
         annotation: Annotation<'_>,
         namespaced: Option<bool>,
-        handles: &[String],
+        accepted_versions: &[String],
     ) -> Result<Route> {
         let query = RouteQuery {
             resource: &source.resource,
             annotation,
             namespaced,
-            handles,
+            accepted_versions,
         };
         if source.endpoint.proxies(&source.resource) {
             return query.guess();

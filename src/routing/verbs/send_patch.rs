@@ -100,9 +100,9 @@ impl Operation for Patching {
 
         // On a subresource the server ignores the body's UID, so the guard is a resourceVersion
         // that was read together with that UID.
-        let needs_version =
+        let needs_resource_version =
             call.options.subresource.is_some() && self.patch.kind != PatchKind::Json;
-        if (needs_version || call.options.if_unchanged)
+        if (needs_resource_version || call.options.if_unchanged)
             && seen.is_some()
             && required.is_some()
             && required != seen_version
@@ -112,7 +112,7 @@ impl Operation for Patching {
             ));
         }
         let mut guard = required
-            .or(seen_version.filter(|_| needs_version))
+            .or(seen_version.filter(|_| needs_resource_version))
             .map(str::to_owned);
         let repeat = match (self.patch.kind, required) {
             (_, Some(_)) => Repeat::Guarded,

@@ -120,10 +120,10 @@ impl StorageVersions {
             );
         }
         // A passing failure answers for this write alone.
-        let is_passing = matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Timeout);
+        let is_transient = matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Timeout);
         StorageVersion {
             version: None,
-            as_of: if is_passing { 0 } else { u64::MAX },
+            as_of: if is_transient { 0 } else { u64::MAX },
         }
     }
 

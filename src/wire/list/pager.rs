@@ -171,7 +171,7 @@ impl Pager<'_> {
     ) -> Result<String> {
         let limits = self.transport.limits;
         let mut token = String::new();
-        let mut retry = self.transport.retry();
+        let mut retry = self.transport.retries();
         // Comparing with the token of page 1, 2, 4, 8... finds a cycle of any length.
         let (mut checkpoint, mut pages) = (String::new(), 0_usize);
         for _ in 0..limits.list_pages {
@@ -198,14 +198,14 @@ impl Pager<'_> {
                     if pages.is_power_of_two() {
                         checkpoint.clone_from(&token);
                     }
-                    retry = self.transport.retry();
+                    retry = self.transport.retries();
                 }
                 Ok(Page::TooLarge) => match limit {
                     Some(items @ 2..) => limit = Some(items.div_ceil(4)),
                     _ => return Err(self.page_too_large()),
                 },
                 // An unpaged list may have delivered a part of itself.
-                Err(error) if retry.pause(&error).await => {
+                Err(error) if retry.wait_if_retryable(&error).await => {
                     if limit.is_none() {
                         sink.restart();
                     }

@@ -77,7 +77,7 @@ impl Transport {
         max_bytes: usize,
     ) -> Result<http::Response<Bytes>> {
         self.admit_request(request).await;
-        let mut retry = self.retry();
+        let mut retry = self.retries();
         let mut lost_reply = false;
         loop {
             let attempt = async {
@@ -101,7 +101,7 @@ impl Transport {
             };
             lost_reply |= failure.maybe_done && request.method != Method::GET;
             let may_repeat = !lost_reply || request.repeat != Repeat::Never;
-            if !(may_repeat && retry.pause(&failure.error).await) {
+            if !(may_repeat && retry.wait_if_retryable(&failure.error).await) {
                 return Err(if lost_reply {
                     after_lost_reply(request, failure.error)
                 } else {
@@ -137,7 +137,7 @@ impl Transport {
             .unwrap_or_else(|_| Err(self.timed_out()))
     }
 
-    pub(crate) fn retry(&self) -> RequestRetries {
+    pub(crate) fn retries(&self) -> RequestRetries {
         RequestRetries::within(self.timeout)
     }
 

@@ -32,7 +32,7 @@ impl RequestRetries {
     }
 
     /// Waits and returns true if another attempt is worth making after `error`.
-    pub(crate) async fn pause(&mut self, error: &Error) -> bool {
+    pub(crate) async fn wait_if_retryable(&mut self, error: &Error) -> bool {
         self.attempts += 1;
         let throttled = error.retry_after().is_some() || error.status_code() == Some(429);
         let allowed = if throttled {

@@ -1,4 +1,4 @@
-//! Turns error replies into errors that say what to do.
+//! Gives each error reply its `ErrorKind`, which decides on retries, and a message that says what to do.
 
 use super::request::Request;
 use crate::model::{
