@@ -96,6 +96,8 @@ fn from_kube(error: kube::Error) -> Error {
             ErrorKind::Config,
             "a proxy's URL must start with http://, https:// or socks5://",
         ),
+        // Which variants remain depends on kube's features.
+        #[allow(unreachable_patterns)]
         other => Error::new(ErrorKind::Config, other.to_string()).with_source(other),
     }
 }
