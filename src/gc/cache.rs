@@ -24,6 +24,8 @@ pub(super) struct GraphCache {
     pub(super) has_settled: bool,
     /// Where informers are failing, so that their objects may be long gone.
     pub(super) stale: HashSet<(Resource, Endpoint)>,
+    /// Owners that have left the cache and still have dependents in it.
+    departed: HashSet<ObjectId>,
     by_uid: HashTable<Object>,
     hasher: RandomState,
     /// For each cluster on the allow list, its latest object, which knows the way there.
@@ -38,6 +40,7 @@ impl GraphCache {
             graph: Graph::default(),
             has_settled: false,
             stale: HashSet::new(),
+            departed: HashSet::new(),
             by_uid: HashTable::new(),
             hasher: RandomState::new(),
             known_objects: allowed.clusters().map(|it| (it.clone(), None)).collect(),
@@ -58,8 +61,29 @@ impl GraphCache {
         }
     }
 
+    /// Puts `new` in the place of `object`, and returns what was there.
+    pub(super) fn replace(
+        &mut self,
+        object: &Object,
+        new: Option<&Node>,
+        allowed: &AllowList,
+    ) -> Option<Node> {
+        let (old, id) = (self.remove(object, allowed), ObjectId::of(object));
+        match new {
+            Some(new) => self.insert(new),
+            None if self.graph.dependents(&id).next().is_some() => _ = self.departed.insert(id),
+            None => {}
+        }
+        for reference in old.iter().flat_map(|old| &old.references) {
+            if self.graph.dependents(&reference.owner.id).next().is_none() {
+                self.departed.remove(&reference.owner.id);
+            }
+        }
+        old
+    }
+
     /// Takes out what is held of `object`, which a deletion's event may show in a later state.
-    pub(super) fn remove(&mut self, object: &Object, allowed: &AllowList) -> Option<Node> {
+    fn remove(&mut self, object: &Object, allowed: &AllowList) -> Option<Node> {
         let hash = self.hasher.hash_one((object.cluster(), object.uid()));
         let entry = self.by_uid.find_entry(hash, |other| is_same(other, object));
         let held = Node::new(entry.ok()?.remove().0, allowed);
@@ -83,6 +107,14 @@ impl GraphCache {
         let object = self.with_id(id).find(|object| object.key() == *key)?;
         let place = (key.resource().clone(), object.endpoint().clone());
         (!self.stale.contains(&place)).then_some(object)
+    }
+
+    pub(super) fn contains(&self, id: &ObjectId) -> bool {
+        self.with_id(id).next().is_some()
+    }
+
+    pub(super) fn has_departed(&self, id: &ObjectId) -> bool {
+        self.departed.contains(id)
     }
 
     pub(super) fn is_waiting(&self, id: &ObjectId) -> bool {

@@ -10,8 +10,12 @@ use super::{
     rules::{self, Disposition, Mutation, OwnerState},
     scan::LiveScan,
 };
-use crate::{Lookup, Object};
-use std::ops::ControlFlow::{self, Break, Continue};
+use crate::Object;
+use std::{
+    collections::HashSet,
+    fmt::Display,
+    ops::ControlFlow::{self, Break, Continue},
+};
 
 /// Decisions on an object that keeps changing, before others get their turn.
 const MAX_CONFLICTS: usize = 4;
@@ -25,81 +29,92 @@ pub(super) enum AttemptResult {
     Unwatched,
     /// An informer that has yet to list knows of its owner.
     Syncing,
-    /// These owners wait for it. How to delete it depends on a scan.
+    /// These owners wait for it. It is left to the round of their workspace.
     Awaited(Vec<Object>),
 }
 
 /// What to do with a dependent.
 #[derive(Clone, Copy)]
 pub(super) enum Attempt<'a> {
-    /// Whatever its owners' state asks for.
-    Delete(Option<&'a LiveScan>),
+    /// Whatever its owners' state asks for, unless one of them waits for it.
+    Delete,
+    /// The same on behalf of these waiting owners. Without a scan, it goes in the foreground,
+    /// which is right whether or not it has dependents.
+    Cascade(&'a HashSet<ObjectId>, Option<&'a LiveScan>),
     /// Remove its references to this owner.
     Orphan(&'a ObjectId),
 }
 
+/// `latest` follows the reads and writes, and is `None` once the object is out of sight.
 pub(super) async fn attempt(
     context: &GcContext,
-    mut object: Object,
+    latest: &mut Option<Object>,
     attempt: Attempt<'_>,
 ) -> Result<AttemptResult, Hold> {
-    for _ in 0..MAX_CONFLICTS {
+    let mut conflicts = 0;
+    while let Some(object) = latest.clone() {
+        let failed = |why: &dyn Display| Hold::new(object.key(), HoldKind::FailedWrite, why);
+        if conflicts == MAX_CONFLICTS {
+            return Err(failed(&"it changes faster than it can be judged"));
+        }
         let node = context.node(object.clone());
         let mutations = match attempt {
-            Attempt::Delete(scan) => match decide(context, &node, scan).await? {
+            Attempt::Orphan(owner) => match node.references_to(owner) {
+                references if references.is_empty() => break,
+                references => vec![Mutation::Detach(references)],
+            },
+            _ => match decide(context, &node, attempt).await? {
                 Break(result) => return Ok(result),
                 Continue(mutations) => mutations,
             },
-            Attempt::Orphan(owner) => match node.references_to(owner) {
-                references if references.is_empty() => return Ok(AttemptResult::Idle),
-                references => vec![Mutation::Detach(references)],
-            },
         };
-        if mutation::apply(&context.client, &object, &mutations).await? {
+        if mutation::apply(context, latest, &mutations).await? {
             return Ok(AttemptResult::Written);
         }
         let live = context.client.get(&object).metadata().await;
-        match live.map_err(|error| Hold::new(object.key(), HoldKind::FailedWrite, error))? {
-            Lookup::Found(newer) => object = newer,
-            _ => return Ok(AttemptResult::Idle),
-        }
+        *latest = live.map_err(|error| failed(&error))?.found();
+        conflicts += 1;
     }
-    let why = "it changes faster than it can be judged";
-    Err(Hold::new(object.key(), HoldKind::FailedWrite, why))
+    Ok(AttemptResult::Idle)
 }
 
 async fn decide(
     context: &GcContext,
     node: &Node,
-    scan: Option<&LiveScan>,
+    attempt: Attempt<'_>,
 ) -> Result<ControlFlow<AttemptResult, Vec<Mutation>>, Hold> {
     if node.phase != DeletionPhase::Live {
         return Ok(Break(AttemptResult::Idle));
     }
+    mutation::expect_selected(context, &node.object)?;
     node.refusal.clone().map_or(Ok(()), Err)?;
     let (mut owner_states, mut waiting, mut is_unwatched) = (Vec::new(), Vec::new(), false);
     for reference in &node.references {
-        let (state, live) = match owners::find(context, &node.object, &reference.owner).await {
-            Ok(found) => found,
-            Err(OwnerError::Syncing) => return Ok(Break(AttemptResult::Syncing)),
-            Err(error) => return Err(error.hold(&node.object, &reference.owner)),
-        };
+        let is_waiting =
+            matches!(attempt, Attempt::Cascade(all, _) if all.contains(&reference.owner.id));
+        let (state, live) =
+            match owners::find(context, &node.object, &reference.owner, is_waiting).await {
+                Ok(found) => found,
+                Err(OwnerError::Syncing) => return Ok(Break(AttemptResult::Syncing)),
+                Err(error) => return Err(error.hold(&node.object, &reference.owner)),
+            };
         owner_states.push(state);
         match state {
             OwnerState::Waiting => waiting.extend(live),
             _ => is_unwatched |= live.is_some(),
         }
     }
-    Ok(match (rules::classify(node, &owner_states), scan) {
+    Ok(match (rules::classify(node, &owner_states), attempt) {
         (Disposition::Keep, _) if is_unwatched => Break(AttemptResult::Unwatched),
         (Disposition::Keep, _) => Break(AttemptResult::Idle),
+        (_, Attempt::Delete) if !waiting.is_empty() => Break(AttemptResult::Awaited(waiting)),
         (Disposition::Detach(references), _) => Continue(vec![Mutation::Detach(references)]),
         (Disposition::Garbage, _) => Continue(vec![rules::delete_garbage(node)]),
-        (Disposition::Awaited, None) => Break(AttemptResult::Awaited(waiting)),
-        (Disposition::Awaited, Some(scan)) => {
+        (Disposition::Awaited, Attempt::Cascade(_, Some(scan))) => {
             let dependents = scan.dependents(context, &node.id());
             let phases = Vec::from_iter(dependents.iter().map(DeletionPhase::of));
             Continue(rules::delete_awaited(node, &phases))
         }
+        (Disposition::Awaited, _) => Continue(vec![Mutation::Delete(DeletionPhase::Foreground)]),
     })
 }

@@ -5,6 +5,7 @@ use super::{
     reconciler::{self, CollectorOptions},
     reference::{AllowList, refused},
     simulation,
+    source::ResourceFilter,
 };
 use crate::{
     Client, ClusterName, Error, Result,
@@ -46,6 +47,8 @@ use std::time::Duration;
 pub struct Collector {
     client: Client,
     allowed: Result<AllowList>,
+    filter: ResourceFilter,
+    recheck: Duration,
     options: CollectorOptions,
     holds: Holds,
 }
@@ -56,9 +59,10 @@ impl Collector {
         Self {
             client: client.clone(),
             allowed: Ok(AllowList::default()),
+            filter: ResourceFilter::default(),
+            recheck: Duration::from_secs(15),
             options: CollectorOptions {
-                concurrency: 16,
-                recheck: Duration::from_secs(15),
+                concurrency: None,
                 lifecycle: Lifecycle::default(),
             },
             holds: Holds::default(),
@@ -80,17 +84,35 @@ impl Collector {
         self
     }
 
-    /// How many dependents are judged at once, and how many workspaces have their waiting owners
-    /// served at once. Default 16.
+    /// Watches and writes only resources that match one of the included
+    /// [patterns](crate::FactoryBuilder), such as `widgets.example.io` or `*.example.io`. By default
+    /// all do. Objects of other resources still count as owners, and still hold up their own.
+    /// Bad input is reported when the collector starts.
+    pub fn include(mut self, pattern: &str) -> Self {
+        self.filter.include.push(pattern.to_owned());
+        self
+    }
+
+    /// Leaves out resources that match, even if they are [included](Self::include).
+    pub fn exclude(mut self, pattern: &str) -> Self {
+        self.filter.exclude.push(pattern.to_owned());
+        self
+    }
+
+    /// A hard total of the dependents that are judged at once, and of the workspaces whose waiting
+    /// owners are served at once. By default, as for a
+    /// [controller](crate::controller::Controller::concurrency).
     pub fn concurrency(mut self, concurrency: usize) -> Self {
-        self.options.concurrency = concurrency;
+        self.options.concurrency = Some(concurrency);
         self
     }
 
     /// The longest time between two looks at a [hold](super::Hold), or at an owner that no
     /// informer shows. Default 15 s; at least 10 ms.
+    ///
+    /// An owner whose dependents are all being deleted already is probed at four times this interval.
     pub fn recheck_interval(mut self, interval: Duration) -> Self {
-        self.options.recheck = interval.max(Duration::from_millis(10));
+        self.recheck = interval.max(Duration::from_millis(10));
         self
     }
 
@@ -145,7 +167,8 @@ impl Collector {
     }
 
     fn start(&self) -> Result<GcContext> {
-        GcContext::start(&self.client, self.allowed.as_ref().map_err(Error::clone)?)
+        let allowed = self.allowed.as_ref().map_err(Error::clone)?;
+        GcContext::start(&self.client, allowed, &self.filter, self.recheck)
     }
 }
 

@@ -3,35 +3,52 @@
 use super::{
     cache::GraphCache,
     node::Node,
-    reference::{AllowList, OwnerAddress},
-    source,
+    reader::{OwnerReader, unseen},
+    reference::{AllowList, ObjectId},
+    source::{self, ResourceFilter},
 };
-use crate::{Client, ClusterName, Endpoint, Error, ErrorKind, Factory, Object, Result, Workspace};
-use lru::LruCache;
-use parking_lot::{Mutex, RwLock};
-use std::num::NonZeroUsize;
-use tokio::time::Instant;
-
-const REMEMBERED_ABSENCES: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
+use crate::{Client, ClusterName, Factory, Object, Result, Workspace};
+use parking_lot::RwLock;
+use std::time::Duration;
 
 pub(super) struct GcContext {
     pub(super) client: Client,
     pub(super) factory: Factory,
     pub(super) allowed: AllowList,
     pub(super) cache: RwLock<GraphCache>,
-    /// When a live read last proved an owner absent, for its other dependents.
-    pub(super) absent_owners: Mutex<LruCache<(Endpoint, OwnerAddress), Instant>>,
+    pub(super) reader: OwnerReader,
+    pub(super) recheck: Duration,
+    is_filtered: bool,
 }
 
 impl GcContext {
-    pub(super) fn start(client: &Client, allowed: &AllowList) -> Result<Self> {
+    pub(super) fn start(
+        client: &Client,
+        allowed: &AllowList,
+        filter: &ResourceFilter,
+        recheck: Duration,
+    ) -> Result<Self> {
+        let factory = source::start(client, filter)?;
         Ok(Self {
             client: client.clone(),
-            factory: source::start(client)?,
             allowed: allowed.clone(),
             cache: RwLock::new(GraphCache::new(allowed)),
-            absent_owners: Mutex::new(LruCache::new(REMEMBERED_ABSENCES)),
+            reader: OwnerReader::new(factory.clone()),
+            is_filtered: !filter.include.is_empty() || !filter.exclude.is_empty(),
+            factory,
+            recheck,
         })
+    }
+
+    /// Whether the collector may write to the object. The factory applies the filter.
+    pub(super) fn is_selected(&self, object: &Object) -> bool {
+        !self.is_filtered || self.factory.informer(object.resource()).is_some()
+    }
+
+    /// The object as the cache has it, if an event will tell when it changes.
+    pub(super) fn watched(&self, object: &Object) -> Option<Object> {
+        let cache = self.cache.read();
+        cache.watched(&object.key(), &ObjectId::of(object)).cloned()
     }
 
     pub(super) fn node(&self, object: Object) -> Node {
@@ -45,20 +62,4 @@ impl GcContext {
         let known = cache.known_object(cluster).ok_or_else(unknown)?;
         Ok(self.client.workspace_of(known))
     }
-}
-
-/// Proves that a workspace is behind its endpoint.
-pub(super) async fn confirm_presence(workspace: &Workspace) -> Result<()> {
-    if workspace.presence().await.is_there() {
-        return Ok(());
-    }
-    let (endpoint, cluster) = (workspace.endpoint(), workspace.cluster());
-    Err(unseen(format!(
-        "nothing shows that {endpoint} still has the workspace {cluster}"
-    )))
-}
-
-/// Something is not shown, which is no proof that it is gone.
-pub(super) fn unseen(why: impl Into<String>) -> Error {
-    Error::new(ErrorKind::NotFound, why)
 }

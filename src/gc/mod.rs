@@ -3,6 +3,7 @@
 
 // In layers: a module uses only those of earlier groups.
 mod hold;
+mod recent;
 mod reference;
 
 mod node;
@@ -12,6 +13,7 @@ mod rules;
 
 mod cache;
 mod plan;
+mod reader;
 mod source;
 
 mod context;
@@ -22,6 +24,8 @@ mod scan;
 
 mod collect;
 mod simulation;
+
+mod blocked;
 
 mod release;
 

@@ -1,9 +1,10 @@
 //! The collector's writes.
 
 use super::{
-    context::unseen,
+    context::GcContext,
     hold::{Hold, HoldKind, enumerate},
     node::DeletionPhase,
+    reader::unseen,
     reference::{AnnotatedOwner, OWNERS_ANNOTATION, OwnerEdge},
     rules::Mutation,
 };
@@ -13,25 +14,49 @@ use kube::core::params::PropagationPolicy;
 const FIELD_MANAGER: &str = "kcp-kube-gc";
 
 /// Returns false if the object has changed, so that a decision on its references is outdated.
+/// `latest` follows the writes, and is `None` once the object is gone.
 pub(super) async fn apply(
-    client: &Client,
-    object: &Object,
+    context: &GcContext,
+    latest: &mut Option<Object>,
     all: &[Mutation],
 ) -> Result<bool, Hold> {
-    let failed = |why: Error| Hold::new(object.key(), HoldKind::FailedWrite, why);
-    let mut latest = Some(object.clone());
     for mutation in all {
-        let Some(object) = &latest else { break };
-        let written = send(client, object, mutation).await.map_err(failed)?;
+        let Some(object) = &*latest else { break };
+        expect_selected(context, object)?;
+        let failed = |why: Error| Hold::new(object.key(), HoldKind::FailedWrite, why);
+        let written = send(&context.client, object, mutation)
+            .await
+            .map_err(failed)?;
         match written.outcome() {
             Outcome::Changed => return Ok(false),
             Outcome::NotVisible => return Err(failed(unseen("the virtual workspace hides it"))),
-            Outcome::Gone | Outcome::Replaced => break,
+            Outcome::Gone | Outcome::Replaced => {}
             _ => tracing::info!("{}: {}", object.key(), describe(mutation)),
         }
-        latest = written.object().cloned();
+        if matches!(
+            written.outcome(),
+            Outcome::Deleted | Outcome::Gone | Outcome::Replaced
+        ) {
+            *latest = None;
+        } else if let Some(newer) = written.object() {
+            *latest = Some(newer.clone());
+        }
     }
     Ok(true)
+}
+
+pub(super) fn expect_selected(context: &GcContext, object: &Object) -> Result<(), Hold> {
+    let left_out = || {
+        Hold::new(
+            object.key(),
+            HoldKind::FailedWrite,
+            "the filter leaves it out",
+        )
+    };
+    context
+        .is_selected(object)
+        .then_some(())
+        .ok_or_else(left_out)
 }
 
 fn describe(mutation: &Mutation) -> String {

@@ -108,9 +108,4 @@ impl Node {
         let all = self.references.iter();
         all.filter(|it| it.owner.id == *owner).cloned().collect()
     }
-
-    pub(super) fn blocks(&self, owner: &ObjectId) -> bool {
-        let mut all = self.references.iter();
-        all.any(|it| it.blocks && it.owner.id == *owner)
-    }
 }

@@ -1,19 +1,16 @@
 //! Finds out whether an owner exists.
 
 use super::{
-    context::{GcContext, confirm_presence, unseen},
+    context::GcContext,
     hold::{Hold, HoldKind},
     node::DeletionPhase,
+    reader::unseen,
     reference::OwnerAddress,
     rules::OwnerState,
     source,
 };
-use crate::{Error, Gone, Key, Object, Presence, ServedApi, State, Workspace};
-use std::time::Duration;
+use crate::{Error, Key, Object, ServedApi, State, Workspace};
 use tokio::time::Instant;
-
-/// Long enough for an owner's dependents to share a read. A restored backup brings UIDs back.
-const ABSENCE_LIFETIME: Duration = Duration::from_secs(2);
 
 /// Why an owner's state is not known.
 #[derive(Clone)]
@@ -47,21 +44,33 @@ fn unproven(why: &str) -> OwnerError {
 
 /// The cache may say that an owner is present. Every other answer takes a live read.
 /// An owner that was read live is returned too: no event may tell when it goes.
+///
+/// `is_waiting` says that the caller has seen the owner wait, which the cache may not have yet.
 pub(super) async fn find(
     context: &GcContext,
     dependent: &Object,
     owner: &OwnerAddress,
+    is_waiting: bool,
 ) -> Result<(OwnerState, Option<Object>), OwnerError> {
     let workspace = if owner.is_annotated {
         context.allowed_workspace(&owner.id.cluster)?
     } else {
         context.client.workspace_of(dependent)
     };
-    let api = workspace.resolve_kind(&owner.group, &owner.kind).await?;
-    let api = api.ok_or_else(|| unproven("its workspace serves no such kind"))?;
+    let (reader, since) = (
+        &context.reader,
+        context.cache.read().graph.named_since(&owner.id),
+    );
+    let Some(api) = workspace.resolve_kind(&owner.group, &owner.kind).await? else {
+        let at = confirm_undefined(context, &workspace, owner, since).await?;
+        return conclude(context, &workspace, owner, None, at).await;
+    };
     let key = match locate(&api, owner) {
         Ok(key) => key,
-        Err(refusal) => return confirm_api(&workspace, &api).await.and(Err(refusal)),
+        Err(refusal) => {
+            reader.confirm_api(&workspace, &api, since).await?;
+            return Err(refusal);
+        }
     };
 
     let (cached, has_settled) = {
@@ -69,13 +78,32 @@ pub(super) async fn find(
         let cached = cache.watched(&key, &owner.id).map(DeletionPhase::of);
         (cached.map(OwnerState::in_phase), cache.has_settled)
     };
-    if cached == Some(OwnerState::Present) {
+    if cached == Some(OwnerState::Present) && !is_waiting {
         return Ok((OwnerState::Present, None));
     }
-    if cached.is_none() && !has_settled && is_syncing(context, &workspace, &key) {
+    if cached.is_none() && !is_waiting && !has_settled && is_syncing(context, &workspace, &key) {
         return Err(OwnerError::Syncing);
     }
-    let live = read(context, &workspace, &api, &key, owner).await?;
+    let (found, at) = reader.object(&workspace, &api, &key, since).await?;
+    if found.as_ref().is_some_and(|it| it.uid().is_empty()) {
+        return Err(unproven("the server gives it no UID"));
+    }
+    let live = found.filter(|it| it.uid() == owner.id.uid);
+    if live.is_none() {
+        reader.confirm_api(&workspace, &api, since).await?;
+    }
+    conclude(context, &workspace, owner, live, at).await
+}
+
+/// What a read that ended at `at` means. Only an end in a living workspace counts for dependents
+/// elsewhere.
+async fn conclude(
+    context: &GcContext,
+    workspace: &Workspace,
+    owner: &OwnerAddress,
+    live: Option<Object>,
+    at: Instant,
+) -> Result<(OwnerState, Option<Object>), OwnerError> {
     let state = match &live {
         Some(object) => OwnerState::in_phase(DeletionPhase::of(object)),
         None if owner.is_annotated && context.cache.read().was_orphaning(&owner.id) => {
@@ -83,7 +111,33 @@ pub(super) async fn find(
         }
         None => OwnerState::Absent,
     };
+    if owner.is_annotated && state != OwnerState::Present {
+        context.reader.confirm_living(workspace, at).await?;
+    }
     Ok((state, live))
+}
+
+/// A definition that is gone has taken its objects along. But an owner reference may be restored
+/// before its CRD, so that counts only if its owner was seen to go.
+async fn confirm_undefined(
+    context: &GcContext,
+    workspace: &Workspace,
+    owner: &OwnerAddress,
+    since: Instant,
+) -> Result<Instant, OwnerError> {
+    let may_be_gone = {
+        let cache = context.cache.read();
+        // The kind may be misspelt.
+        let is_unseen = cache.has_settled && !cache.contains(&owner.id);
+        is_unseen && (owner.is_annotated || cache.has_departed(&owner.id))
+    };
+    if !may_be_gone {
+        return Err(unproven("its workspace serves no such kind"));
+    }
+    let proof = context
+        .reader
+        .confirm_undefined(workspace, &owner.group, &owner.kind, since);
+    Ok(proof.await?)
 }
 
 /// Applies the scope rules.
@@ -107,53 +161,4 @@ fn is_syncing(context: &GcContext, workspace: &Workspace, key: &Key) -> bool {
         None | Some(State::Syncing) => true,
         Some(state) => state.is_synced() && context.factory.get(key).is_some(),
     }
-}
-
-/// `None` is proof that this UID is not at `key`.
-async fn read(
-    context: &GcContext,
-    workspace: &Workspace,
-    api: &ServedApi,
-    key: &Key,
-    owner: &OwnerAddress,
-) -> Result<Option<Object>, OwnerError> {
-    let place = (workspace.endpoint().clone(), owner.clone());
-    let proven = context.absent_owners.lock().get(&place).copied();
-    if proven.is_some_and(|at| at.elapsed() < ABSENCE_LIFETIME) {
-        return Ok(None);
-    }
-    let request = workspace.get(key.resource(), key.namespace(), key.name());
-    match request.metadata().presence().await {
-        Presence::There(object) if object.uid() == owner.id.uid => return Ok(Some(object)),
-        Presence::There(object) if object.uid().is_empty() => {
-            return Err(unproven("the server gives it no UID"));
-        }
-        Presence::There(_) | Presence::Gone(Gone::Object) => {}
-        Presence::Gone(Gone::Workspace) => return Err(unproven("its workspace is gone")),
-        Presence::Gone(_) => return Err(unproven("the API of its kind has just gone")),
-        Presence::Unknown(why) => return Err(why.into()),
-    }
-    confirm_api(workspace, api).await?;
-    if owner.is_annotated {
-        confirm_presence(workspace).await?;
-    }
-    context.absent_owners.lock().put(place, Instant::now());
-    Ok(None)
-}
-
-/// The discovery map may be older than a CRD that gave this plural to another kind or scope.
-async fn confirm_api(workspace: &Workspace, api: &ServedApi) -> Result<(), OwnerError> {
-    let group = api.resource().group();
-    // A group without a dot is built in.
-    if !group.contains('.') {
-        return Ok(());
-    }
-    let served = workspace.apis(group).await?;
-    let is_current = served.iter().any(|now| {
-        now.kind() == api.kind()
-            && now.is_namespaced() == api.is_namespaced()
-            && now.resource().plural() == api.resource().plural()
-    });
-    let changed = || unproven("the API of its kind has just changed");
-    is_current.then_some(()).ok_or_else(changed)
 }

@@ -5,8 +5,10 @@ use super::{
     collect::{self, Attempt, AttemptResult},
     context::GcContext,
     hold::Holds,
+    node::DeletionPhase,
     reference::ObjectId,
-    release, source,
+    release::WaitingOwners,
+    source,
 };
 use crate::{
     ClusterName, Event, Key, Object, Resource, Result,
@@ -26,14 +28,12 @@ const BATCH_DELAY: Duration = Duration::from_millis(50);
 
 #[derive(Debug)]
 pub(super) struct CollectorOptions {
-    pub(super) concurrency: usize,
-    pub(super) recheck: Duration,
+    pub(super) concurrency: Option<usize>,
     pub(super) lifecycle: Lifecycle,
 }
 
 struct GcReconciler {
     context: GcContext,
-    recheck: Duration,
     holds: Holds,
     dependents: Handle,
     workspaces: Handle,
@@ -41,6 +41,8 @@ struct GcReconciler {
     logical_clusters: Resource,
     /// Waiting owners that live reads have found, and that the cache may lack.
     uncached_owners: Mutex<HashMap<ClusterName, HashMap<Key, Object>>>,
+    /// Taken out for the length of a round.
+    waiting_owners: Mutex<HashMap<ClusterName, WaitingOwners>>,
 }
 
 pub(super) async fn run(
@@ -50,11 +52,14 @@ pub(super) async fn run(
 ) -> Result<()> {
     let controller = |name| {
         let (listed, checked) = (context.factory.clone(), context.factory.clone());
-        Controller::keyed(name)
+        let controller = Controller::keyed(name)
             .lifecycle(&options.lifecycle)
-            .concurrency(options.concurrency)
             .health_check(move || Health::from(&checked.status()))
-            .start_after(async move { _ = timeout(SYNC_TIMEOUT, listed.settled()).await })
+            .start_after(async move { _ = timeout(SYNC_TIMEOUT, listed.settled()).await });
+        match options.concurrency {
+            Some(total) => controller.concurrency(total),
+            None => controller,
+        }
     };
     let (dependents, workspaces) = (controller("gc-dependents"), controller("gc-owners"));
     let gc = Arc::new(GcReconciler {
@@ -62,7 +67,7 @@ pub(super) async fn run(
         workspaces: workspaces.handle(),
         logical_clusters: Resource::new("core.kcp.io", "logicalclusters")?,
         uncached_owners: Mutex::default(),
-        recheck: options.recheck,
+        waiting_owners: Mutex::default(),
         context,
         holds,
     });
@@ -74,6 +79,16 @@ pub(super) async fn run(
         let node = mapper.context.node(it.clone());
         node.is_dependent().then(|| it.key())
     });
+    // This tells the controller which shard a workspace is on, so that no shard starves another.
+    let owners = gc.context.factory.subscribe().filter(|event| {
+        ready(
+            matches!(event, Event::Deleted(_))
+                || event
+                    .object()
+                    .is_some_and(|it| DeletionPhase::of(it).is_waiting()),
+        )
+    });
+    let workspaces = workspaces.watches_stream(owners, |_: &Object| None);
     let dependents = dependents.run(move |key| first.clone().reconcile_dependent(key).map(Ok));
     let workspaces = workspaces.run(move |key| second.clone().reconcile_workspace(key).map(Ok));
     tokio::select! {
@@ -92,10 +107,7 @@ impl GcReconciler {
         };
         let new = (!matches!(event, Event::Deleted(_))).then(|| self.context.node(object.clone()));
         let mut cache = self.context.cache.write();
-        let old = cache.remove(object, &self.context.allowed);
-        if let Some(new) = &new {
-            cache.insert(new);
-        }
+        let old = cache.replace(object, new.as_ref(), &self.context.allowed);
         let [old_phase, new_phase] = [&old, &new].map(|node| Some(node.as_ref()?.phase));
         let [old_owners, new_owners] =
             [&old, &new].map(|node| node.as_ref().map(|it| (&it.references, &it.refusal)));
@@ -112,6 +124,7 @@ impl GcReconciler {
             }
         }
         if old_phase != new_phase {
+            self.context.reader.forget(object);
             for dependent in cache.graph.dependents(&ObjectId::of(object)) {
                 self.dependents.enqueue(dependent.key());
             }
@@ -149,18 +162,16 @@ impl GcReconciler {
     }
 
     async fn reconcile_dependent(self: Arc<Self>, key: Key) -> Action {
-        let settled = match self.context.factory.get(&key) {
-            Some(object) => collect::attempt(&self.context, object, Attempt::Delete(None)).await,
-            None => Ok(AttemptResult::Idle),
-        };
+        let mut object = self.context.factory.get(&key);
+        let settled = collect::attempt(&self.context, &mut object, Attempt::Delete).await;
         if settled.is_ok() {
             self.holds.clear_dependent(&key);
         }
         match settled {
-            Err(hold) => self.retry(self.holds.hold_dependent(hold)),
+            Err(hold) => Action::requeue(self.retry_delay(self.holds.hold_dependent(hold))),
             Ok(AttemptResult::Idle | AttemptResult::Written) => Action::await_change(),
             Ok(AttemptResult::Syncing) => Action::requeue(SYNCING_RETRY),
-            Ok(AttemptResult::Unwatched) => Action::requeue(self.recheck),
+            Ok(AttemptResult::Unwatched) => Action::requeue(self.context.recheck),
             Ok(AttemptResult::Awaited(owners)) => {
                 for owner in owners {
                     if !self.context.cache.read().is_waiting(&ObjectId::of(&owner)) {
@@ -168,7 +179,7 @@ impl GcReconciler {
                         self.enqueue_workspace(owner.cluster());
                     }
                 }
-                Action::requeue(self.recheck)
+                Action::requeue(self.context.recheck)
             }
         }
     }
@@ -176,20 +187,32 @@ impl GcReconciler {
     async fn reconcile_workspace(self: Arc<Self>, key: Key) -> Action {
         let cluster = key.cluster();
         sleep(BATCH_DELAY).await;
-        let mut known = Vec::from_iter(self.context.cache.read().graph.waiting(cluster).cloned());
-        let uncached_owners = self.uncached_owners.lock().remove(cluster);
-        known.extend(uncached_owners.into_iter().flat_map(HashMap::into_values));
+        let uncached = self.uncached_owners.lock().remove(cluster);
+        let uncached = uncached
+            .into_iter()
+            .flat_map(HashMap::into_values)
+            .collect();
+        let mut owners = self
+            .waiting_owners
+            .lock()
+            .remove(cluster)
+            .unwrap_or_default();
 
-        let result = release::run(&self.context, cluster, known).await;
-        let is_done = result.remaining.is_empty();
-        for owner in result.remaining {
-            self.add_uncached_owner(owner);
+        let result = owners.run_round(&self.context, cluster, uncached).await;
+        let retries = self.holds.hold_owners(cluster, result.holds).unwrap_or(0);
+        let delays = [
+            result.has_moved.then_some(Duration::ZERO),
+            result.needs_retry.then(|| self.retry_delay(retries)),
+            owners.until_probe(),
+        ];
+        if !owners.is_empty() {
+            self.waiting_owners.lock().insert(cluster.clone(), owners);
         }
-        match self.holds.hold_owners(cluster, result.holds) {
-            _ if is_done => Action::await_change(),
-            Some(retries) if !result.has_moved => self.retry(retries),
-            _ => Action::requeue(Duration::ZERO),
-        }
+        delays
+            .into_iter()
+            .flatten()
+            .min()
+            .map_or_else(Action::await_change, Action::requeue)
     }
 
     fn add_uncached_owner(&self, owner: Object) {
@@ -203,8 +226,8 @@ impl GcReconciler {
         self.workspaces.enqueue(key);
     }
 
-    fn retry(&self, retries: u32) -> Action {
-        Action::requeue(Backoff::new(FIRST_RETRY, self.recheck).delay(retries))
+    fn retry_delay(&self, retries: u32) -> Duration {
+        Backoff::new(FIRST_RETRY, self.context.recheck).delay(retries)
     }
 }
 

@@ -95,7 +95,8 @@ pub(super) fn delete_awaited(node: &Node, dependents: &[DeletionPhase]) -> Vec<M
 
 /// Whether `dependent` keeps the collector's finalizer on `owner`, which is in `phase`.
 pub(super) fn blocks_release(dependent: &Node, owner: &ObjectId, phase: DeletionPhase) -> bool {
-    phase == DeletionPhase::Orphaning || dependent.blocks(owner)
+    let mut references = dependent.references.iter();
+    references.any(|it| it.owner.id == *owner && (it.blocks || phase == DeletionPhase::Orphaning))
 }
 
 /// Among nodes in foreground deletion, the references to unblock so that none waits for itself,

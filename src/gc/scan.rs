@@ -1,9 +1,10 @@
 //! Proof that no dependent is unseen: a fresh discovery, and a live list of every resource.
 
 use super::{
-    context::{GcContext, confirm_presence},
+    context::GcContext,
     graph::{Graph, distinct},
     hold::Gap,
+    reader::{CRDS, confirm_presence},
     reference::ObjectId,
     source,
 };
@@ -12,7 +13,6 @@ use futures_util::{StreamExt, stream};
 use std::collections::HashSet;
 
 const REQUESTS_AT_ONCE: usize = 8;
-const CRDS: &str = "customresourcedefinitions.apiextensions.k8s.io";
 
 /// The dependents and waiting owners of one workspace, and of those in which it may own objects.
 #[derive(Default)]

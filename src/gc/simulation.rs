@@ -83,7 +83,7 @@ impl Simulation {
             self.to_release.insert(id);
         }
         let reads = stream::iter(unknown).map(|(owner, dependent)| async move {
-            let found = owners::find(context, &dependent, &owner).await;
+            let found = owners::find(context, &dependent, &owner, false).await;
             (owner, found.map(|(state, _)| state))
         });
         let found: Vec<_> = reads.buffer_unordered(READS_AT_ONCE).collect().await;
@@ -96,7 +96,7 @@ impl Simulation {
                 self.attempt_to_delete(context, &id).await;
             } else if let Some(id) = self.to_release.pop_first() {
                 self.release_owner(context, &id).await;
-            } else if !self.break_deadlocks() {
+            } else if !self.break_deadlocks(context) {
                 return;
             }
         }
@@ -128,7 +128,8 @@ impl Simulation {
     }
 
     async fn attempt_to_delete(&mut self, context: &GcContext, id: &ObjectId) {
-        let Some(node) = self.node(id).filter(|it| it.phase == Live).cloned() else {
+        let is_due = |it: &&Node| it.phase == Live && context.is_selected(&it.object);
+        let Some(node) = self.node(id).filter(is_due).cloned() else {
             return;
         };
         self.holds.remove(id);
@@ -172,12 +173,17 @@ impl Simulation {
         let key = owner.object.key();
         let gaps = self.scan_workspace(context, &owner.object).await;
         if owner.phase == Orphaning {
-            let dependents = self.dependents_of(id);
+            let dependents = self
+                .dependents_of(id)
+                .filter(|it| context.is_selected(&it.object));
             let detached = Vec::from_iter(dependents.map(|it| (it.id(), it.references_to(id))));
             let reason = format!("its owner {key} orphans it");
             for (dependent, references) in detached {
                 self.apply(&dependent, Mutation::Detach(references), &reason);
             }
+        }
+        if !context.is_selected(&owner.object) {
+            return;
         }
         let blockers = self.dependents_of(id);
         let blockers = blockers.filter(|it| rules::blocks_release(it, id, owner.phase));
@@ -206,8 +212,12 @@ impl Simulation {
         scan.gaps
     }
 
-    fn break_deadlocks(&mut self) -> bool {
-        let cuts = rules::deadlocks(self.nodes.values().flatten());
+    fn break_deadlocks(&mut self, context: &GcContext) -> bool {
+        let mut cuts = rules::deadlocks(self.nodes.values().flatten());
+        cuts.retain(|(id, _)| {
+            self.node(id)
+                .is_some_and(|it| context.is_selected(&it.object))
+        });
         for (dependent, owner) in &cuts {
             let references = self.node(dependent).map(|it| it.references_to(owner));
             let unblock = Mutation::Unblock(references.unwrap_or_default());

@@ -4,9 +4,17 @@ use super::hold::Gap;
 use crate::{Client, Endpoint, Error, Factory, FactoryStatus, Resource, Result, State};
 use std::collections::HashSet;
 
-pub(super) fn start(client: &Client) -> Result<Factory> {
-    client
-        .factory()
+/// Patterns, as a factory takes them.
+#[derive(Debug, Default)]
+pub(super) struct ResourceFilter {
+    pub(super) include: Vec<String>,
+    pub(super) exclude: Vec<String>,
+}
+
+pub(super) fn start(client: &Client, filter: &ResourceFilter) -> Result<Factory> {
+    let factory = (filter.include.iter()).fold(client.factory(), |all, it| all.include(it));
+    (filter.exclude.iter())
+        .fold(factory, |all, it| all.exclude(it))
         .verbs(["delete"])
         .drop_annotations(["kubectl.kubernetes.io/last-applied-configuration"])
         .start()

@@ -18,14 +18,14 @@ on_all!(
     the_owners_workspace_seems_empty,
 );
 
-fn entry(owner: &Thing) -> Value {
+pub(crate) fn entry(owner: &Thing) -> Value {
     let mut entry = owner.blocking();
     entry["cluster"] = owner.space.cluster().into();
     entry["namespace"] = owner.json["metadata"]["namespace"].clone();
     entry
 }
 
-async fn annotated(site: &Site, name: &str, owners: impl ToString) -> Thing {
+pub(crate) async fn annotated(site: &Site, name: &str, owners: impl ToString) -> Thing {
     let metadata = json!({"annotations": {"kcp-kube.io/owners": owners.to_string()}});
     site.make(Kind::Widget, name, metadata).await
 }

@@ -19,7 +19,7 @@ async fn only_the_leader_collects() {
     let kcp = stage.world.kcp().unwrap();
     let home = kcp.client().unwrap().workspace("root").unwrap();
     let timing = Timing::new(Duration::from_secs(6));
-    let candidate = || Election::new(&home, "default", "gc").timing(timing.clone());
+    let candidate = || Election::new(&home, "default", "gc").timing(timing);
     let first = candidate().start().unwrap().ownership();
     let _first = Running::new(stage.collector().ownership(first.clone()));
     stage.one.barrier().await;

@@ -50,6 +50,16 @@ async fn the_demo_prints_its_plan() {
 }
 
 #[tokio::test]
+async fn flags_choose_the_resources() {
+    for filter in [["--include", "configmaps"], ["--exclude", "secrets"]] {
+        let flags = [["--demo", "--dry-run"], filter].concat();
+        let (code, plan, errors) = end(spawn(&flags, None)).await;
+        assert_eq!((code, plan.lines().count()), (Some(0), 1), "{plan}{errors}");
+        assert!(plan.starts_with("delete  configmaps "), "{plan}");
+    }
+}
+
+#[tokio::test]
 async fn wrong_usage_is_status_2() {
     for flags in [
         &["--demo", "--graphviz"][..],

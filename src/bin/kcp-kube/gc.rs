@@ -23,6 +23,12 @@ pub(crate) struct Args {
     /// Let objects in the second logical cluster name owners in the first; may be repeated
     #[arg(long, value_name = "OWNERS=DEPENDENTS", value_parser = pair)]
     allow: Vec<(ClusterName, ClusterName)>,
+    /// Collect only these resources, such as widgets.example.io or '*.example.io'; may be repeated
+    #[arg(long, value_name = "PATTERN")]
+    include: Vec<String>,
+    /// Leave these resources alone, even if they are included; may be repeated
+    #[arg(long, value_name = "PATTERN")]
+    exclude: Vec<String>,
     #[command(flatten)]
     pub(crate) connection: Connection,
 }
@@ -45,6 +51,12 @@ pub(crate) async fn run(args: &Args, connect: impl Future<Output = Result<Client
         let mut collector = Collector::new(&connect.await?);
         for (owners, dependents) in args.allow.iter().cloned() {
             collector = collector.allow(owners, dependents);
+        }
+        for pattern in &args.include {
+            collector = collector.include(pattern);
+        }
+        for pattern in &args.exclude {
+            collector = collector.exclude(pattern);
         }
         anyhow::Ok(collector)
     };
