@@ -99,6 +99,11 @@ impl Binding {
         self.spec.permission_claims.as_deref().unwrap_or("[]")
     }
 
+    /// The identity hash under which this binds `resource`; `None` if it does not bind it.
+    pub fn identity_of(&self, resource: &Resource) -> Option<&str> {
+        Some(&self.bound(resource)?.schema.identity_hash)
+    }
+
     /// At the version that every kcp release serves.
     pub(crate) fn resource() -> Result<Resource> {
         Resource::new("apis.kcp.io", "apibindings")?.with_version("v1alpha1")

@@ -11,6 +11,10 @@ const SOURCE_CLUSTER: &str = "kcp-kube.io/source-cluster";
 const SOURCE_NAMESPACE: &str = "kcp-kube.io/source-namespace";
 const SOURCE_NAME: &str = "kcp-kube.io/source-name";
 const SOURCE_UID: &str = "kcp-kube.io/source-uid";
+const FORMAT: &str = "kcp-kube.io/format";
+const SOURCE_ENDPOINT: &str = "kcp-kube.io/source-endpoint";
+const SOURCE_EXPORT: &str = "kcp-kube.io/source-export";
+const SOURCE_IDENTITY: &str = "kcp-kube.io/source-identity";
 pub(super) const DIGEST: &str = "kcp-kube.io/digest";
 pub(super) const STATUS_DIGEST: &str = "kcp-kube.io/status-digest";
 
@@ -27,6 +31,31 @@ pub(super) struct StoredFormat {
 pub(super) struct CopyName {
     pub(super) namespace: Option<String>,
     pub(super) name: String,
+}
+
+/// The way by which a source reached the syncer. Only there can its absence be proven.
+pub(super) struct Provenance {
+    pub(super) endpoint: String,
+    /// `<cluster>/<name>` of the APIExport that provides or claims the resource.
+    pub(super) export: Option<String>,
+    /// The export's identity hash, if it provides the resource.
+    pub(super) identity: Option<String>,
+}
+
+impl Provenance {
+    /// What a copy says; `None` in format 1.
+    pub(super) fn of(copy: &Object) -> Option<Self> {
+        let read = |key| copy.annotation(key).map(str::to_owned);
+        Some(Self {
+            endpoint: read(SOURCE_ENDPOINT)?,
+            export: read(SOURCE_EXPORT),
+            identity: read(SOURCE_IDENTITY),
+        })
+    }
+}
+
+pub(super) fn export_name((cluster, name): (&str, &str)) -> String {
+    format!("{cluster}/{name}")
 }
 
 impl StoredFormat {
@@ -126,7 +155,13 @@ impl StoredFormat {
     }
 
     /// Makes `body`, whose metadata is just two maps, the copy of `source` at `place`.
-    pub(super) fn mark(&self, body: &mut Value, source: &Object, place: &CopyName) {
+    pub(super) fn mark(
+        &self,
+        body: &mut Value,
+        source: &Object,
+        from: &Provenance,
+        place: &CopyName,
+    ) {
         let metadata = &mut body["metadata"];
         metadata["name"] = place.name.as_str().into();
         if let Some(namespace) = &place.namespace {
@@ -138,8 +173,18 @@ impl StoredFormat {
             (SOURCE_NAMESPACE, source.namespace().unwrap_or_default()),
             (SOURCE_NAME, source.name()),
             (SOURCE_UID, source.uid()),
+            (FORMAT, "2"),
+            (SOURCE_ENDPOINT, &from.endpoint),
         ] {
             metadata["annotations"][key] = value.into();
+        }
+        for (key, value) in [
+            (SOURCE_EXPORT, &from.export),
+            (SOURCE_IDENTITY, &from.identity),
+        ] {
+            if let Some(value) = value {
+                metadata["annotations"][key] = value.as_str().into();
+            }
         }
         body["metadata"]["annotations"][DIGEST] = digest(body.clone()).into();
     }

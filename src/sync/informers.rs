@@ -1,6 +1,7 @@
 //! The informers of each resource, on both sides.
 
 use super::{
+    bindings::Bindings,
     body::LAST_APPLIED,
     resource::{Direction, RelatedField, SyncConfig},
     target::TargetCluster,
@@ -13,6 +14,7 @@ use serde_json::Value;
 pub(super) struct SyncState {
     pub(super) client: Client,
     pub(super) target: TargetCluster,
+    pub(super) bindings: Bindings,
     pub(super) synced: Vec<SyncedInformers>,
     pub(super) related: Vec<RelatedInformers>,
     /// `None` if the copies of clusters that have left are kept.

@@ -12,6 +12,7 @@ mod timers;
 
 // Reading and writing each side.
 mod absence;
+mod bindings;
 mod informers;
 mod namespaces;
 mod status;

@@ -40,13 +40,17 @@ impl SyncState {
 
     async fn sync(&self, synced: &SyncedInformers, seen: &Object) -> Result<Action> {
         let (target, config) = (&self.target, &synced.config);
+        let copy = target.cached(&synced.copies, &seen.key());
+        let Some(from) = self.bindings.provenance(seen, copy.as_ref())? else {
+            return Ok(Action::requeue(SOON));
+        };
         let source = config.read(&self.client, seen).await?;
         let Some(source) = source.filter(|source| !source.object().is_deleting()) else {
             // The store is behind, and its next event brings the key back.
             return Ok(Action::await_change());
         };
         let body = config.render(&source)?;
-        let desired = target.plan(source.object(), body).await?;
+        let desired = target.plan(source.object(), &from, body).await?;
         let found = target.read(&desired).await?;
         // Only now, so that an object which cannot be copied is not held either.
         if !self.add_finalizer(source.object()).await? {
@@ -113,7 +117,10 @@ impl SyncState {
         let Some(source) = config.read(&self.client, seen).await? else {
             return Ok(());
         };
-        let desired = target.plan(seen, config.render(&source)?).await?;
+        let Some(from) = self.bindings.provenance(seen, None)? else {
+            return Ok(());
+        };
+        let desired = target.plan(seen, &from, config.render(&source)?).await?;
         match target.read(&desired).await? {
             Some(copy) if !format::is_of_namesake(&copy.object, seen) => {
                 status::report(&self.client, target, config, &source, &copy).await

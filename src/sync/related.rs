@@ -127,7 +127,10 @@ impl<'a> RelatedObject<'a> {
             Lookup::Found(original) if self.came_up(&original) => Ok(None),
             Lookup::Found(original) => {
                 let body = body::for_target(&original);
-                let desired = target.plan(original.object(), body).await?;
+                let Some(from) = self.state.bindings.provenance(original.object(), None)? else {
+                    return Ok(Some(SOON));
+                };
+                let desired = target.plan(original.object(), &from, body).await?;
                 let copy = target.put(&desired, target.read(&desired).await?).await?;
                 Ok(copy.is_none().then_some(LATER))
             }

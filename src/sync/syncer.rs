@@ -1,4 +1,5 @@
 use super::{
+    bindings::Bindings,
     controller,
     format::StoredFormat,
     informers::{RelatedInformers, SyncState, SyncedInformers},
@@ -156,6 +157,7 @@ impl Syncer {
             synced: resources.into_iter().map(start).collect::<Result<_>>()?,
             related: related.iter().map(start_related).collect::<Result<_>>()?,
             clusters: clusters.transpose()?,
+            bindings: Bindings::start(&source)?,
             departures: GracePeriods::new(self.grace_period),
             target,
             client: source,

@@ -2,7 +2,7 @@
 
 use super::{
     fields,
-    format::{self, CopyName, DIGEST, StoredFormat},
+    format::{self, CopyName, DIGEST, Provenance, StoredFormat},
     namespaces::Namespaces,
     resource::version_of,
     timers::GracePeriods,
@@ -74,12 +74,17 @@ impl TargetCluster {
     }
 
     /// Gives `body`, from [`for_target`](super::body::for_target), its place and marks.
-    pub(super) async fn plan(&self, source: &Object, mut body: Value) -> Result<DesiredCopy> {
+    pub(super) async fn plan(
+        &self,
+        source: &Object,
+        from: &Provenance,
+        mut body: Value,
+    ) -> Result<DesiredCopy> {
         let resource = source.resource().group_resource();
         let resource = resource.with_version(version_of(&body))?;
         let (place, kind) = self.locate(&resource, &source.key()).await?;
         body["kind"] = kind.into();
-        self.format.mark(&mut body, source, &place);
+        self.format.mark(&mut body, source, from, &place);
         Ok(DesiredCopy {
             source: source.clone(),
             resource,

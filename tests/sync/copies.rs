@@ -97,10 +97,12 @@ async fn the_stored_format_holds_and_tenants_cannot_forge_it(world: World) {
         .unwrap()
         .remove("kcp.io/cluster")
         .inspect(|it| assert_eq!(*it, "root"));
+    let endpoint = rig.world.config().cluster_url.to_string();
     let marks = |digest: Option<&str>| {
         let mut marks = json!({
             "kcp-kube.io/source-cluster": cluster, "kcp-kube.io/source-namespace": rig.world.namespace(),
             "kcp-kube.io/source-name": "a", "kcp-kube.io/source-uid": uid(&before), "mine": "yes",
+            "kcp-kube.io/format": "2", "kcp-kube.io/source-endpoint": endpoint.trim_end_matches('/'),
         });
         digest.inspect(|digest| marks["kcp-kube.io/digest"] = (*digest).into());
         marks

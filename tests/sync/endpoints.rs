@@ -1,15 +1,12 @@
 //! Consumers behind an endpoint slice or on several shards. The target is an embedded server.
 
 use crate::{
-    rig::{hashed, start},
-    support::{Export, Space, World, eventually, kcp_scenarios},
+    provider::*,
+    rig::start,
+    support::{World, eventually, kcp_scenarios},
 };
-use kcp_kube::{
-    Client, Source,
-    sync::{Related, SyncedResource, Syncer},
-    testing::{Claim, Crd, ExportSpec, Kcp},
-};
-use serde_json::{Value, json};
+use kcp_kube::{Source, sync::SyncedResource, testing::Claim};
+use serde_json::json;
 use std::time::Duration;
 
 kcp_scenarios!(
@@ -17,109 +14,6 @@ kcp_scenarios!(
     copies_of_a_departed_cluster_go_after_the_grace_period,
     a_missing_slice_and_a_hidden_secret_prove_nothing,
 );
-
-const WIDGETS: &str = "widgets.example.io";
-
-/// One consumer on each of two shards, each with a widget `a`.
-struct Provider {
-    world: World,
-    config: kube::Config,
-    export: Export,
-    tenants: [Space; 2],
-    target: Kcp,
-}
-
-impl Provider {
-    async fn start(world: World) -> Self {
-        let target = Kcp::start_strict().await.unwrap();
-        let crd = Crd::new("example.io", "widgets", "Widget").status();
-        target.root().install(&crd).unwrap();
-        let (home, one, two) = tokio::join!(
-            world.new_workspace(),
-            world.new_workspace(),
-            world.new_workspace_on(1)
-        );
-        let spec = ExportSpec::new("widgets").resource(crd);
-        let export = home.export(spec.claim(Claim::new("", "secrets"))).await;
-        let tenants = [one, two];
-        for tenant in &tenants {
-            tenant.bind(&export).await;
-            let widget = json!({"apiVersion": "example.io/v1", "kind": "Widget", "metadata": {"name": "a"}, "spec": {"secret": "down"}});
-            tenant.add(widget).await;
-        }
-        Self {
-            config: world.provider_config(&home).await,
-            world,
-            export,
-            tenants,
-            target,
-        }
-    }
-
-    /// Makes copies, and then deletes the first consumer while no syncer runs.
-    async fn lose_a_consumer(&self) {
-        let running = start(self.syncer());
-        self.copies(2).await;
-        drop(running);
-        self.tenants[0].patch(WIDGETS, "a", no_finalizers()).await;
-        self.world.delete_workspace(&self.tenants[0]).await;
-    }
-
-    fn syncer(&self) -> Syncer {
-        let source = Client::from_config(self.config.clone()).unwrap();
-        let widgets = SyncedResource::new(WIDGETS)
-            .related(Related::down("secrets", "/spec/secret"))
-            .related(Related::up("secrets", "/status/secret"));
-        self.syncer_from(
-            source
-                .with_source(Source::endpoint_slice("widgets"))
-                .unwrap(),
-            widgets,
-        )
-    }
-
-    fn syncer_from(&self, source: Client, resource: SyncedResource) -> Syncer {
-        let target = Client::from_config(self.target.root().config()).unwrap();
-        Syncer::new("id", &source, &target)
-            .resource(resource)
-            .grace_period(Duration::from_millis(200))
-    }
-
-    fn key(&self, index: usize, name: &str) -> String {
-        format!(
-            "{}/{name}",
-            hashed(&format!("id/{}/default", self.tenants[index].cluster()))
-        )
-    }
-
-    fn downstream(&self, resource: &str, index: usize, name: &str) -> Option<Value> {
-        self.target
-            .root()
-            .get(resource, &self.key(index, name))
-            .ok()
-    }
-
-    async fn copies(&self, count: usize) -> Vec<Value> {
-        let list = || self.target.root().list(WIDGETS).unwrap();
-        eventually(&format!("{count} copies"), async || {
-            Some(list()).filter(|all| all.len() == count)
-        })
-        .await
-    }
-}
-
-fn no_finalizers() -> Value {
-    json!({"metadata": {"finalizers": null}})
-}
-
-fn secret(namespace: &str, name: &str) -> Value {
-    json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"namespace": namespace, "name": name}, "data": {"a": "YQ=="}})
-}
-
-/// Several grace periods, in which a wrong deletion would happen.
-async fn give_it_time() {
-    tokio::time::sleep(Duration::from_secs(2)).await;
-}
 
 async fn everything_travels_through_the_slice_and_unbinding_cleans_up(world: World) {
     let provider = Provider::start(world).await;

@@ -122,7 +122,7 @@ impl Endpoint {
     }
 
     /// The cluster and name of the APIExport whose virtual workspace this is.
-    pub(crate) fn export(&self) -> Option<(&str, &str)> {
+    pub fn export(&self) -> Option<(&str, &str)> {
         let mut segments = self.prefix().rsplit('/');
         let (name, cluster) = (segments.next()?, segments.next()?);
         (self.kind() == EndpointKind::Export).then_some((cluster, name))
