@@ -165,6 +165,28 @@ impl Workspace {
         self.context.discovery.ask(&key, kind, judge).await
     }
 
+    /// The versions at which the workspace serves `resource`, the preferred one first. They come
+    /// from the discovery map, and there are none if it is not served.
+    pub async fn versions(&self, resource: &Resource) -> Result<Vec<String>> {
+        let judge = |known: &CachedGroup| {
+            let served = known
+                .api
+                .iter()
+                .flat_map(|api| api.versions(resource.plural()));
+            let versions = Vec::from_iter(served.map(|api| api.version().to_owned()));
+            match &known.failure {
+                _ if !versions.is_empty() => (Ok(versions), Freshness::Full),
+                Some(failure) => (Err(failure.clone()), Freshness::Negative),
+                None => (Ok(versions), Freshness::Negative),
+            }
+        };
+        let key = GroupKey::new(&self.hosted().await?.scope(), resource.group());
+        self.context
+            .discovery
+            .ask(&key, resource.plural(), judge)
+            .await
+    }
+
     /// The API groups that the workspace serves now, the core group as `""`. Not cached.
     pub async fn groups(&self) -> Result<Vec<String>> {
         discovery::group_names(&self.context.transport, &self.hosted().await?.scope()).await

@@ -1,9 +1,11 @@
 //! What APIBindings say of where a source comes from.
 
-use super::format::{Provenance, export_name};
+use super::format::{Provenance, export_name, is_of_namesake};
 use crate::{
-    Binding, Client, ClusterName, Error, ErrorKind, Full, Informer, Object, Result, State,
+    Binding, Client, ClusterName, Error, ErrorKind, Full, Informer, Object, Resource, Result,
+    State, Workspace,
 };
+use serde_json::Value;
 
 pub(super) struct Bindings {
     pub(super) informer: Informer<Full<Binding>>,
@@ -24,6 +26,26 @@ impl Bindings {
             export.is_none() || export == it.export()
         });
         bindings
+    }
+
+    /// Whether `source` is in view only through a permission claim.
+    pub(super) fn is_claimed(&self, source: &Object) -> bool {
+        let bindings = self.in_cluster(source.cluster());
+        source.endpoint().export().is_some()
+            && !bindings.is_empty()
+            && bindings
+                .iter()
+                .all(|it| it.identity_of(source.resource()).is_none())
+    }
+
+    /// Whether the tenant has accepted a claim of the export that `source` came through.
+    pub(super) fn accepts(&self, source: &Object, resource: &Resource) -> bool {
+        let accepts = |binding: &Full<Binding>| {
+            let claims = serde_json::from_str(binding.permission_claims()).unwrap_or_default();
+            entries(&claims, resource).any(|claim| claim["state"] == "Accepted")
+        };
+        source.endpoint().export().is_some()
+            && self.in_cluster(source.cluster()).iter().any(accepts)
     }
 
     /// Where `source` comes from, or `None` while its endpoint's bindings are being listed.
@@ -62,10 +84,76 @@ impl Bindings {
             return Err(Error::new(ErrorKind::Unavailable, message));
         }
         // Bindings that cannot be read now are no reason to forget what they said.
-        let copy = copy.filter(|copy| !super::format::is_of_namesake(copy, source));
+        let copy = copy.filter(|copy| !is_of_namesake(copy, source));
         if let Some(known) = copy.and_then(Provenance::of) {
             (from.export, from.identity) = (known.export, known.identity);
         }
         Ok(Some(from))
     }
+}
+
+/// An APIBinding as its workspace has it now. Deletions rest on this, and never on the cache.
+pub(super) struct LiveBinding(Full<Value>);
+
+impl LiveBinding {
+    /// Through an export, the binding of that export. Elsewhere, the one that binds `resource`.
+    pub(super) async fn read(workspace: &Workspace, resource: &Resource) -> Result<Option<Self>> {
+        let export = workspace.endpoint().export().map(export_name);
+        let bindings = workspace.list("apibindings.apis.kcp.io").await?;
+        Ok(bindings.into_iter().map(Self).find(|it| match export {
+            Some(_) => it.export() == export,
+            None => it.identity_of(resource).is_some(),
+        }))
+    }
+
+    pub(super) fn object(&self) -> &Object {
+        self.0.object()
+    }
+
+    pub(super) fn export(&self) -> Option<String> {
+        let cluster = self.0["status"]["apiExportClusterName"].as_str();
+        cluster
+            .zip(self.0["spec"]["reference"]["export"]["name"].as_str())
+            .map(export_name)
+    }
+
+    pub(super) fn identity_of(&self, resource: &Resource) -> Option<&str> {
+        entries(&self.0["status"]["boundResources"], resource)
+            .find_map(|bound| bound["schema"]["identityHash"].as_str())
+    }
+
+    pub(super) fn accepts(&self, resource: &Resource) -> bool {
+        entries(&self.0["spec"]["permissionClaims"], resource)
+            .any(|claim| claim["state"] == "Accepted")
+    }
+
+    /// Whether the claim is accepted and still made, and kcp has labelled its objects. Until then
+    /// the virtual workspace may hide any of them.
+    pub(super) fn has_claim_in_force(&self, resource: &Resource) -> bool {
+        let status = &self.0["status"];
+        let is_asked = |applied: &Value| {
+            entries(&status["exportPermissionClaims"], resource)
+                .any(|asked| asked["identityHash"] == applied["identityHash"])
+        };
+        let is_unsettled = |condition: &Value| {
+            let kind = condition["type"].as_str();
+            matches!(kind, Some("APIExportValid" | "PermissionClaimsApplied"))
+                && condition["status"] != "True"
+        };
+        self.accepts(resource)
+            && entries(&status["appliedPermissionClaims"], resource).any(is_asked)
+            && !status["conditions"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .any(is_unsettled)
+    }
+}
+
+/// The claims or bound resources in `list` that are about `resource`.
+fn entries<'a>(list: &'a Value, resource: &Resource) -> impl Iterator<Item = &'a Value> {
+    list.as_array().into_iter().flatten().filter(move |entry| {
+        entry["group"].as_str().unwrap_or_default() == resource.group()
+            && entry["resource"] == resource.plural()
+    })
 }

@@ -1,13 +1,20 @@
 //! Joins every informer to one controller.
 
-use super::{informers::SyncState, problems::Problems, related::RelatedObject, timers::LATER};
+use super::{
+    informers::SyncState,
+    problems::{Problems, SyncError, SyncResult},
+    related::RelatedObject,
+    timers::LATER,
+};
 use crate::{
     Full, Informer, Item, Key, Object, Result,
     controller::{Action, Controller, Health},
+    lease::Ownership,
 };
 use futures_util::{
-    FutureExt,
+    FutureExt, StreamExt,
     future::{BoxFuture, try_join_all},
+    stream,
 };
 use serde_json::Value;
 use std::{sync::Arc, time::Duration};
@@ -47,15 +54,34 @@ impl Watches {
 
 pub(super) async fn run(
     state: SyncState,
-    controller: Controller<()>,
+    mut controller: Controller<()>,
     problems: Problems,
+    ownership: Option<Ownership>,
 ) -> Result<()> {
     let (state, failures) = (Arc::new(state), problems.clone());
+    if let Some(ownership) = ownership {
+        let (state, problems) = (state.clone(), problems.clone());
+        let handover = ownership
+            .changes()
+            .flat_map(move |()| stream::iter(hand_over(&state, &problems, &ownership)));
+        controller = controller.reconcile_on(handover);
+    }
+    let (reported, bound) = (problems.clone(), state.clone());
     let mut watches = Watches {
         state: state.clone(),
         controller: controller
             .backoff(Duration::from_millis(100), LATER)
-            .on_error(move |key, failure| failures.record(key, failure.error())),
+            .health_check(move || reported.health())
+            // A binding says which identity its sources have, and whether they are claimed.
+            .watches_stream(state.bindings.informer.subscribe(), move |binding| {
+                bound.endpoints.remember(binding.object().endpoint().url());
+                let stores = bound.synced.iter().map(|it| it.sources.store());
+                let sources = stores.flat_map(|store| store.in_cluster(binding.object().cluster()));
+                Vec::from_iter(sources.map(|source| source.key()))
+            })
+            .on_error(move |key, failure| {
+                failures.record(key, failure.error(), false);
+            }),
         first_lists: Vec::new(),
     };
     for (at, synced) in state.synced.iter().enumerate() {
@@ -83,9 +109,25 @@ pub(super) async fn run(
     let mut running = watches.controller.run(move |key| {
         let (state, problems) = (state.clone(), problems.clone());
         async move {
-            let action = reconcile(&state, &key).await?;
-            problems.resolve(&key);
-            Ok(action)
+            let result = reconcile(&state, &key).await;
+            match result.and_then(|action| state.target.throttle.expect_rest(&key).map(|()| action))
+            {
+                Ok(action) => {
+                    problems.resolve(&key);
+                    Ok(action)
+                }
+                Err(SyncError::Failed(error)) => Err(error.into()),
+                Err(SyncError::Blocked {
+                    why,
+                    recheck,
+                    degrades_health,
+                }) => {
+                    if problems.record(&key, &why, degrades_health) {
+                        tracing::warn!(%key, "{why}");
+                    }
+                    Ok(Action::requeue(recheck))
+                }
+            }
         }
     });
     tokio::select! {
@@ -96,7 +138,7 @@ pub(super) async fn run(
     running.await
 }
 
-async fn reconcile(state: &SyncState, key: &Key) -> Result<Action> {
+async fn reconcile(state: &SyncState, key: &Key) -> SyncResult<Action> {
     let is_of = |informer: &Informer| informer.resource().group_resource() == *key.resource();
     if let Some(synced) = state.synced.iter().find(|it| is_of(&it.sources)) {
         state.reconcile(synced, key).await
@@ -105,8 +147,31 @@ async fn reconcile(state: &SyncState, key: &Key) -> Result<Action> {
         object.reconcile().await
     } else {
         let in_use = |namespace: &Object| is_in_use(state, namespace);
-        state.target.namespaces.reconcile(key, in_use).await
+        Ok(state.target.namespaces.reconcile(key, in_use).await?)
     }
+}
+
+/// Forgets what is another replica's now. Gives the keys of our copies without a source, since a
+/// standby drops the key of a source that goes.
+fn hand_over(state: &SyncState, problems: &Problems, ownership: &Ownership) -> Vec<Key> {
+    let is_ours = |key: &Key| ownership.owns(key.cluster());
+    state.departures.retain(is_ours);
+    state.seen.lock().retain(is_ours);
+    for (key, _) in problems.list().iter().filter(|(key, _)| !is_ours(key)) {
+        problems.resolve(key);
+    }
+    let synced = state.synced.iter().map(|it| (&it.sources, &it.copies));
+    let related = state
+        .related
+        .iter()
+        .map(|it| (&it.upstream, &it.downstream));
+    let mut keys = Vec::new();
+    for (sources, copies) in synced.chain(related) {
+        let copies = copies.store().list();
+        let all = copies.iter().filter_map(|copy| source_of(state, copy));
+        keys.extend(all.filter(|key| is_ours(key) && sources.store().get(key).is_none()));
+    }
+    keys
 }
 
 fn source_of(state: &SyncState, copy: &Object) -> Option<Key> {

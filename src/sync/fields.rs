@@ -22,6 +22,20 @@ pub(super) fn has_content_of(object: &Value, manager: &str) -> bool {
         .any(|fields| fields.keys().any(|field| field != "f:metadata"))
 }
 
+/// Whether `manager` wrote any of the status that `object` has.
+pub(super) fn has_status_of(object: &Value, manager: &str) -> bool {
+    let mut all = object["metadata"]["managedFields"]
+        .as_array()
+        .into_iter()
+        .flatten();
+    all.any(|entry| entry["manager"] == manager && entry["fieldsV1"]["f:status"].is_object())
+}
+
+/// The `apiVersion` at which `manager` last wrote `object`.
+pub(super) fn written_at<'a>(object: &'a Value, manager: &str) -> Option<&'a str> {
+    entries(object, manager).find_map(|entry| entry["apiVersion"].as_str())
+}
+
 /// The `managedFields` in which what `manager` created counts as applied; `None` if it does
 /// already. An apply removes no field that the manager also owns through a create.
 pub(super) fn as_applied(object: &Value, manager: &str) -> Option<Vec<Value>> {

@@ -18,6 +18,11 @@ const SOURCE_IDENTITY: &str = "kcp-kube.io/source-identity";
 pub(super) const DIGEST: &str = "kcp-kube.io/digest";
 pub(super) const STATUS_DIGEST: &str = "kcp-kube.io/status-digest";
 
+/// The brake's label, which is `held` until the operator makes it `allowed`.
+pub(super) const DELETION: &str = "kcp-kube.io/deletion";
+pub(super) const HELD: &str = "held";
+pub(super) const ALLOWED: &str = "allowed";
+
 /// What is left of a finalizer's 63 characters after `sync-`.
 const MAX_ID: usize = 58;
 
@@ -80,7 +85,7 @@ impl StoredFormat {
         format!("kcp-kube-sync-{}", self.id)
     }
 
-    /// The manager of [`STATUS_DIGEST`], which an apply must leave alone.
+    /// The manager of [`STATUS_DIGEST`] and [`DELETION`], which an apply must leave alone.
     pub(super) fn status_manager(&self) -> String {
         format!("kcp-kube-status-{}", self.id)
     }

@@ -3,12 +3,16 @@
 use super::{
     bindings::Bindings,
     body::LAST_APPLIED,
-    resource::{Direction, RelatedField, SyncConfig},
+    brake::DeletionBudget,
+    endpoints::SourceEndpoints,
+    resource::{DeletionPolicy, Direction, RelatedField, SyncConfig},
     target::TargetCluster,
     timers::GracePeriods,
 };
-use crate::{Client, Clusters, Full, Index, Informer, Object, Resource, Result, State};
+use crate::{Client, Full, Index, Informer, Key, Object, Resource, Result, State};
+use parking_lot::Mutex;
 use serde_json::Value;
+use std::collections::HashSet;
 
 /// Everything that a running syncer knows.
 pub(super) struct SyncState {
@@ -17,9 +21,21 @@ pub(super) struct SyncState {
     pub(super) bindings: Bindings,
     pub(super) synced: Vec<SyncedInformers>,
     pub(super) related: Vec<RelatedInformers>,
-    /// `None` if the copies of clusters that have left are kept.
-    pub(super) clusters: Option<Clusters>,
+    pub(super) endpoints: SourceEndpoints,
+    pub(super) options: DeletionOptions,
     pub(super) departures: GracePeriods,
+    pub(super) budget: DeletionBudget,
+    /// The copies of each resource, by the brake's label.
+    pub(super) held: Vec<Index<Object>>,
+    /// The sources without a finalizer that were there when they were last looked at.
+    pub(super) seen: Mutex<HashSet<Key>>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct DeletionOptions {
+    pub(super) policy: DeletionPolicy,
+    pub(super) keep_departed: bool,
+    pub(super) remove_revoked: bool,
 }
 
 /// The informers of a synced resource.
@@ -113,11 +129,17 @@ impl SyncedInformers {
         copies.map(|copy| copy.object().clone()).collect()
     }
 
-    /// Whether the stores are about to fill, so that live reads for what they lack are wasted.
-    pub(super) fn is_listing(&self) -> bool {
-        let indexed = self.index.iter().map(|it| it.informer.status());
-        let mut statuses = indexed.chain([self.sources.status()]);
-        statuses.any(|status| matches!(status.state(), State::Syncing))
+    /// Whether the stores are about to fill with what lies behind `url`, so that live reads for
+    /// what they lack are wasted. Another shard that hangs does not count.
+    pub(super) fn is_listing(&self, url: Option<&str>) -> bool {
+        let status = self.sources.status();
+        let at_url = status.endpoints().find(|(it, _)| Some(it.url()) == url);
+        let is_syncing = |state: &State| matches!(state, State::Syncing);
+        is_syncing(at_url.map_or(status.state(), |(_, state)| state))
+            || self
+                .index
+                .iter()
+                .any(|it| is_syncing(it.informer.status().state()))
     }
 }
 

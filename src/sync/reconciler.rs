@@ -1,36 +1,72 @@
 //! The life of one source and its copy.
 
 use super::{
-    absence::{is_out_of_view, look_up},
-    format,
+    bindings::LiveBinding,
+    deletion::MissingSource,
+    format::{self, Provenance},
     informers::{SyncState, SyncedInformers},
+    problems::{SyncError, SyncResult},
     related::RelatedObject,
+    resource::{SyncConfig, version_of},
     status,
+    target::{DesiredCopy, LiveCopy},
+    throttle::Write,
     timers::{LATER, SOON},
 };
-use crate::{ErrorKind, Gone, Key, Object, Presence, Result, controller::Action};
+use crate::{ErrorKind, Full, Key, Lookup, Object, Outcome, Result, controller::Action};
+use serde_json::Value;
 
 impl SyncState {
-    pub(super) async fn reconcile(&self, synced: &SyncedInformers, key: &Key) -> Result<Action> {
+    pub(super) async fn reconcile(
+        &self,
+        synced: &SyncedInformers,
+        key: &Key,
+    ) -> SyncResult<Action> {
         let source = synced.sources.store().get(key);
         let copy = self.target.cached(&synced.copies, key);
         if source.is_some() || copy.is_none() {
             self.departures.reset(key);
         }
-        match (source, copy) {
-            (None, None) => Ok(Action::await_change()),
-            (None, Some(copy)) => self.orphan(synced, key, &copy).await,
-            (Some(source), _) if source.is_deleting() => self.finalize(synced, &source).await,
-            (Some(source), copy) => {
-                // The old copy goes even if the new source cannot be synced.
-                if let Some(copy) = copy.filter(|copy| format::is_of_namesake(copy, &source))
-                    && self.is_current(&source).await?
-                {
-                    self.target.delete(&copy).await?;
-                }
-                self.sync(synced, &source).await
-            }
+        let Some(source) = source else {
+            return self.orphan(synced, key, copy).await;
+        };
+        if source.is_deleting() {
+            return self.finalize(synced, &source).await;
         }
+        // Before the source is read, so that it cannot be older than the identity on its copy.
+        let Some(from) = self.bindings.provenance(&source, copy.as_ref())? else {
+            return Ok(Action::requeue(SOON));
+        };
+        let result = self.sync(synced, &source, &from, copy).await;
+        // A claimed object can leave the view at any time, and then nobody could release it.
+        if self.bindings.is_claimed(&source) {
+            self.remove_finalizer(&source).await?;
+        }
+        result
+    }
+
+    async fn orphan(
+        &self,
+        synced: &SyncedInformers,
+        key: &Key,
+        copy: Option<Object>,
+    ) -> SyncResult<Action> {
+        let was_seen = self.seen.lock().remove(key);
+        let Some(copy) = copy.filter(|copy| !copy.is_deleting()) else {
+            return Ok(Action::await_change());
+        };
+        if synced.is_listing(Provenance::of(&copy).as_ref().map(|it| &*it.endpoint)) {
+            return Ok(Action::requeue(SOON));
+        }
+        let source = MissingSource {
+            informer: &synced.sources,
+            key,
+            is_related: false,
+            was_seen,
+        };
+        let (judged, interval) = (self.judge_orphan(&source).await, self.departures.interval());
+        judged.map_err(|error| error.recheck_after(interval))?;
+        Ok(Action::requeue(interval))
     }
 
     /// Whether the cache is right that `source` is the object of its name.
@@ -38,28 +74,37 @@ impl SyncState {
         Ok(self.client.get(source).metadata().await?.found().is_some())
     }
 
-    async fn sync(&self, synced: &SyncedInformers, seen: &Object) -> Result<Action> {
-        let (target, config) = (&self.target, &synced.config);
-        let copy = target.cached(&synced.copies, &seen.key());
-        let Some(from) = self.bindings.provenance(seen, copy.as_ref())? else {
-            return Ok(Action::requeue(SOON));
-        };
+    async fn sync(
+        &self,
+        synced: &SyncedInformers,
+        seen: &Object,
+        from: &Provenance,
+        cached: Option<Object>,
+    ) -> SyncResult<Action> {
+        let config = &synced.config;
+        // The old copy goes even if the new source cannot be synced.
+        if let Some(copy) = &cached
+            && self.must_replace(copy, seen, from)?
+            && self.is_current(seen).await?
+        {
+            self.replace(&seen.key(), copy).await?;
+        }
         let source = config.read(&self.client, seen).await?;
-        let Some(source) = source.filter(|source| !source.object().is_deleting()) else {
+        let Some(mut source) = source.filter(|source| !source.object().is_deleting()) else {
             // The store is behind, and its next event brings the key back.
             return Ok(Action::await_change());
         };
-        let body = config.render(&source)?;
-        let desired = target.plan(source.object(), &from, body).await?;
-        let found = target.read(&desired).await?;
-        // Only now, so that an object which cannot be copied is not held either.
-        if !self.add_finalizer(source.object()).await? {
-            return Ok(Action::await_change());
-        }
-        let Some(copy) = target.put(&desired, found).await? else {
-            return Ok(Action::requeue(LATER));
+        let copy = match self.sync_down(config, &mut source, from).await {
+            Ok(Some(copy)) => copy,
+            Ok(None) => return Ok(Action::requeue(LATER)),
+            Err(error) => {
+                if cached.is_some() && self.report_status(config, &source).await.is_err() {
+                    tracing::debug!("the status cannot travel either");
+                }
+                return Err(error);
+            }
         };
-        status::report(&self.client, target, config, &source, &copy).await?;
+        status::report(&self.client, &self.target, config, &source, &copy).await?;
         let has_namespace = seen.namespace().is_some() && copy.object.namespace().is_some();
         for field in &config.fields {
             field.check(&copy.json, has_namespace)?;
@@ -67,30 +112,139 @@ impl SyncState {
         Ok(Action::await_change())
     }
 
+    /// `None` if there is nothing to report from yet.
+    async fn sync_down(
+        &self,
+        config: &SyncConfig,
+        source: &mut Full<Value>,
+        from: &Provenance,
+    ) -> SyncResult<Option<LiveCopy>> {
+        let desired = self.plan(config, source, from).await?;
+        let (source, found) = (source.object(), self.target.read(&desired).await?);
+        let is_claimed = self.bindings.is_claimed(source);
+        // Only now, so that an object which cannot be copied is not held either.
+        if !is_claimed && !self.add_finalizer(source).await? {
+            return Ok(None);
+        }
+        let written = self.write_copy(source, from, &desired, found).await;
+        if let Err(SyncError::Failed(refusal)) = &written
+            && let Err(error) = self.announce_refusal(source, refusal).await
+        {
+            tracing::warn!(%error, "the tenant cannot be told of a refusal");
+        }
+        if is_claimed && written.is_ok() {
+            self.seen.lock().insert(source.key());
+        }
+        written
+    }
+
+    /// If the target lacks the version that the copy would have, `source` is read again at one
+    /// that both sides serve.
+    async fn plan(
+        &self,
+        config: &SyncConfig,
+        source: &mut Full<Value>,
+        from: &Provenance,
+    ) -> Result<DesiredCopy> {
+        let mut body = config.render(source)?;
+        // If the target cannot say, its `plan` fails too.
+        let served = self
+            .target
+            .cluster
+            .versions(&config.resource)
+            .await
+            .unwrap_or_default();
+        if !config.is_pinned()
+            && !served.is_empty()
+            && !served.iter().any(|it| it == version_of(&body))
+        {
+            match self
+                .client
+                .get(source)
+                .versions(served)
+                .await
+                .map(Lookup::found)
+            {
+                Ok(Some(again)) => (body, *source) = (config.render(&again)?, again),
+                Err(error) if error.kind() != ErrorKind::VersionNotServed => return Err(error),
+                _ => {}
+            }
+        }
+        self.target.plan(source.object(), from, body).await
+    }
+
+    /// Sends the status up although the content cannot go down.
+    async fn report_status(&self, config: &SyncConfig, source: &Full<Value>) -> SyncResult<()> {
+        match self.target.find_as_written(&source.object().key()).await? {
+            Some(copy) if self.is_copy_of(&copy.object, source.object()) => {
+                status::report(&self.client, &self.target, config, source, &copy).await
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether this syncer made `copy` for this very object.
+    fn is_copy_of(&self, copy: &Object, source: &Object) -> bool {
+        let is_foreign = |from: Provenance| {
+            from.export.is_some() && self.endpoints.expect_own_export(&from).is_err()
+        };
+        !format::is_of_namesake(copy, source) && !Provenance::of(copy).is_some_and(is_foreign)
+    }
+
     /// Puts the finalizer on, and tells whether the source is alive and has it.
-    async fn add_finalizer(&self, source: &Object) -> Result<bool> {
-        let format = &self.target.format;
+    async fn add_finalizer(&self, source: &Object) -> SyncResult<bool> {
+        let (format, throttle) = (&self.target.format, &self.target.throttle);
         let finalizer = format.finalizer();
         if source.has_finalizer(&finalizer) {
             return Ok(true);
         }
         let edit = self.client.edit_metadata(source).add_finalizer(&finalizer);
-        let written = edit.field_manager(format.manager()).await?;
+        let edit = edit.field_manager(format.manager());
+        let written = throttle
+            .run(&source.key(), Write::Finalizer, source.uid(), edit)
+            .await?;
         Ok((written.object())
             .is_some_and(|now| now.has_finalizer(&finalizer) && !now.is_deleting()))
     }
 
+    async fn remove_finalizer(&self, source: &Object) -> SyncResult<()> {
+        let (format, throttle) = (&self.target.format, &self.target.throttle);
+        if source.has_finalizer(&format.finalizer()) {
+            let edit = self
+                .client
+                .edit_metadata(source)
+                .remove_finalizer(format.finalizer());
+            let (edit, digest) = (
+                edit.field_manager(format.manager()),
+                format!("without {}", source.uid()),
+            );
+            throttle
+                .run(&source.key(), Write::Finalizer, &digest, edit)
+                .await?;
+        }
+        Ok(())
+    }
+
     /// Deletes the copy of a source that is being deleted, and then lets the source go.
-    async fn finalize(&self, synced: &SyncedInformers, source: &Object) -> Result<Action> {
+    async fn finalize(&self, synced: &SyncedInformers, source: &Object) -> SyncResult<Action> {
         let (target, key) = (&self.target, source.key());
-        let finalizer = target.format.finalizer();
-        let is_held = source.has_finalizer(&finalizer);
-        let has_work = is_held || target.cached(&synced.copies, &key).is_some();
+        let has_work = source.has_finalizer(&target.format.finalizer())
+            || target.cached(&synced.copies, &key).is_some();
         if !has_work || !self.is_current(source).await? {
             return Ok(Action::await_change());
         }
-        if !target.remove(&key).await? {
-            self.report_while_deleting(synced, source).await?;
+        let copy = target.find(&key).await?.map(|copy| copy.object);
+        if let Some(copy) = copy.filter(|copy| self.is_copy_of(copy, source))
+            && !(self.retains() && self.is_unbinding(source).await?)
+            && !matches!(
+                target.delete(&key, &copy, false).await?,
+                Outcome::Deleted | Outcome::Gone
+            )
+        {
+            // The status is where a tenant learns why a deletion takes long.
+            if let Some(source) = synced.config.read(&self.client, source).await? {
+                self.report_status(&synced.config, &source).await?;
+            }
             return Ok(Action::requeue(LATER));
         }
         // The workspace may be out of reach once its last source has gone.
@@ -103,80 +257,19 @@ impl SyncState {
                 RelatedObject::new(self, related, owned.key()).up().await?;
             }
         }
-        if is_held {
-            let edit = self.client.edit_metadata(source);
-            let edit = edit.field_manager(target.format.manager());
-            edit.remove_finalizer(finalizer).await?;
-        }
+        self.remove_finalizer(source).await?;
         Ok(Action::await_change())
     }
 
-    /// The status is where a tenant learns why a deletion takes long.
-    async fn report_while_deleting(&self, synced: &SyncedInformers, seen: &Object) -> Result<()> {
-        let (target, config) = (&self.target, &synced.config);
-        let Some(source) = config.read(&self.client, seen).await? else {
-            return Ok(());
-        };
-        let Some(from) = self.bindings.provenance(seen, None)? else {
-            return Ok(());
-        };
-        let desired = target.plan(seen, &from, config.render(&source)?).await?;
-        match target.read(&desired).await? {
-            Some(copy) if !format::is_of_namesake(&copy.object, seen) => {
-                status::report(&self.client, target, config, &source, &copy).await
+    /// kcp deletes a binding's objects before the binding.
+    async fn is_unbinding(&self, source: &Object) -> Result<bool> {
+        match LiveBinding::read(&self.client.workspace_of(source), source.resource()).await {
+            Err(error)
+                if error.kind() == ErrorKind::NotServed && source.endpoint().export().is_none() =>
+            {
+                Ok(false)
             }
-            _ => Ok(()),
+            read => Ok(read?.is_some_and(|binding| binding.object().is_deleting())),
         }
-    }
-
-    /// Decides on a copy whose source is not in view, which by itself proves nothing.
-    async fn orphan(&self, synced: &SyncedInformers, key: &Key, copy: &Object) -> Result<Action> {
-        if copy.is_deleting() {
-            return Ok(Action::await_change());
-        }
-        if synced.is_listing() {
-            return Ok(Action::requeue(SOON));
-        }
-        let is_unwanted = match look_up(&self.client, &synced.sources, key).await {
-            Presence::There(source) => {
-                self.departures.reset(key);
-                format::is_of_namesake(copy, &source)
-            }
-            Presence::Gone(Gone::Workspace) => {
-                self.clusters.is_some() && self.departures.is_over(key)
-            }
-            Presence::Gone(_) => true,
-            Presence::Unknown(why) if is_out_of_view(&why) && self.has_left(synced, key) => {
-                self.departures.is_over(key)
-            }
-            Presence::Unknown(why) => {
-                self.departures.reset(key);
-                if why.kind() != ErrorKind::NotFound {
-                    return Err(why);
-                }
-                false
-            }
-        };
-        if is_unwanted {
-            self.target.delete(copy).await?;
-        }
-        Ok(Action::requeue(self.departures.interval()))
-    }
-
-    /// Whether every endpoint's binding list is fresh, and none shows the key's cluster.
-    fn has_left(&self, synced: &SyncedInformers, key: &Key) -> bool {
-        let Some(clusters) = &self.clusters else {
-            return false;
-        };
-        // Behind a shard, workspaces can do without bindings, so having none at all says nothing.
-        let is_telling = || {
-            let status = clusters.status();
-            let mut endpoints = status.endpoints();
-            endpoints.all(|(endpoint, _)| endpoint.is_virtual_workspace())
-                || !clusters.list().is_empty()
-        };
-        clusters.is_unbound(key.cluster())
-            && is_telling()
-            && synced.sources.store().in_cluster(key.cluster()).is_empty()
     }
 }

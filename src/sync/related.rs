@@ -2,9 +2,14 @@
 //! may name it. It travels for as long as one of them does.
 
 use super::{
-    body, fields, format,
-    informers::{RelatedInformers, RelatedRef, SyncState, SyncedInformers},
+    body,
+    deletion::MissingSource,
+    fields,
+    format::{self, Provenance},
+    informers::{RelatedInformers, RelatedRef, SyncState},
+    problems::{SyncError, SyncResult},
     resource::{Direction, version_of},
+    throttle::Write,
     timers::{LATER, SOON},
 };
 use crate::{Error, ErrorKind, Full, Key, Lookup, Object, Outcome, Result, controller::Action};
@@ -34,7 +39,7 @@ impl<'a> RelatedObject<'a> {
         }
     }
 
-    pub(super) async fn reconcile(&self) -> Result<Action> {
+    pub(super) async fn reconcile(&self) -> SyncResult<Action> {
         let (down, up) = (self.down().await, self.up().await);
         let again = down?.into_iter().chain(up?).min();
         Ok(again.map_or(Action::await_change(), Action::requeue))
@@ -103,40 +108,96 @@ impl<'a> RelatedObject<'a> {
         Ok(true)
     }
 
-    fn is_listing(&self) -> bool {
-        self.state.synced.iter().any(SyncedInformers::is_listing)
+    fn is_listing(&self, url: Option<&str>) -> bool {
+        self.state.synced.iter().any(|it| it.is_listing(url))
     }
 
-    async fn down(&self) -> Result<RequeueAfter> {
-        let (target, key) = (&self.state.target, &self.key);
+    async fn down(&self) -> SyncResult<RequeueAfter> {
+        let (state, key) = (self.state, &self.key);
+        let (target, informer) = (&state.target, &self.informers.upstream);
         let referrers = self.referrers(Direction::Down);
+        let copy = target.cached(&self.informers.downstream, key);
+        let was_seen = state.seen.lock().remove(key);
         let Some(source) = referrers.iter().flatten().next() else {
-            return match target.cached(&self.informers.downstream, key) {
+            return match copy {
                 _ if !referrers.is_empty() => Ok(Some(SOON)),
                 None => Ok(None),
-                Some(_) if self.is_listing() => Ok(Some(SOON)),
-                Some(copy) if self.is_unnamed(Direction::Down).await? => {
-                    target.delete(&copy).await.map(|_| None)
-                }
-                Some(_) => Ok(Some(LATER)),
+                Some(copy) => self.delete_if_unnamed(&copy).await,
             };
         };
-        let workspace = self.state.client.workspace_of(source);
-        let resource = self.informers.upstream.resource();
-        match workspace.get(resource, key.namespace(), key.name()).await? {
-            Lookup::Found(original) if self.came_up(&original) => Ok(None),
-            Lookup::Found(original) => {
-                let body = body::for_target(&original);
-                let Some(from) = self.state.bindings.provenance(original.object(), None)? else {
-                    return Ok(Some(SOON));
-                };
-                let desired = target.plan(original.object(), &from, body).await?;
-                let copy = target.put(&desired, target.read(&desired).await?).await?;
-                Ok(copy.is_none().then_some(LATER))
+        let versions = target.cluster.versions(key.resource()).await?;
+        let read =
+            state
+                .client
+                .workspace_of(source)
+                .get(informer.resource(), key.namespace(), key.name());
+        let read = if versions.is_empty() || informer.resource().version().is_some() {
+            read
+        } else {
+            read.versions(versions)
+        };
+        let original = match read.await.map(Lookup::found) {
+            Ok(Some(original)) if self.came_up(&original) => return Ok(None),
+            Ok(Some(original)) => original,
+            Ok(None) if copy.is_none() => return Ok(None),
+            Err(error) if copy.is_none() || error.kind() != ErrorKind::Forbidden => {
+                return Err(once_if_forbidden(error.into()));
             }
-            Lookup::Gone => target.remove(key).await.map(|_| None),
-            _ => Ok(None),
+            _ => {
+                let source = MissingSource {
+                    informer,
+                    key,
+                    is_related: true,
+                    was_seen,
+                };
+                return state.judge_orphan(&source).await.map(|()| Some(LATER));
+            }
+        };
+        let Some(from) = state
+            .bindings
+            .provenance(original.object(), copy.as_ref())?
+        else {
+            return Ok(Some(SOON));
+        };
+        state.seen.lock().insert(key.clone());
+        let desired = target
+            .plan(original.object(), &from, body::for_target(&original))
+            .await?;
+        let found = target.read(&desired).await?;
+        let copy = state
+            .write_copy(original.object(), &from, &desired, found)
+            .await?;
+        Ok(copy.is_none().then_some(LATER))
+    }
+
+    async fn delete_if_unnamed(&self, copy: &Object) -> SyncResult<RequeueAfter> {
+        let from = Provenance::of(copy);
+        if self.is_listing(from.as_ref().map(|it| &*it.endpoint)) {
+            return Ok(Some(SOON));
         }
+        // What names another export's copy may be of a resource that this syncer does not know.
+        if let Some(from) = &from {
+            self.state.endpoints.expect_own_export(from)?;
+            if self
+                .state
+                .endpoints
+                .clusters
+                .status()
+                .endpoints()
+                .next()
+                .is_none()
+            {
+                self.state.endpoints.expect_left(self.key.cluster(), from)?;
+            }
+        }
+        if !self.is_unnamed(Direction::Down).await? {
+            return Ok(Some(LATER));
+        }
+        self.state
+            .target
+            .delete(&self.key, copy, false)
+            .await
+            .map(|_| None)
     }
 
     /// The tenant is to see no marks, so what came up is known by its field manager.
@@ -155,7 +216,7 @@ impl<'a> RelatedObject<'a> {
         upstream.filter(|it| self.informers.travels_up && is_owned(it))
     }
 
-    pub(super) async fn up(&self) -> Result<RequeueAfter> {
+    pub(super) async fn up(&self) -> SyncResult<RequeueAfter> {
         let referrers = self.referrers(Direction::Up);
         let sources = referrers.iter().flatten();
         let owners: Vec<_> = sources.filter(|source| !source.is_deleting()).collect();
@@ -163,16 +224,28 @@ impl<'a> RelatedObject<'a> {
             let again = (!referrers.is_empty()).then_some(SOON);
             return match self.cached_upstream() {
                 None => Ok(again),
-                Some(_) if self.is_listing() => Ok(Some(SOON)),
+                Some(it) if self.is_listing(Some(it.endpoint().url())) => Ok(Some(SOON)),
                 Some(upstream) => self.withdraw(&upstream, true).await,
             };
         }
         let (target, resource) = (&self.state.target, self.informers.downstream.resource());
+        let versions = self
+            .state
+            .client
+            .workspace_of(owners[0])
+            .versions(resource)
+            .await?;
         let read = (target.cluster).get(resource, Some(&self.namespace), self.key.name());
+        let read = if versions.is_empty() {
+            read
+        } else {
+            read.versions(versions)
+        };
         match read.await?.found() {
-            Some(original) if !format::is_copy(original.object()) => {
-                self.deliver(&original, &owners).await
-            }
+            Some(original) if !format::is_copy(original.object()) => self
+                .deliver(&original, &owners)
+                .await
+                .map_err(once_if_forbidden),
             _ => match self.cached_upstream() {
                 Some(upstream) => self.withdraw(&upstream, false).await,
                 None => Ok(None),
@@ -180,8 +253,19 @@ impl<'a> RelatedObject<'a> {
         }
     }
 
+    async fn write_up<T>(
+        &self,
+        wanted: &Value,
+        request: impl IntoFuture<Output = Result<T>>,
+    ) -> SyncResult<T> {
+        let (throttle, digest) = (&self.state.target.throttle, format::digest(wanted.clone()));
+        throttle
+            .run(&self.key, Write::Upstream, &digest, request)
+            .await
+    }
+
     /// Deletes the upstream object if it came up.
-    async fn withdraw(&self, upstream: &Object, only_if_unnamed: bool) -> Result<RequeueAfter> {
+    async fn withdraw(&self, upstream: &Object, only_if_unnamed: bool) -> SyncResult<RequeueAfter> {
         let live = self.state.client.get(upstream).await?.found();
         let Some(live) = live.filter(|live| self.came_up(live) && !live.object().is_deleting())
         else {
@@ -190,11 +274,16 @@ impl<'a> RelatedObject<'a> {
         if only_if_unnamed && !self.is_unnamed(Direction::Up).await? {
             return Ok(Some(LATER));
         }
-        self.state.client.delete(&live).await.map(|_| None)
+        let delete = self.state.client.delete(&live);
+        self.write_up(&Value::Null, delete).await.map(|_| None)
     }
 
     /// Gives the tenant the content of `original`, owned by the sources that name it.
-    async fn deliver(&self, original: &Full<Value>, owners: &[&Object]) -> Result<RequeueAfter> {
+    async fn deliver(
+        &self,
+        original: &Full<Value>,
+        owners: &[&Object],
+    ) -> SyncResult<RequeueAfter> {
         let client = &self.state.client;
         let Some(workspace) = owners.first().map(|owner| client.workspace_of(owner)) else {
             return Ok(None);
@@ -219,11 +308,14 @@ impl<'a> RelatedObject<'a> {
                 "namespace": key.namespace(), "name": key.name(), "ownerReferences": references,
             });
             let create = workspace.create(&resource, &body);
-            return create.field_manager(manager).await.map(|_| None);
+            return self
+                .write_up(original, create.field_manager(manager))
+                .await
+                .map(|_| None);
         };
         if !self.came_up(&live) {
             let message = format!("{key} exists, and is not this syncer's own");
-            return Err(Error::new(ErrorKind::AlreadyExists, message));
+            return Err(Error::new(ErrorKind::AlreadyExists, message).into());
         }
         let upstream = live.object();
         references.retain(|new| upstream.owners().all(|old| new["uid"] != old.uid()));
@@ -233,7 +325,10 @@ impl<'a> RelatedObject<'a> {
         }
         if differs && (live["immutable"] == true || live["type"] != original["type"]) {
             // No update can change these. The deletion's event brings the key back.
-            return client.delete(upstream).await.map(|_| Some(LATER));
+            return self
+                .write_up(original, client.delete(upstream))
+                .await
+                .map(|_| Some(LATER));
         }
         let update = client.update(upstream, |json, _| {
             let mut metadata = json["metadata"].take();
@@ -244,7 +339,24 @@ impl<'a> RelatedObject<'a> {
             Ok(())
         });
         let update = update.versions([version]).if_unchanged();
-        let outcome = update.field_manager(manager).await?.outcome();
+        let update = update.field_manager(manager);
+        // Each further owner takes a write, and undoes none.
+        let wanted = if differs {
+            Value::clone(original)
+        } else {
+            json!(references)
+        };
+        let outcome = self.write_up(&wanted, update).await?.outcome();
         Ok((outcome == Outcome::Changed).then_some(SOON))
+    }
+}
+
+/// A claim that the tenant does not accept stays so, however often it is tried.
+fn once_if_forbidden(error: SyncError) -> SyncError {
+    match error {
+        SyncError::Failed(error) if error.kind() == ErrorKind::Forbidden => {
+            SyncError::blocked(error.kind(), error.to_string())
+        }
+        other => other,
     }
 }

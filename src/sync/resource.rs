@@ -8,6 +8,18 @@ use std::{fmt, sync::Arc};
 type Transform = dyn Fn(&mut Value, &Object) -> Result<(), BoxError> + Send + Sync;
 type StatusTransform = dyn Fn(&mut Value, &str, &str) -> Result<(), BoxError> + Send + Sync;
 
+/// What a [`Syncer`](super::Syncer) does with a copy whose source it has not seen being deleted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum DeletionPolicy {
+    /// Deletes it once the source is proven gone. A new source of that name gets a new copy.
+    #[default]
+    Delete,
+    /// Keeps it, and lets a new source of that name adopt it, as after a restore from a backup.
+    /// A copy goes only when its source has a `deletionTimestamp` while the tenant stays bound.
+    Retain,
+}
+
 /// One resource for a [`Syncer`](super::Syncer), and how its objects travel.
 ///
 /// Bad input is reported by [`Syncer::run`](super::Syncer::run).
@@ -41,7 +53,7 @@ pub(super) struct SyncConfig {
 
 impl SyncedResource {
     /// Syncs `resource`, such as `"widgets.example.io"`. Each object travels at its
-    /// [routed](crate::Client::route) version.
+    /// [routed](crate::Client::route) version, or at one that both sides serve if the target lacks that.
     pub fn new(resource: impl TryInto<Resource, Error: Into<Error>>) -> Self {
         let resource = resource.try_into().map_err(Into::into);
         Self(resource.map(|resource| SyncConfig {
@@ -112,6 +124,10 @@ impl SyncConfig {
             None => client.get(source),
         };
         Ok(read.await?.found())
+    }
+
+    pub(super) fn is_pinned(&self) -> bool {
+        self.pinned.is_some()
     }
 
     /// The body of the copy of `source`, still without its name and marks.

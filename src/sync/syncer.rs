@@ -1,16 +1,18 @@
 use super::{
     bindings::Bindings,
+    brake::{DeletionBrake, DeletionBudget},
     controller,
-    format::StoredFormat,
-    informers::{RelatedInformers, SyncState, SyncedInformers},
+    endpoints::SourceEndpoints,
+    format::{DELETION, StoredFormat},
+    informers::{DeletionOptions, RelatedInformers, SyncState, SyncedInformers},
     namespaces::NAMESPACES,
     problems::Problems,
-    resource::{Direction, SyncConfig, SyncedResource},
+    resource::{DeletionPolicy, Direction, SyncConfig, SyncedResource},
     target::TargetCluster,
     timers::GracePeriods,
 };
 use crate::{
-    Client, Error, ErrorKind, Resource, Result, Source,
+    Client, Error, ErrorKind, Object, Resource, Result, Source,
     controller::{Controller, HealthMonitor, Lifecycle},
     lease::Ownership,
 };
@@ -18,7 +20,8 @@ use std::time::Duration;
 
 /// Copies resources from all workspaces of a client's source to one cluster, and status back.
 ///
-/// A source gets a finalizer before its copy is made, and loses it once the copy is gone. Nothing
+/// A copy is deleted only on proof that its source is gone or has left. Unless it is claimed, a
+/// source gets a finalizer before its copy is made, and loses it once the copy is gone. Nothing
 /// is touched that the syncer did not create, and while nothing changes, nothing is written. It
 /// can be stopped at any point: all that it must remember is in the two clusters.
 ///
@@ -50,7 +53,9 @@ pub struct Syncer {
     target: Client,
     resources: Vec<SyncedResource>,
     grace_period: Duration,
-    keep_departed: bool,
+    deletion: DeletionOptions,
+    brake: DeletionBrake,
+    ownership: Option<Ownership>,
     concurrency: Option<usize>,
     lifecycle: Lifecycle,
     problems: Problems,
@@ -68,7 +73,9 @@ impl Syncer {
             target: target.clone(),
             resources: Vec::new(),
             grace_period: Duration::from_secs(600),
-            keep_departed: false,
+            deletion: DeletionOptions::default(),
+            brake: DeletionBrake::default(),
+            ownership: None,
             concurrency: None,
             lifecycle: Lifecycle::default(),
             problems: Problems::default(),
@@ -88,12 +95,35 @@ impl Syncer {
     }
 
     /// Keeps the copies of a cluster that no endpoint's APIBindings show any more.
+    ///
+    /// A tenant that unbinds still loses its copies, since kcp deletes its objects first.
+    /// [`DeletionPolicy::Retain`] keeps those too.
     pub fn keep_departed(mut self) -> Self {
-        self.keep_departed = true;
+        self.deletion.keep_departed = true;
         self
     }
 
-    /// How many objects are worked on at once. Default 16.
+    /// What becomes of a copy whose source was not seen being deleted. The default deletes it.
+    pub fn deletion_policy(mut self, policy: DeletionPolicy) -> Self {
+        self.deletion.policy = policy;
+        self
+    }
+
+    /// Deletes the copies of claimed objects that a tenant has taken back: by rejecting the claim
+    /// or, for related objects, by deleting them or taking them out of its selector.
+    pub fn remove_revoked(mut self) -> Self {
+        self.deletion.remove_revoked = true;
+        self
+    }
+
+    /// Changes the limit on deletions that no tenant asked for.
+    pub fn brake(mut self, brake: DeletionBrake) -> Self {
+        self.brake = brake;
+        self
+    }
+
+    /// A hard limit on how many objects are worked on at once. By default, workspaces and shards
+    /// share the work as under a [`Controller`], so that one which hangs holds up no other.
     pub fn concurrency(mut self, objects: usize) -> Self {
         self.concurrency = Some(objects);
         self
@@ -101,7 +131,8 @@ impl Syncer {
 
     /// Syncs only the workspaces that this process owns, and stops at once when it loses one.
     pub fn ownership(mut self, ownership: Ownership) -> Self {
-        self.lifecycle = self.lifecycle.ownership(ownership);
+        self.lifecycle = self.lifecycle.ownership(ownership.clone());
+        self.ownership = Some(ownership);
         self
     }
 
@@ -114,7 +145,8 @@ impl Syncer {
         self
     }
 
-    /// A live view of how the watches on both sides are doing.
+    /// A live view of how the watches on both sides are doing. It is degraded while copies are kept
+    /// for a missing URL, a changed identity or the [brake](Self::brake).
     pub fn health(&self) -> HealthMonitor {
         self.lifecycle.health()
     }
@@ -152,11 +184,21 @@ impl Syncer {
         let start_related = |(resource, travels_up): &(Resource, bool)| {
             RelatedInformers::start(&source, &target, resource, *travels_up)
         };
-        let clusters = (!self.keep_departed).then(|| source.clusters());
+        let synced: Vec<_> = resources.into_iter().map(start).collect::<Result<_>>()?;
+        let related: Vec<_> = related.iter().map(start_related).collect::<Result<_>>()?;
+        let copies = synced
+            .iter()
+            .map(|it| &it.copies)
+            .chain(related.iter().map(|it| &it.downstream));
+        let by_label = |copy: &Object| copy.label(DELETION).map(str::to_owned);
         let state = SyncState {
-            synced: resources.into_iter().map(start).collect::<Result<_>>()?,
-            related: related.iter().map(start_related).collect::<Result<_>>()?,
-            clusters: clusters.transpose()?,
+            held: copies.map(|it| it.store().index(by_label)).collect(),
+            synced,
+            related,
+            endpoints: SourceEndpoints::start(&source)?,
+            options: self.deletion,
+            budget: DeletionBudget::new(self.brake),
+            seen: Default::default(),
             bindings: Bindings::start(&source)?,
             departures: GracePeriods::new(self.grace_period),
             target,
@@ -167,7 +209,7 @@ impl Syncer {
         if let Some(objects) = self.concurrency {
             controller = controller.concurrency(objects);
         }
-        controller::run(state, controller, self.problems).await
+        controller::run(state, controller, self.problems, self.ownership).await
     }
 }
 

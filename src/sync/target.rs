@@ -2,9 +2,11 @@
 
 use super::{
     fields,
-    format::{self, CopyName, DIGEST, Provenance, StoredFormat},
+    format::{CopyName, DIGEST, Provenance, StoredFormat},
     namespaces::Namespaces,
+    problems::SyncResult,
     resource::version_of,
+    throttle::{Write, WriteThrottle},
     timers::GracePeriods,
 };
 use crate::{
@@ -19,6 +21,8 @@ pub(super) struct TargetCluster {
     pub(super) cluster: Workspace,
     pub(super) format: StoredFormat,
     pub(super) namespaces: Namespaces,
+    /// For the writes to both sides.
+    pub(super) throttle: WriteThrottle,
 }
 
 /// A copy as it should be.
@@ -61,6 +65,7 @@ impl TargetCluster {
             client,
             cluster,
             format,
+            throttle: WriteThrottle::default(),
         })
     }
 
@@ -128,28 +133,39 @@ impl TargetCluster {
         }
     }
 
-    /// Brings what [`read`](Self::read) found in line, and writes nothing if it is. `None` means
-    /// that an earlier copy has yet to go, or that somebody else wrote in between.
+    /// Creates the copy or brings it in line, and writes nothing if it is. `None` means that
+    /// somebody else wrote in between.
     pub(super) async fn put(
         &self,
         desired: &DesiredCopy,
         mut found: Option<LiveCopy>,
-    ) -> Result<Option<LiveCopy>> {
-        let is_past = |copy: &mut LiveCopy| {
-            copy.object.is_deleting() || format::is_of_namesake(&copy.object, &desired.source)
+    ) -> SyncResult<Option<LiveCopy>> {
+        let (key, manager) = (desired.source.key(), self.format.manager());
+        let digest = desired.body["metadata"]["annotations"][DIGEST]
+            .as_str()
+            .unwrap_or_default();
+        let is_in_line = |copy: &LiveCopy| {
+            copy.object.annotation(DIGEST) == Some(digest)
+                && fields::as_applied(&copy.json, &manager).is_none()
+                && fields::is_in_force(&desired.body, &copy.json, &manager)
         };
-        if let Some(past) = found.take_if(is_past)
-            && !self.delete(&past.object).await?
-        {
-            return Ok(None);
+        if found.as_ref().is_some_and(is_in_line) {
+            return Ok(found);
         }
-        if found.is_none() {
+        self.throttle.check(&key, Write::Copy, digest)?;
+        let is_new = found.is_none();
+        if is_new {
             found = self.create(desired).await.map_err(on_target)?;
         }
-        match found {
-            Some(copy) => self.apply(desired, copy).await.map_err(on_target),
-            None => Ok(None),
+        let Some(copy) = found else {
+            return Ok(None);
+        };
+        let applied = self.apply(desired, copy).await.map_err(on_target);
+        // A new copy counts at once, since it may be deleted even before its apply.
+        if is_new || matches!(applied, Ok(Some(_))) {
+            self.throttle.record(&key, Write::Copy, digest);
         }
+        Ok(applied?)
     }
 
     /// An apply would take over an object that got there first; a create fails.
@@ -170,11 +186,6 @@ impl TargetCluster {
             if request.field_manager(&manager).await?.object().is_none() {
                 return Ok(None);
             }
-        } else if desired.body["metadata"]["annotations"][DIGEST].as_str()
-            == copy.object.annotation(DIGEST)
-            && fields::is_in_force(&desired.body, &copy.json, &manager)
-        {
-            return Ok(Some(copy));
         }
         if let Some(body) = fields::emptying(&desired.body, &copy.json, &manager) {
             let patch = Patch::merge(version_of(&desired.body), body);
@@ -189,32 +200,62 @@ impl TargetCluster {
         LiveCopy::written(&request.force().field_manager(manager).await?)
     }
 
-    /// Deletes a copy, and tells whether it is gone.
-    pub(super) async fn delete(&self, copy: &Object) -> Result<bool> {
+    /// Deletes the copy of `source`; with `if_unchanged`, only in the state that was judged.
+    pub(super) async fn delete(
+        &self,
+        source: &Key,
+        copy: &Object,
+        if_unchanged: bool,
+    ) -> SyncResult<Outcome> {
         if copy.is_deleting() {
-            return Ok(false);
+            return Ok(Outcome::Deleting);
         }
         // Some resources leave their dependents behind unless told otherwise.
-        let delete = (self.client.delete(copy)).propagation(PropagationPolicy::Background);
+        let mut delete = (self.client.delete(copy)).propagation(PropagationPolicy::Background);
+        if if_unchanged {
+            delete = delete.if_unchanged();
+        }
+        let digest = copy.annotation(DIGEST).unwrap_or_default();
+        self.throttle.check(source, Write::Deletion, digest)?;
         let outcome = delete.await.map_err(on_target)?.outcome();
+        if matches!(outcome, Outcome::Deleted | Outcome::Deleting) {
+            self.throttle.record(source, Write::Deletion, digest);
+        }
         tracing::info!(copy = %copy.key(), %outcome, "delete a copy");
-        Ok(matches!(outcome, Outcome::Deleted | Outcome::Gone))
+        Ok(outcome)
     }
 
-    /// Deletes the copy of `source`, and tells whether the target itself says that none is left.
-    pub(super) async fn remove(&self, source: &Key) -> Result<bool> {
+    /// Reads the copy of `source` live. `None` means that the target itself says there is none.
+    pub(super) async fn find(&self, source: &Key) -> Result<Option<LiveCopy>> {
         let resource = source.resource();
         let is_gone = async || self.cluster.api_presence(resource).await.is_gone();
         let place = match self.locate(resource, source).await {
             Err(error) if error.kind() == ErrorKind::NotServed && is_gone().await => {
-                return Ok(true);
+                return Ok(None);
             }
             located => located?.0,
         };
-        match self.read_at(resource, &place).await? {
-            Some(copy) if self.is_ours(&copy) => self.delete(&copy.object).await,
-            _ => Ok(true),
-        }
+        let found = self.read_at(resource, &place).await?;
+        Ok(found.filter(|copy| self.is_ours(copy)))
+    }
+
+    /// As [`find`](Self::find), at the version that the copy was last written at.
+    pub(super) async fn find_as_written(&self, source: &Key) -> Result<Option<LiveCopy>> {
+        let Some(copy) = self.find(source).await? else {
+            return Ok(None);
+        };
+        let written_at = fields::written_at(&copy.json, &self.format.manager());
+        let version = written_at.and_then(|api_version| api_version.rsplit('/').next());
+        let Some(version) = version.filter(|it| *it != version_of(&copy.json)) else {
+            return Ok(Some(copy));
+        };
+        let read = self.client.get(&copy.object).versions([version]);
+        Ok(read
+            .await
+            .map_err(on_target)?
+            .found()
+            .as_ref()
+            .map(LiveCopy::read))
     }
 }
 

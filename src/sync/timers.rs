@@ -24,6 +24,14 @@ impl GracePeriods {
         }
     }
 
+    pub(super) fn period(&self) -> Duration {
+        self.period
+    }
+
+    pub(super) fn retain(&self, keep: impl Fn(&Key) -> bool) {
+        self.since.lock().retain(|key, _| keep(key));
+    }
+
     /// Starts the key's period unless it runs already, and tells whether it is over.
     pub(super) fn is_over(&self, key: &Key) -> bool {
         let mut since = self.since.lock();

@@ -51,8 +51,11 @@ async fn format_1_is_taken_over_in_place(world: World) {
     );
     let source = tenant.patch(WIDGETS, "a", held).await;
     let before = released_copy(&provider, 0, &source).await;
+    let mut unknown = widget("unknown");
+    unknown["metadata"]["uid"] = "of-another-identity".into();
+    let orphan = released_copy(&provider, 1, &unknown).await;
 
-    let _running = start(provider.syncer());
+    let running = start(provider.syncer());
     let after = provider
         .until(WIDGETS, 0, "a", |it| {
             it["metadata"]["annotations"]["kcp-kube.io/format"] == "2"
@@ -71,6 +74,9 @@ async fn format_1_is_taken_over_in_place(world: World) {
     }
     assert_eq!(tenant.object(WIDGETS, "a").await, Some(source));
 
+    // It does not say where it came from, so nothing proves that its source is gone.
+    running.problem("unknown", "format 1").await;
+    assert_eq!(provider.downstream(WIDGETS, 1, "unknown"), Some(orphan));
     tenant.remove(WIDGETS, "a").await;
     provider.until(WIDGETS, 0, "a", Value::is_null).await;
 }

@@ -3,9 +3,12 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod brake;
+mod claimed;
 mod copies;
 mod endpoints;
 mod example;
+mod exports;
 mod format;
 mod lifecycle;
 mod ownership;
@@ -13,4 +16,6 @@ mod provider;
 mod related;
 mod restarts;
 mod rig;
+mod soak;
+mod undone;
 mod versions;

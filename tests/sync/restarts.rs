@@ -144,7 +144,9 @@ async fn abrupt_stops_lose_and_leak_nothing(world: World) {
         }
         rig.world.tap().heal();
         rig.tap.heal();
-        let _running = start(syncer(&rig));
+        // Sources go behind their finalizers' back here, which the brake is there to stop.
+        let _running =
+            start(syncer(&rig).brake(kcp_kube::sync::DeletionBrake::default().percent(100)));
         let mut last = Vec::new();
         eventually(&format!("seed {seed} to converge"), async || {
             let now = flaws(&rig).await;

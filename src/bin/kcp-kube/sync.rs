@@ -7,7 +7,7 @@ use crate::{
 use anyhow::{Context, Result};
 use kcp_kube::{
     Client, ErrorKind, Resource,
-    sync::{Related, SyncedResource, Syncer},
+    sync::{DeletionBrake, DeletionPolicy, Related, SyncedResource, Syncer},
 };
 use std::{path::PathBuf, time::Duration};
 
@@ -37,9 +37,27 @@ pub(crate) struct Args {
     /// How long empty namespaces stay, and the copies of a cluster that has left
     #[arg(long, value_name = "SECONDS", default_value_t = 600)]
     grace_period: u64,
-    /// Keep the copies of a cluster that has left
+    /// Keep the copies of a cluster that has left. A tenant that unbinds still loses them, since
+    /// kcp deletes its objects first; --retain keeps those too
     #[arg(long)]
     keep_departed: bool,
+    /// Delete a copy only when its source is seen being deleted while the tenant stays bound. A
+    /// source that is made again adopts the old copy
+    #[arg(long)]
+    retain: bool,
+    /// Delete the copies of claimed objects that a tenant has deleted, or whose claim it rejects
+    #[arg(long)]
+    remove_revoked: bool,
+    /// Past this share of the copies in one period, deletions that no tenant asked for wait for
+    /// the label kcp-kube.io/deletion=allowed on the copy; 100 turns the brake off
+    #[arg(long, value_name = "PERCENT", default_value_t = 20, value_parser = clap::value_parser!(u8).range(..=100))]
+    brake_percent: u8,
+    /// How many such deletions pass in one period, whatever their share
+    #[arg(long, value_name = "COPIES", default_value_t = 5)]
+    brake_minimum: usize,
+    /// The brake's period
+    #[arg(long, value_name = "SECONDS", default_value_t = 3600)]
+    brake_period: u64,
     #[command(flatten)]
     connection: Connection,
 }
@@ -82,11 +100,22 @@ async fn syncer(args: &Args) -> Result<Syncer> {
         synced = synced.related(Related::up(resource, pointer));
     }
     let id = args.id.as_deref().unwrap_or(args.resource.plural());
+    let brake = DeletionBrake::default()
+        .percent(args.brake_percent)
+        .minimum(args.brake_minimum)
+        .period(Duration::from_secs(args.brake_period));
     let mut syncer = Syncer::new(id, &source, &target)
+        .brake(brake)
         .resource(synced)
         .grace_period(Duration::from_secs(args.grace_period));
     if args.keep_departed {
         syncer = syncer.keep_departed();
+    }
+    if args.retain {
+        syncer = syncer.deletion_policy(DeletionPolicy::Retain);
+    }
+    if args.remove_revoked {
+        syncer = syncer.remove_revoked();
     }
     Ok(syncer)
 }
