@@ -21,7 +21,7 @@ fn show_error(error: Error) {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn nothing_leaks() {
-    let log = Log::capture("trace");
+    let log = Log::capture_all();
     let mut secrets = vec![
         DATA.to_owned(),
         BASE64_STANDARD.encode(DATA),

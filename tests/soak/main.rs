@@ -5,7 +5,7 @@
 //!
 //! `KCP_KUBE_SOAK_FAULTS` is the least number of faults on each backend; `KCP_KUBE_SOAK_SEED` picks them.
 
-#[path = "../informers/replay.rs"]
+#[path = "../suite/informers/replay.rs"]
 mod replay;
 #[path = "../support/mod.rs"]
 mod support;

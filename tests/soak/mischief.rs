@@ -49,7 +49,7 @@ impl Mischief {
         self.struck.lock().len() < KINDS
     }
 
-    /// The kube-apiservers have no start-up phase like kcp's, and `--test informers` restarts them.
+    /// The kube-apiservers have no start-up phase like kcp's, and `--test suite informers::` restarts them.
     pub(crate) fn plan_restart(&self, world: &World) {
         self.owes_a_restart
             .store(world.kcp().is_some() || world.real_kcp().is_some(), SeqCst);

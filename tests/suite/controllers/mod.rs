@@ -1,0 +1,15 @@
+//! Controllers, engagement and the manager.
+
+mod engagement;
+mod exports;
+mod fairness;
+mod fixture;
+mod manager;
+mod operations;
+mod paths;
+mod queue;
+mod readiness;
+mod reconcile;
+mod replicas;
+mod resilience;
+mod triggers;

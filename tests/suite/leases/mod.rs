@@ -1,0 +1,6 @@
+//! Leader election and splits, on the embedded server and on a real kube-apiserver.
+
+mod election;
+mod killed;
+mod process;
+mod split;

@@ -1,0 +1,183 @@
+//! Consumers behind an endpoint slice or on several shards. The target is an embedded server.
+
+use crate::support::{World, eventually, kcp_scenarios};
+use crate::sync::{provider::*, rig::start};
+use kcp_kube::{Source, sync::SyncedResource, testing::Claim};
+use serde_json::json;
+use std::time::Duration;
+
+kcp_scenarios!(
+    everything_travels_through_the_slice_and_unbinding_cleans_up,
+    copies_of_a_departed_cluster_go_after_the_grace_period,
+    a_missing_slice_and_a_hidden_secret_prove_nothing,
+);
+
+async fn everything_travels_through_the_slice_and_unbinding_cleans_up(world: World) {
+    let provider = Provider::start(world).await;
+    let (_running, target) = (start(provider.syncer()), provider.target.root());
+    provider.copies(2).await;
+    for (index, tenant) in provider.tenants.iter().enumerate() {
+        tenant.add(secret("default", "down")).await;
+        let copy = eventually("a secret downstream", async || {
+            provider.downstream("secrets", index, "down")
+        })
+        .await;
+        assert_eq!(
+            copy["metadata"]["labels"],
+            json!({"kcp-kube.io/syncer": "id"})
+        );
+        target
+            .create(secret(
+                copy["metadata"]["namespace"].as_str().unwrap(),
+                "up",
+            ))
+            .unwrap();
+        target
+            .patch_status(
+                WIDGETS,
+                &provider.key(index, "a"),
+                json!({"status": {"secret": "up"}}),
+            )
+            .unwrap();
+        eventually("a secret upstream", async || {
+            tenant.object("secrets", "up").await
+        })
+        .await;
+        eventually("the status", async || {
+            let widget = tenant.object(WIDGETS, "a").await.unwrap();
+            (widget["status"]["secret"] == "up").then_some(())
+        })
+        .await;
+    }
+
+    let tenant = &provider.tenants[1];
+    tenant.unbind(&provider.export).await;
+    eventually("its secret to go", async || {
+        provider
+            .downstream("secrets", 1, "down")
+            .is_none()
+            .then_some(())
+    })
+    .await;
+    assert_eq!(provider.downstream(WIDGETS, 1, "a"), None);
+    assert_eq!(tenant.object("secrets", "up").await, None);
+    assert!(tenant.object("secrets", "down").await.is_some());
+    assert!(provider.downstream(WIDGETS, 0, "a").is_some());
+}
+
+async fn copies_of_a_departed_cluster_go_after_the_grace_period(world: World) {
+    let provider = Provider::start(world).await;
+    provider.lose_a_consumer().await;
+    for syncer in [
+        provider.syncer().keep_departed(),
+        provider.syncer().grace_period(Duration::from_secs(600)),
+    ] {
+        let _running = start(syncer);
+        give_it_time().await;
+        assert!(provider.downstream(WIDGETS, 0, "a").is_some());
+    }
+    let _running = start(provider.syncer());
+    provider.copies(1).await;
+    assert!(provider.downstream(WIDGETS, 1, "a").is_some());
+}
+
+#[tokio::test]
+async fn copies_of_a_departed_cluster_go_only_when_every_list_is_fresh() {
+    let provider = Provider::start(World::empty_embedded().await).await;
+    let second = provider.world.embedded_shard(1).await;
+    provider.lose_a_consumer().await;
+    second.kill();
+    let _running = start(provider.syncer());
+    give_it_time().await;
+    assert_eq!(provider.target.root().list(WIDGETS).unwrap().len(), 2);
+    second.revive();
+    provider.copies(1).await;
+    assert!(provider.downstream(WIDGETS, 1, "a").is_some());
+
+    // With its last consumer, the slice loses its last URL.
+    let kcp = provider.world.kcp().unwrap();
+    let last = kcp.workspace(provider.tenants[1].cluster()).unwrap();
+    last.patch(WIDGETS, "a", no_finalizers()).unwrap();
+    kcp.delete_workspace(&last).unwrap();
+    provider.copies(0).await;
+}
+
+async fn a_missing_slice_and_a_hidden_secret_prove_nothing(world: World) {
+    let provider = Provider::start(world).await;
+    let _running = start(provider.syncer());
+    provider.tenants[0].add(secret("default", "down")).await;
+    eventually("a secret downstream", async || {
+        provider.downstream("secrets", 0, "down")
+    })
+    .await;
+    provider.copies(2).await;
+
+    let (bindings, slices) = (
+        "apibindings.apis.kcp.io",
+        "apiexportendpointslices.apis.kcp.io",
+    );
+    let rejected =
+        json!({"spec": {"permissionClaims": [Claim::new("", "secrets").rejected().to_json()]}});
+    provider.tenants[0]
+        .patch(bindings, "widgets", rejected)
+        .await;
+    provider.tenants[0]
+        .patch(
+            "secrets",
+            "default/down",
+            json!({"metadata": {"labels": {"a": "b"}}}),
+        )
+        .await;
+    let home = provider.export.workspace();
+    let skip =
+        json!({"metadata": {"annotations": {"apiexports.apis.kcp.io/skip-endpointslice": "true"}}});
+    give_it_time().await;
+    home.patch("apiexports.apis.kcp.io", "widgets", skip).await;
+    home.remove(slices, "widgets").await;
+    give_it_time().await;
+    assert_eq!(home.object(slices, "widgets").await, None);
+    assert_eq!(provider.target.root().list(WIDGETS).unwrap().len(), 2);
+    assert!(provider.downstream("secrets", 0, "down").is_some());
+}
+
+#[tokio::test]
+async fn a_live_shard_does_not_speak_for_a_dead_one() {
+    let provider = Provider::start(World::empty_embedded().await).await;
+    let second = provider.world.embedded_shard(1).await;
+    let syncer = || {
+        let source = provider
+            .world
+            .kcp()
+            .unwrap()
+            .client()
+            .unwrap()
+            .with_source(Source::shards())
+            .unwrap();
+        provider.syncer_from(source, SyncedResource::new("secrets"))
+    };
+    let running = start(syncer());
+    for (index, tenant) in provider.tenants.iter().enumerate() {
+        tenant.add(secret("default", "s")).await;
+        eventually("a copy", async || {
+            provider.downstream("secrets", index, "s")
+        })
+        .await;
+    }
+    drop(running);
+    second.kill();
+    provider.tenants[0]
+        .patch("secrets", "default/s", no_finalizers())
+        .await;
+    provider.tenants[0].remove("secrets", "s").await;
+
+    let _running = start(syncer());
+    eventually("the orphan to go", async || {
+        provider
+            .downstream("secrets", 0, "s")
+            .is_none()
+            .then_some(())
+    })
+    .await;
+    give_it_time().await;
+    assert!(provider.downstream("secrets", 1, "s").is_some());
+}
