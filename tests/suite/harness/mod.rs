@@ -470,7 +470,7 @@ fn a_skip_is_loud_and_fails_under_ci() {
     assert!(output.status.success());
     assert!(
         String::from_utf8_lossy(&output.stderr)
-            .contains("SKIPPED a_skip_is_loud_and_fails_under_ci: for a reason")
+            .contains("SKIPPED harness::a_skip_is_loud_and_fails_under_ci: for a reason")
     );
     let output = child().env("CI", "true").output().unwrap();
     assert!(!output.status.success());
