@@ -25,8 +25,9 @@ async fn other_resources_are_read_but_never_written(stage: Stage) {
     let by_group = || stage.collector().exclude(&group);
     for collector in [by_group(), stage.collector().include("configmaps")] {
         let plan = collector.plan().await.unwrap();
-        let mut resources = plan.entries().iter().map(|it| it.key().resource().plural());
-        assert!(resources.all(|it| it == "configmaps"), "{plan}");
+        // A shared server also has what other tests left behind, in other groups.
+        let mut groups = plan.entries().iter().map(|it| it.key().resource().group());
+        assert!(groups.all(|it| it != site.group), "{plan}");
         assert!(
             plan.entries().iter().any(|it| of_waiting.has_key(it.key())),
             "{plan}"
@@ -47,7 +48,7 @@ async fn other_resources_are_read_but_never_written(stage: Stage) {
     living.delete("Background").await;
     of_living.goes().await;
     let mut writes = stage.world.requests();
-    writes.retain(|it| it.method != "GET" && it.path.contains("/widgets"));
+    writes.retain(|it| it.method != "GET" && it.path.contains(&site.group));
     assert_eq!(writes, []);
 
     let error = stage.collector().include("a/b").run().await.unwrap_err();
