@@ -49,6 +49,8 @@ impl Meter {
     }
 
     fn assert_at_most(&self, each: f64, count: usize, what: &str) {
+        // Scans weigh more at the small size, and grow with the APIs that other tests leave behind.
+        let each = size(1.25 * each, each);
         let requests = self.0.lock().len();
         println!("{requests} requests for {count} {what}");
         assert!(
@@ -182,8 +184,7 @@ async fn a_foreground_chain_with_leaves(stage: Stage) {
     chain(&stage, true).await;
 }
 
-/// Two scans are paid for in any case. They weigh more at the small size, and grow with the APIs
-/// that other tests leave in a shared workspace.
+/// Two scans are paid for in any case, which sets the smallest size.
 async fn an_owner_of_many(stage: Stage) {
     let (site, count) = (&stage.one, size(1500, 10_000));
     let owner = site.widget("owner", &[]).await;
@@ -197,7 +198,7 @@ async fn an_owner_of_many(stage: Stage) {
     owner.delete("Foreground").await;
     all_go(&Vec::from_iter(dependents.into_iter().step_by(100))).await;
     owner.goes().await;
-    meter.assert_at_most(size(1.5, 1.2), count, "dependents");
+    meter.assert_at_most(1.2, count, "dependents");
     let left = site
         .space
         .get(&site.collection(Kind::ConfigMap).1)

@@ -4,7 +4,7 @@ use crate::gc::{
     across::{annotated, entry},
     fixture::{Kind, PIN, Running, Site, Stage, Thing, collector, on_all},
 };
-use crate::support::{World, eventually, kcp_scenarios, only, widget_crd};
+use crate::support::{JSON, World, eventually, eventually_ok, kcp_scenarios, only, widget_crd};
 use kcp_kube::{
     Client, Source,
     gc::HoldKind::UnprovenOwner,
@@ -62,11 +62,14 @@ async fn the_owners_workspace_is_deleted(world: World) {
     let name = far.space.path().strip_prefix("root:").unwrap();
     let path = format!("/apis/tenancy.kcp.io/v1alpha1/workspaces/{name}");
     world.root().delete(&path).await;
-    for (dependent, _) in &pairs {
-        let is_held = || gc.holds.list().iter().any(|it| dependent.has_key(it.key()));
-        eventually("a hold", async || {
+    for (dependent, owner) in &pairs {
+        eventually_ok(async || {
             dependent.exists().await;
-            is_held().then_some(())
+            if gc.holds.list().iter().any(|it| dependent.has_key(it.key())) {
+                return Ok(());
+            }
+            let status = owner.space.read(&owner.path, JSON).await.status;
+            Err(format!("a hold; its owner {} gives {status}", owner.path))
         })
         .await;
         gc.holds(dependent, UnprovenOwner, "is being deleted").await;

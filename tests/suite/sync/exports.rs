@@ -122,6 +122,7 @@ async fn two_providers_leave_each_others_copies_alone(world: World) {
 }
 
 async fn copies_outlive_their_identity(world: World) {
+    let is_real = world.real_kcp().is_some();
     let provider = Provider::start(world).await;
     let (running, home) = (
         start(provider.syncer().keep_departed()),
@@ -136,6 +137,12 @@ async fn copies_outlive_their_identity(world: World) {
     );
     give_it_time().await;
     drop(running);
+    assert_eq!(provider.target.root().list(WIDGETS).unwrap(), copies);
+
+    // A real kcp goes on serving the old identity's objects through a binding that exists.
+    if is_real {
+        return;
+    }
 
     // The name is free under the new identity, and the old object is still in storage.
     provider.tenants[0].add(widget("a")).await;
