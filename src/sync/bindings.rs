@@ -68,7 +68,15 @@ impl Bindings {
                 .and_then(|it| it.identity_of(resource))
                 .map(str::to_owned),
         };
+        let copy = copy.filter(|copy| !is_of_namesake(copy, source));
+        let known = copy.and_then(Provenance::of);
         if !bindings.is_empty() {
+            // kcp may go on serving an object after its binding has taken a new identity. The
+            // object is still stored under the old one.
+            if let (Some(now), Some(then)) = (&mut from.identity, known.and_then(|it| it.identity))
+            {
+                *now = then;
+            }
             return Ok(Some(from));
         }
         let status = self.informer.status();
@@ -84,8 +92,7 @@ impl Bindings {
             return Err(Error::new(ErrorKind::Unavailable, message));
         }
         // Bindings that cannot be read now are no reason to forget what they said.
-        let copy = copy.filter(|copy| !is_of_namesake(copy, source));
-        if let Some(known) = copy.and_then(Provenance::of) {
+        if let Some(known) = known {
             (from.export, from.identity) = (known.export, known.identity);
         }
         Ok(Some(from))
