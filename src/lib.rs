@@ -27,6 +27,8 @@
 //! Kubernetes version through a feature of `k8s-openapi`. The manual is in the crate's `docs` folder.
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
+pub mod apis;
+
 // The five layers, lowest first. Each uses only those before it.
 mod model;
 
@@ -48,6 +50,8 @@ pub mod wait;
 pub mod claims;
 #[cfg(feature = "gc")]
 pub mod gc;
+#[cfg(feature = "provider")]
+pub mod provider;
 #[cfg(feature = "sync")]
 pub mod sync;
 #[cfg(feature = "versions")]
