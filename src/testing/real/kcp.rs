@@ -62,7 +62,15 @@ impl RealKcp {
     /// `cache-server` and `kcp-front-proxy` have to lie beside `kcp` or in `PATH`. Otherwise the
     /// error's kind is [`NotFound`](io::ErrorKind::NotFound).
     pub async fn start_sharded() -> io::Result<Self> {
-        Self::new(launch::two_shards().await?).await
+        Self::start_sharded_with_flags([""; 0]).await
+    }
+
+    /// Like [`start_sharded`](Self::start_sharded), with more flags for each shard's `kcp start`.
+    pub async fn start_sharded_with_flags(
+        flags: impl IntoIterator<Item = impl Into<String>>,
+    ) -> io::Result<Self> {
+        let flags = flags.into_iter().map(Into::into).collect();
+        Self::new(launch::two_shards(flags).await?).await
     }
 
     /// Uses a kcp that runs already, and leaves it running.

@@ -35,7 +35,7 @@ pub(super) async fn one_shard(flags: Vec<String>) -> io::Result<Launched> {
     })
 }
 
-pub(super) async fn two_shards() -> io::Result<Launched> {
+pub(super) async fn two_shards(flags: Vec<String>) -> io::Result<Launched> {
     let kcp = find_kcp()?;
     let cache = find_beside(&kcp, "cache-server")?;
     let proxy = find_beside(&kcp, "kcp-front-proxy")?;
@@ -59,6 +59,7 @@ pub(super) async fn two_shards() -> io::Result<Launched> {
         format!("--logical-cluster-admin-kubeconfig={internal}"),
         format!("--external-logical-cluster-admin-kubeconfig={external}"),
     ];
+    args.extend(flags);
     let root = site.shard(&kcp, "root", root_port, args.clone()).await?;
     args.push(format!("--root-shard-kubeconfig-file={to_root}"));
     let second = site.shard(&kcp, "shard-1", free_port()?, args).await?;
