@@ -58,14 +58,23 @@ impl Host {
         }
     }
 
-    async fn pair(&self) -> Arc<Workspaces> {
+    async fn pair(&self, second_shard: usize) -> Arc<Workspaces> {
         // Tokio's lock, since the others are meant to wait here.
         let mut current = self.pair.lock().await;
         if let Some(pair) = current.upgrade() {
             return pair;
         }
         let pair = Arc::new(self.workspaces());
-        tokio::join!(pair.create(&self.kcp, 0), pair.create(&self.kcp, 0));
+        let (first, second) = tokio::join!(
+            pair.create(&self.kcp, 0),
+            pair.create(&self.kcp, second_shard)
+        );
+        let mut list = vec![first, second];
+        if second_shard == 0 {
+            // Wildcard lists go by cluster name: make that the order of the workspaces.
+            list.sort_by(|a, b| a.cluster().cmp(b.cluster()));
+        }
+        *pair.list.lock() = list;
         *current = Arc::downgrade(&pair);
         if !self.is_attached {
             let _ = self.keeper.set(pair.clone());
@@ -82,8 +91,7 @@ impl Tenancy {
             if let Some(path) = variable(KUBECONFIG) {
                 return Ok(Host::new(RealKcp::attach(path).await?, true));
             }
-            let shards = variable(SHARDS).map_or(1, |count| count.parse().expect(SHARDS));
-            start(shards).await
+            start(shard_count(), &[]).await
         });
         Self::new(shared.await, None)
     }
@@ -93,8 +101,7 @@ impl Tenancy {
         static SHARED: Shared = OnceCell::const_new();
         let shared = SHARED.get_or_init(async || {
             let only = format!("--unsupported-run-individual-controllers={ALL_BUT_THE_COLLECTOR}");
-            let kcp = RealKcp::start_with_flags(["--run-controllers=false", &only]).await?;
-            Ok(Host::new(kcp, false))
+            start(shard_count(), &["--run-controllers=false", &only]).await
         });
         Self::new(shared.await, None)
     }
@@ -103,7 +110,7 @@ impl Tenancy {
     pub async fn private(shards: usize) -> Option<Self> {
         static TURN: Semaphore = Semaphore::const_new(1);
         let turn = TURN.acquire().await.expect("an open semaphore");
-        Self::new(&start(shards).await, Some(turn))
+        Self::new(&start(shards, &[]).await, Some(turn))
     }
 
     fn new(host: &io::Result<Arc<Host>>, turn: Option<SemaphorePermit<'static>>) -> Option<Self> {
@@ -121,14 +128,11 @@ impl Tenancy {
         self.own.create(&self.kcp, shard).await
     }
 
-    /// Two workspaces of the root shard, which other tests use too.
-    pub async fn two_clusters(&self) -> Vec<String> {
-        let pair = self.pair.get_or_init(|| self.host.pair()).await;
-        let mut clusters =
-            Vec::from_iter(pair.list.lock().iter().map(|it| it.cluster().to_owned()));
-        // Wildcard lists go by cluster name: make that the order of the workspaces.
-        clusters.sort();
-        clusters
+    /// Two workspaces that other tests use too, the first on the root shard. All tests of one kcp
+    /// have to ask for the same `second_shard`.
+    pub async fn two_workspaces(&self, second_shard: usize) -> Vec<kube::Config> {
+        let pair = self.pair.get_or_init(|| self.host.pair(second_shard)).await;
+        pair.list.lock().iter().map(RealWorkspace::config).collect()
     }
 }
 
@@ -166,10 +170,15 @@ impl Drop for Workspaces {
     }
 }
 
-async fn start(shards: usize) -> io::Result<Arc<Host>> {
+fn shard_count() -> usize {
+    variable(SHARDS).map_or(1, |count| count.parse().expect(SHARDS))
+}
+
+async fn start(shards: usize, flags: &[&str]) -> io::Result<Arc<Host>> {
+    let flags = flags.iter().copied();
     let kcp = match shards {
-        1 => RealKcp::start().await?,
-        2 => RealKcp::start_sharded().await?,
+        1 => RealKcp::start_with_flags(flags).await?,
+        2 => RealKcp::start_sharded_with_flags(flags).await?,
         _ => panic!("a real kcp has one shard or two, not {shards}"),
     };
     Ok(Host::new(kcp, false))

@@ -2,8 +2,8 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU16, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use axum::body::Body;
 use axum::response::Response;
@@ -23,6 +23,8 @@ const LOG_CAPACITY: usize = 10_000;
 /// A request that a client sent.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Request {
+    /// Which of the tap's servers it is for.
+    pub shard: usize,
     pub method: String,
     /// As sent: with `/clusters/<name>`, and still escaped.
     pub path: String,
@@ -48,7 +50,8 @@ pub struct Tap {
 }
 
 struct State {
-    upstream: kube::Client,
+    /// Each shard's URL, and the tap's for it.
+    aliases: OnceLock<Vec<(String, String)>>,
     log: Mutex<VecDeque<(Request, Arc<AtomicU16>)>>,
     hook: Mutex<Option<Hook>>,
     is_misused: AtomicBool,
@@ -60,12 +63,33 @@ struct State {
 
 impl Tap {
     /// A tap in front of `upstream`. The client's bearer token is passed on as it is.
-    pub fn new(mut upstream: kube::Config) -> Self {
-        let token = upstream.auth_info.token.take();
+    pub fn new(upstream: kube::Config) -> Self {
+        Self::start(vec![upstream]).0
+    }
+
+    /// One tap with a port for each shard. Shards and endpoint slices that are read through it
+    /// name these ports, so a client that follows them stays behind the tap.
+    pub fn over_shards(shards: Vec<kube::Config>) -> Self {
+        let urls = Vec::from_iter(shards.iter().map(url_of));
+        let (tap, ports) = Self::start(shards);
+        (tap.state.aliases).get_or_init(|| urls.into_iter().zip(ports).collect());
+        tap
+    }
+
+    /// The same token and path, at the tap's port for that shard.
+    pub fn through(&self, direct: &kube::Config) -> kube::Config {
+        let mut config = wire::local_config(&self.state.alias(url_of(direct)), None);
+        config.auth_info.token = direct.auth_info.token.clone();
+        config
+    }
+
+    /// Also returns the URL for each upstream.
+    fn start(upstreams: Vec<kube::Config>) -> (Self, Vec<String>) {
+        let token = upstreams[0].auth_info.token.clone();
         let stop = CancellationToken::new();
         let _runtime = super::tasks::BACKGROUND.enter();
         let state = Arc::new(State {
-            upstream: wire::connect(upstream),
+            aliases: OnceLock::new(),
             log: Mutex::default(),
             hook: Mutex::default(),
             is_misused: AtomicBool::new(false),
@@ -73,17 +97,23 @@ impl Tap {
             silence: Mutex::default(),
             stop: stop.clone(),
         });
-        let serving = state.clone();
-        let url = wire::serve(stop.clone(), move |parts, body| {
-            serving.clone().answer(parts, body).boxed()
-        });
-        let mut config = wire::local_config(&url, None);
+        let serve = |(shard, mut upstream): (usize, kube::Config)| {
+            upstream.auth_info.token = None;
+            let (state, upstream) = (state.clone(), wire::connect(upstream));
+            wire::serve(stop.clone(), move |parts, body| {
+                let state = state.clone();
+                state.answer(shard, upstream.clone(), parts, body).boxed()
+            })
+        };
+        let urls = Vec::from_iter(upstreams.into_iter().enumerate().map(serve));
+        let mut config = wire::local_config(&urls[0], None);
         config.auth_info.token = token;
-        Self {
+        let tap = Self {
             config,
             state,
             _stop: stop.drop_guard(),
-        }
+        };
+        (tap, urls)
     }
 
     /// Settings for a client that goes through the tap.
@@ -140,8 +170,15 @@ impl Drop for Tap {
 }
 
 impl State {
-    async fn answer(self: Arc<Self>, parts: Parts, body: Bytes) -> Response {
+    async fn answer(
+        self: Arc<Self>,
+        shard: usize,
+        upstream: kube::Client,
+        parts: Parts,
+        body: Bytes,
+    ) -> Response {
         let request = Request {
+            shard,
             method: parts.method.to_string(),
             path: parts.uri.path().to_owned(),
             query: parts.uri.query().unwrap_or_default().to_owned(),
@@ -150,10 +187,13 @@ impl State {
         let watch = request.is_watch();
         let signals = watch.then(|| (self.cut.lock().clone(), self.silence.lock().clone()));
         let fault = self.hook.lock().as_mut().and_then(|hook| hook(&request));
+        let names_shards = ["/shards", "/apiexportendpointslices"]
+            .iter()
+            .any(|it| request.path.contains(it));
         let status = self.record(request);
 
         let forward = async {
-            let response = wire::forward(&self.upstream, parts, body).await.ok()?;
+            let response = wire::forward(&upstream, parts, body).await.ok()?;
             Some(match signals {
                 Some((cut, silence)) => interruptible(response, cut, silence),
                 None => response.map(Body::new),
@@ -174,7 +214,40 @@ impl State {
             return wire::hang_up();
         };
         status.store(response.status().as_u16(), Ordering::SeqCst);
+        let is_json = wire::header_text(response.headers(), "content-type").starts_with(wire::JSON);
+        if names_shards && is_json && self.aliases.get().is_some() {
+            return self.with_aliases(response);
+        }
         response
+    }
+
+    fn alias(&self, text: String) -> String {
+        let aliases = self.aliases.get().into_iter().flatten();
+        aliases.fold(text, |text, (url, alias)| text.replace(url, alias))
+    }
+
+    /// Line by line, since a chunk may end within a URL.
+    fn with_aliases(self: Arc<Self>, mut response: Response) -> Response {
+        response.headers_mut().remove("content-length");
+        let mut unsent = Vec::new();
+        response.map(|body| {
+            let chunks = body
+                .into_data_stream()
+                .map(Some)
+                .chain(stream::iter([None]));
+            Body::from_stream(chunks.map(move |chunk| {
+                let end = match chunk.transpose()? {
+                    Some(chunk) => {
+                        unsent.extend(chunk);
+                        let newline = unsent.iter().rposition(|byte| *byte == b'\n');
+                        newline.map_or(0, |at| at + 1)
+                    }
+                    None => unsent.len(),
+                };
+                let lines = String::from_utf8_lossy(unsent.drain(..end).as_slice()).into_owned();
+                Ok::<_, axum::Error>(self.alias(lines))
+            }))
+        })
     }
 
     fn record(&self, request: Request) -> Arc<AtomicU16> {
@@ -203,4 +276,9 @@ fn interruptible(watch: Incoming, cut: CancellationToken, silence: CancellationT
             }
         }))
     })
+}
+
+fn url_of(config: &kube::Config) -> String {
+    let url = config.cluster_url.to_string();
+    url.trim_end_matches('/').to_owned()
 }

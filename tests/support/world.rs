@@ -45,7 +45,7 @@ impl World {
         let clusters = workspaces.map(|workspace| workspace.cluster().to_owned());
         Self::new(
             kcp.config(),
-            &clusters,
+            within(&kcp.config(), &clusters),
             Server::Embedded(kcp, OnceCell::new()),
         )
         .await
@@ -54,48 +54,63 @@ impl World {
     /// The same without workspaces.
     pub async fn empty_embedded() -> Self {
         let kcp = Kcp::start_strict().await.expect("an embedded server");
-        Self::new(kcp.config(), &[], Server::Embedded(kcp, OnceCell::new())).await
+        Self::new(
+            kcp.config(),
+            Vec::new(),
+            Server::Embedded(kcp, OnceCell::new()),
+        )
+        .await
     }
 
     /// A world on the real kcp that all tests of this binary share. `None`: the test has been
     /// reported as skipped.
     pub async fn on_kcp() -> Option<Self> {
-        Some(Self::with_two_clusters(Tenancy::shared().await?).await)
+        Some(Self::with_two_workspaces(Tenancy::shared().await?, 0).await)
     }
 
     /// The same without workspaces.
     pub async fn empty_on_kcp() -> Option<Self> {
-        Some(Self::on_tenancy(Tenancy::shared().await?, &[]).await)
+        Some(Self::on_tenancy(Tenancy::shared().await?, Vec::new()).await)
     }
 
     /// A world without workspaces on a real kcp of its own, with one shard or two, which it may
     /// kill and restart: see [`real_kcp`](Self::real_kcp).
     pub async fn private_kcp(shards: usize) -> Option<Self> {
-        Some(Self::on_tenancy(Tenancy::private(shards).await?, &[]).await)
+        Some(Self::on_tenancy(Tenancy::private(shards).await?, Vec::new()).await)
     }
 
-    /// A world on a real kcp that collects no garbage, so that ours has to.
+    /// A world on a real kcp that collects no garbage, so that ours has to. With two shards, it has
+    /// a workspace on each, and [both are tapped](Self::with_all_shards_tapped).
     pub async fn on_kcp_without_collector() -> Option<Self> {
-        Some(Self::with_two_clusters(Tenancy::without_collector().await?).await)
+        let tenancy = Tenancy::without_collector().await?;
+        let last = tenancy.kcp.shards().len() - 1;
+        let world = Self::with_two_workspaces(tenancy, last).await;
+        Some(world.with_all_shards_tapped().await)
     }
 
     /// A world with two workspaces on a real kcp of its own, which it may kill and restart.
     pub async fn on_private_kcp() -> Option<Self> {
-        Some(Self::with_two_clusters(Tenancy::private(1).await?).await)
+        Some(Self::with_two_workspaces(Tenancy::private(1).await?, 0).await)
     }
 
-    async fn with_two_clusters(tenancy: Tenancy) -> Self {
-        let clusters = tenancy.two_clusters().await;
-        Self::on_tenancy(tenancy, &clusters).await
+    /// Puts the [`tap`](Self::tap) in front of all shards: see [`Tap::over_shards`].
+    pub async fn with_all_shards_tapped(mut self) -> Self {
+        let mut shards = Vec::new();
+        for shard in 0..self.shard_count() {
+            shards.push(self.shard_config(shard).await);
+        }
+        self.tap = Tap::over_shards(shards);
+        self
     }
 
-    async fn on_tenancy(tenancy: Tenancy, clusters: &[String]) -> Self {
-        Self::new(
-            tenancy.kcp.config(),
-            clusters,
-            Server::Kcp(Box::new(tenancy)),
-        )
-        .await
+    async fn with_two_workspaces(tenancy: Tenancy, second_shard: usize) -> Self {
+        let configs = tenancy.two_workspaces(second_shard).await;
+        Self::on_tenancy(tenancy, configs.into_iter().map(Space::new).collect()).await
+    }
+
+    async fn on_tenancy(tenancy: Tenancy, workspaces: Vec<Space>) -> Self {
+        let config = tenancy.kcp.config();
+        Self::new(config, workspaces, Server::Kcp(Box::new(tenancy))).await
     }
 
     /// A world on the kube-apiservers that all tests of this binary share. `None`: the test has
@@ -103,24 +118,35 @@ impl World {
     pub async fn real() -> Option<Self> {
         let shard = Shard::shared().await?;
         let server = Server::Shared(shard.clone());
-        Some(Self::new(shard.config(), shard.clusters(), server).await)
+        Some(
+            Self::new(
+                shard.config(),
+                within(&shard.config(), shard.clusters()),
+                server,
+            )
+            .await,
+        )
     }
 
     /// A world on real servers of its own, with this many workspaces: see [`shard`](Self::shard).
     pub async fn private(workspaces: usize) -> Option<Self> {
         let shard = Shard::start(workspaces).await?;
         let server = Server::Private(shard.clone());
-        Some(Self::new(shard.config(), shard.clusters(), server).await)
+        Some(
+            Self::new(
+                shard.config(),
+                within(&shard.config(), shard.clusters()),
+                server,
+            )
+            .await,
+        )
     }
 
-    async fn new(config: kube::Config, clusters: &[String], server: Server) -> Self {
+    async fn new(config: kube::Config, mut workspaces: Vec<Space>, server: Server) -> Self {
         let name = unique("t");
-        let mut workspaces = Vec::new();
-        for cluster in clusters {
-            let mut space = Space::within(&config, cluster);
+        for space in &mut workspaces {
             space.real = !matches!(server, Server::Embedded(..));
             space.create_namespace(&name).await;
-            workspaces.push(space);
         }
         Self {
             wildcard: Space::within(&config, "*"),
@@ -179,7 +205,8 @@ impl World {
     }
 
     /// What clients made from [`config`](Self::config) have sent to its URL. Requests to a URL
-    /// that the server published, such as a virtual workspace's, don't come this way.
+    /// that the server published, such as a virtual workspace's, come this way only
+    /// [with all shards tapped](Self::with_all_shards_tapped).
     pub fn requests(&self) -> Vec<Request> {
         self.tap.requests()
     }
@@ -216,4 +243,8 @@ impl World {
             _ => panic!("only World::private has a shard of its own"),
         }
     }
+}
+
+fn within(shard: &kube::Config, clusters: &[String]) -> Vec<Space> {
+    Vec::from_iter(clusters.iter().map(|it| Space::within(shard, it)))
 }

@@ -1,6 +1,6 @@
 //! Requests that hang do not hold up other workspaces.
 
-use crate::gc::fixture::{Running, dangling};
+use crate::gc::fixture::{Running, Stage, dangling, on_all};
 use crate::support::eventually;
 use kcp_kube::{
     Client, Source,
@@ -9,6 +9,42 @@ use kcp_kube::{
 };
 use serde_json::json;
 use std::time::Duration;
+
+on_all!(writes_hang_and_then_their_whole_shard);
+
+async fn writes_hang_and_then_their_whole_shard(stage: Stage) {
+    let (healthy, stuck, tap) = (&stage.one, &stage.two, stage.world.tap());
+    let mut litter = vec![stuck.map("waiting", &[]).await];
+    litter[0].delete("Orphan").await;
+    for index in 0..20 {
+        litter.push(stuck.map(&format!("garbage{index}"), &[dangling()]).await);
+    }
+    let cluster = stuck.space.cluster().to_owned();
+    tap.inject(move |it| (it.method != "GET" && it.path.contains(&cluster)).then(Fault::hang));
+    let patient = stage.client(Client::builder().timeout(Duration::from_secs(600)));
+    let gc = Running::new(Collector::new(&patient));
+    eventually("both queues to hang", async || {
+        let mut hung = tap.requests();
+        hung.retain(|it| it.method != "GET" && it.status == 0);
+        (hung.len() > 16).then_some(())
+    })
+    .await;
+
+    let cluster = stuck.space.cluster().to_owned();
+    tap.inject(move |it| (it.shard == 1 || it.path.contains(&cluster)).then(Fault::hang));
+    tap.cut_watches();
+    let waiting = healthy.map("waiting", &[]).await;
+    waiting.delete("Orphan").await;
+    waiting.goes().await;
+    healthy.barrier().await;
+
+    drop(gc);
+    tap.heal();
+    let _gc = stage.start();
+    for thing in &litter {
+        thing.goes().await;
+    }
+}
 
 /// Work for both of the collector's queues.
 fn litter(workspace: &Workspace, garbage: usize) {

@@ -2,7 +2,7 @@
 
 use crate::support::{JSON, Space, World, eventually, only, unique, widget_crd};
 use kcp_kube::{
-    Client,
+    Client, ClientBuilder, Source,
     gc::{Collector, Hold, HoldKind, Holds},
 };
 use serde_json::{Value, json};
@@ -21,13 +21,23 @@ pub(crate) static SHARED_KCP: Mutex<()> = Mutex::const_new(());
 /// `name::kcp`. On none of these does another collector do the work.
 macro_rules! on_all {
     ($($name:ident),* $(,)?) => {$(
-        mod $name {
-            use $crate::{gc::fixture::{SHARED_KCP, SHARED_SHARD, Stage}, support::World};
-
+        $crate::gc::fixture::on_real_servers!(
+            $name,
             #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
             async fn embedded() {
                 super::$name(Stage::new(World::embedded().await).await).await;
             }
+        );
+    )*};
+}
+
+/// As [`on_all`], without the embedded server.
+macro_rules! on_real_servers {
+    ($name:ident $(, $more:item)?) => {
+        mod $name {
+            use $crate::{gc::fixture::{SHARED_KCP, SHARED_SHARD, Stage}, support::World};
+
+            $($more)?
 
             #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
             async fn real() {
@@ -45,11 +55,12 @@ macro_rules! on_all {
                 }
             }
         }
-    )*};
+    };
 }
-pub(crate) use on_all;
+pub(crate) use {on_all, on_real_servers};
 
-/// Two workspaces that serve widgets, one at `v1` and the other at `v2`.
+/// Two workspaces that serve widgets, one at `v1` and the other at `v2`. On a real kcp with two
+/// shards, each has its own.
 pub(crate) struct Stage {
     pub(crate) world: World,
     pub(crate) one: Site,
@@ -69,9 +80,16 @@ impl Stage {
         Self { world, one, two }
     }
 
+    pub(crate) fn client(&self, builder: ClientBuilder) -> Client {
+        let mut client = builder.config(self.world.config()).unwrap();
+        if self.world.real_kcp().is_some() && self.world.shard_count() == 2 {
+            client = client.with_source(Source::shards()).unwrap();
+        }
+        client.with_cluster_filter(only([&self.one.space, &self.two.space]))
+    }
+
     pub(crate) fn collector(&self) -> Collector {
-        let client = Client::from_config(self.world.config()).unwrap();
-        collector(&client.with_cluster_filter(only([&self.one.space, &self.two.space])))
+        collector(&self.client(Client::builder()))
     }
 
     pub(crate) fn start(&self) -> Running {
