@@ -48,15 +48,24 @@ impl Meter {
         requests
     }
 
-    fn assert_at_most(&self, each: f64, count: usize, what: &str) {
-        // Scans weigh more at the small size, and grow with the APIs that other tests leave behind.
-        let each = size(1.25 * each, each);
-        let requests = self.0.lock().len();
-        println!("{requests} requests for {count} {what}");
-        assert!(
-            requests as f64 <= each * count as f64,
-            "{requests} for {count} {what}"
-        );
+    /// The start, the watches and the scans cost the same at any size. So they are counted apart
+    /// and spread over the full size, at which this is simply all requests for each.
+    fn assert_at_most(&self, each: f64, count: usize, full: usize, what: &str) {
+        let requests = self.0.lock();
+        let is_about_objects = |it: &&Request| {
+            let kinds = [
+                "/widgets",
+                "/configmaps",
+                "/logicalclusters/",
+                "/namespaces/",
+            ];
+            !it.is_watch() && kinds.iter().any(|kind| it.path.contains(kind))
+        };
+        let about_objects = requests.iter().filter(is_about_objects).count();
+        let fixed = requests.len() - about_objects;
+        let cost = about_objects as f64 / count as f64 + fixed as f64 / full as f64;
+        println!("{count} {what}: {about_objects} + {fixed} requests, {cost:.2} for each");
+        assert!(cost <= each, "{cost:.2} requests for each of the {what}");
     }
 }
 
@@ -170,7 +179,7 @@ async fn chain(stage: &Stage, leaves: bool) {
     let meter = Meter::start(stage);
     things[0].delete("Foreground").await;
     things[0].goes().await;
-    meter.assert_at_most(10.0, count, "links");
+    meter.assert_at_most(10.0, count, 200, "links");
     for thing in &things {
         assert!(thing.metadata().await.is_none(), "{}", thing.path);
     }
@@ -184,9 +193,8 @@ async fn a_foreground_chain_with_leaves(stage: Stage) {
     chain(&stage, true).await;
 }
 
-/// Two scans are paid for in any case, which sets the smallest size.
 async fn an_owner_of_many(stage: Stage) {
-    let (site, count) = (&stage.one, size(1500, 10_000));
+    let (site, count) = (&stage.one, size(300, 10_000));
     let owner = site.widget("owner", &[]).await;
     let owners = [owner.blocking()];
     let dependents = many(count, async |at| {
@@ -198,7 +206,7 @@ async fn an_owner_of_many(stage: Stage) {
     owner.delete("Foreground").await;
     all_go(&Vec::from_iter(dependents.into_iter().step_by(100))).await;
     owner.goes().await;
-    meter.assert_at_most(1.2, count, "dependents");
+    meter.assert_at_most(1.2, count, 10_000, "dependents");
     let left = site
         .space
         .get(&site.collection(Kind::ConfigMap).1)
@@ -224,7 +232,7 @@ async fn dependents_of_absent_custom_owners(stage: Stage) {
     let meter = Meter::start(&stage);
     let _gc = Running::new(stage.collector());
     all_go(&dependents).await;
-    meter.assert_at_most(2.2, count, "dependents");
+    meter.assert_at_most(2.2, count, 1000, "dependents");
     kept.is_untouched().await;
 }
 
@@ -239,6 +247,6 @@ async fn custom_owners_that_go_one_by_one(stage: Stage) {
         owner.delete("Background").await;
     }
     all_go(&dependents[1..]).await;
-    meter.assert_at_most(2.2, count - 1, "dependents");
+    meter.assert_at_most(2.2, count - 1, 999, "dependents");
     dependents[0].is_untouched().await;
 }
