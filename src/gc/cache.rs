@@ -26,6 +26,8 @@ pub(super) struct GraphCache {
     pub(super) stale: HashSet<(Resource, Endpoint)>,
     /// Owners that have left the cache and still have dependents in it.
     departed: HashSet<ObjectId>,
+    /// Objects whose CRD has gone. If it left them in storage, no event will tell of them again.
+    stranded: HashSet<ObjectId>,
     by_uid: HashTable<Object>,
     hasher: RandomState,
     /// For each cluster on the allow list, its latest object, which knows the way there.
@@ -41,6 +43,7 @@ impl GraphCache {
             has_settled: false,
             stale: HashSet::new(),
             departed: HashSet::new(),
+            stranded: HashSet::new(),
             by_uid: HashTable::new(),
             hasher: RandomState::new(),
             known_objects: allowed.clusters().map(|it| (it.clone(), None)).collect(),
@@ -69,6 +72,9 @@ impl GraphCache {
         allowed: &AllowList,
     ) -> Option<Node> {
         let (old, id) = (self.remove(object, allowed), ObjectId::of(object));
+        if new.is_none() {
+            self.stranded.remove(&id);
+        }
         match new {
             Some(new) => self.insert(new),
             None if self.graph.dependents(&id).next().is_some() => _ = self.departed.insert(id),
@@ -106,7 +112,15 @@ impl GraphCache {
     pub(super) fn watched(&self, key: &Key, id: &ObjectId) -> Option<&Object> {
         let object = self.with_id(id).find(|object| object.key() == *key)?;
         let place = (key.resource().clone(), object.endpoint().clone());
-        (!self.stale.contains(&place)).then_some(object)
+        (!self.stale.contains(&place) && !self.stranded.contains(id)).then_some(object)
+    }
+
+    pub(super) fn set_stranded(&mut self, id: &ObjectId, is_stranded: bool) {
+        if is_stranded && self.contains(id) {
+            self.stranded.insert(id.clone());
+        } else {
+            self.stranded.remove(id);
+        }
     }
 
     pub(super) fn contains(&self, id: &ObjectId) -> bool {

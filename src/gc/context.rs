@@ -51,6 +51,21 @@ impl GcContext {
         cache.watched(&object.key(), &ObjectId::of(object)).cloned()
     }
 
+    /// Whether the object's API or workspace is proven gone. A shard's wildcard goes on showing
+    /// what a CRD has left in storage, though nobody can read or write it.
+    pub(super) async fn is_stranded(&self, object: &Object) -> bool {
+        let workspace = self.client.workspace_of(object);
+        let versions = workspace.versions(object.resource()).await;
+        versions.is_ok_and(|it| it.is_empty())
+            && self
+                .client
+                .get(object)
+                .metadata()
+                .presence()
+                .await
+                .is_gone()
+    }
+
     pub(super) fn node(&self, object: Object) -> Node {
         Node::new(object, &self.allowed)
     }

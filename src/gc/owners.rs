@@ -127,11 +127,14 @@ async fn confirm_undefined(
 ) -> Result<Instant, OwnerError> {
     let may_be_gone = {
         let cache = context.cache.read();
-        // The kind may be misspelt.
+        // The kind may be misspelt, or its CRD may have left the owner in storage.
         let is_unseen = cache.has_settled && !cache.contains(&owner.id);
         is_unseen && (owner.is_annotated || cache.has_departed(&owner.id))
     };
     if !may_be_gone {
+        if owner.is_annotated {
+            context.reader.confirm_living(workspace, since).await?;
+        }
         return Err(unproven("its workspace serves no such kind"));
     }
     let proof = context

@@ -248,6 +248,12 @@ fn can_list(workspace: &Workspace, api: &ServedApi, key: &Key) -> bool {
         && letters.all(|it| it.is_ascii_alphanumeric() || "-.:".contains(it))
 }
 
+/// The resource that a CRD defines.
+pub(super) fn defined_by(crd: &Object) -> Option<Resource> {
+    let (plural, group) = crd.name().split_once('.')?;
+    Resource::new(if group == "core" { "" } else { group }, plural).ok()
+}
+
 fn is_built_in(group: &str) -> bool {
     !group.contains('.')
 }

@@ -6,6 +6,7 @@ use super::{
     context::GcContext,
     hold::Holds,
     node::DeletionPhase,
+    reader::defined_by,
     reference::ObjectId,
     release::WaitingOwners,
     source,
@@ -106,6 +107,13 @@ impl GcReconciler {
             return false;
         };
         let new = (!matches!(event, Event::Deleted(_))).then(|| self.context.node(object.clone()));
+        let resource = object.resource();
+        if (resource.group(), resource.plural())
+            == ("apiextensions.k8s.io", "customresourcedefinitions")
+            && matches!(event, Event::Added(_) | Event::Deleted(_))
+        {
+            self.follow_crd(object, new.is_none());
+        }
         let mut cache = self.context.cache.write();
         let old = cache.replace(object, new.as_ref(), &self.context.allowed);
         let [old_phase, new_phase] = [&old, &new].map(|node| Some(node.as_ref()?.phase));
@@ -130,6 +138,29 @@ impl GcReconciler {
             }
         }
         true
+    }
+
+    /// kcp empties a workspace with a deletecollection, which skips a CRD's finalizer. Its objects
+    /// then stay in storage and in the shard's wildcard, and are back if the CRD is made again.
+    /// They get no event for either, so the CRD's has to do.
+    fn follow_crd(&self, crd: &Object, is_gone: bool) {
+        let informer = defined_by(crd).and_then(|it| self.context.factory.informer(&it));
+        let objects = informer.map(|it| it.store().in_cluster(crd.cluster()));
+        let mut cache = self.context.cache.write();
+        for node in objects
+            .into_iter()
+            .flatten()
+            .map(|it| self.context.node(it))
+        {
+            cache.set_stranded(&node.id(), is_gone);
+            let itself = node.is_dependent().then_some(&node.object);
+            for dependent in cache.graph.dependents(&node.id()).chain(itself) {
+                self.dependents.enqueue(dependent.key());
+            }
+            if node.phase.is_waiting() {
+                self.enqueue_workspace(crd.cluster());
+            }
+        }
     }
 
     /// Fails if nothing can be listed at the start, for a reason that waiting does not cure.
@@ -163,7 +194,13 @@ impl GcReconciler {
 
     async fn reconcile_dependent(self: Arc<Self>, key: Key) -> Action {
         let mut object = self.context.factory.get(&key);
-        let settled = collect::attempt(&self.context, &mut object, Attempt::Delete).await;
+        let mut settled = collect::attempt(&self.context, &mut object, Attempt::Delete).await;
+        if let (Err(_), Some(object)) = (&settled, &object)
+            && self.context.is_stranded(object).await
+        {
+            tracing::info!(%key, "left alone: it is still listed, but its API is gone");
+            settled = Ok(AttemptResult::Idle);
+        }
         if settled.is_ok() {
             self.holds.clear_dependent(&key);
         }

@@ -243,6 +243,7 @@ impl ReleaseRound<'_> {
                 Ok(live) => {
                     owners.extend(live.found().filter(|it| DeletionPhase::of(it).is_waiting()))
                 }
+                Err(_) if self.context.is_stranded(&owner).await => {}
                 Err(error) => {
                     let why = format!("it cannot be read: {error}");
                     let hold = Hold::new(owner.key(), HoldKind::UnseenDependents, why);

@@ -4,7 +4,7 @@ use super::{
     context::GcContext,
     graph::{Graph, distinct},
     hold::Gap,
-    reader::{CRDS, confirm_presence},
+    reader::{CRDS, confirm_presence, defined_by},
     reference::ObjectId,
     source,
 };
@@ -131,10 +131,7 @@ async fn list(
 /// A CRD that discovery lacks may still have objects: discovery trails, and a CRD can stop serving
 /// all of its versions for a while. One that was never established has none.
 async fn hidden_by(context: &GcContext, crd: &Object) -> Option<Gap> {
-    let resource = crd.name().split_once('.');
-    let resource = resource.and_then(|(plural, group)| {
-        Resource::new(if group == "core" { "" } else { group }, plural).ok()
-    });
+    let resource = defined_by(crd);
     let crd = match context.client.get(crd).await {
         Ok(lookup) => lookup.found()?,
         Err(error) => return Some(Gap::new(resource.as_ref(), error)),

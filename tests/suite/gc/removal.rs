@@ -2,7 +2,9 @@
 
 use crate::gc::{
     across::{annotated, entry},
-    fixture::{Kind, PIN, Running, Site, Stage, Thing, collector, on_all},
+    fixture::{
+        Kind, PIN, Running, Site, Stage, Thing, collector, dangling, on_all, on_real_servers,
+    },
 };
 use crate::support::{JSON, World, eventually, eventually_ok, kcp_scenarios, only, widget_crd};
 use kcp_kube::{
@@ -18,6 +20,8 @@ kcp_scenarios!(
     the_owners_api_is_unbound,
 );
 on_all!(a_deleted_crd_frees_dependents_next_to_it);
+// The embedded server deletes them.
+on_real_servers!(a_crd_goes_and_leaves_its_objects_in_storage);
 
 /// The owners' site and the dependents'.
 async fn sites(world: &World) -> (Site, Site) {
@@ -53,6 +57,17 @@ async fn dependents(far: &Site, near: &Site, kind: Kind, count: usize) -> Vec<(T
 
 async fn the_owners_workspace_is_deleted(world: World) {
     let (far, near) = &sites(&world).await;
+    // With this the owners' shard goes on serving widgets, and showing those that kcp leaves behind.
+    let neighbour = world.new_workspace_on(1).await;
+    neighbour
+        .install(widget_crd(&far.group, "v1", &["v1"]))
+        .await;
+    let left_behind = far
+        .widget(
+            "left-behind",
+            &[far.map("its-owner", &[]).await.reference()],
+        )
+        .await;
     let mut pairs = dependents(far, near, Kind::ConfigMap, 3).await;
     pairs.extend(dependents(far, near, Kind::Widget, 3).await);
     // This keeps the workspace at the stage in which kcp empties it.
@@ -87,6 +102,14 @@ async fn the_owners_workspace_is_deleted(world: World) {
         .await;
         dependent.is_untouched().await;
     }
+    eventually("no hold in the deleted workspace", async || {
+        (!gc.holds
+            .list()
+            .iter()
+            .any(|it| left_behind.has_key(it.key())))
+        .then_some(())
+    })
+    .await;
 }
 
 async fn the_owners_crd_is_deleted(world: World) {
@@ -161,4 +184,41 @@ async fn a_deleted_crd_frees_dependents_next_to_it(stage: Stage) {
     .await;
     tap.heal();
     dependent.goes().await;
+}
+
+/// A deletecollection skips the CRD's finalizer, and that is how kcp empties a workspace.
+async fn a_crd_goes_and_leaves_its_objects_in_storage(stage: Stage) {
+    let site = &stage.one;
+    let neighbour = match stage.world.real_kcp() {
+        Some(_) => stage.world.new_workspace().await,
+        None => stage.two.space.clone(),
+    };
+    let crd = widget_crd(&site.group, "v2", &["v2"]);
+    neighbour.install(crd).await;
+    let (owner, map) = (site.widget("owner", &[]).await, site.map("map", &[]).await);
+    let dependent = site.map("dependent", &[owner.reference()]).await;
+    let garbage = site.widget("garbage", &[map.reference()]).await;
+    let gc = stage.start();
+    site.barrier().await;
+
+    let crds = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+    let ours = format!(
+        "{crds}?fieldSelector=metadata.name%3D{}",
+        stage.world.widgets()
+    );
+    site.space.raw("DELETE", &ours, JSON, "").await.ok();
+    gc.holds(&dependent, UnprovenOwner, "no such kind").await;
+    map.delete("Background").await;
+    site.map("marker", &[dangling()]).await.goes().await;
+    let is_held = |thing: &Thing| gc.holds.list().iter().any(|it| thing.has_key(it.key()));
+    eventually("rest", async || (!is_held(&garbage)).then_some(())).await;
+
+    (site.space.install(widget_crd(&site.group, "v1", &["v1"]))).await;
+    garbage.goes().await;
+    eventually("the hold to end", async || {
+        (!is_held(&dependent)).then_some(())
+    })
+    .await;
+    owner.is_untouched().await;
+    dependent.is_untouched().await;
 }
