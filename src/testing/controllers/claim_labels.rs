@@ -15,7 +15,8 @@ pub(super) fn observe(world: &mut World, shard: ShardId, change: &Change) {
     });
     // kcp's controller only touches the objects, and leaves the labels to admission.
     let acts = before != after && !world.settings.skip_claim_admission;
-    let Some(cluster) = change.latest().filter(|_| acts).map(|b| &b.key.cluster) else {
+    // It does nothing about a binding that has gone.
+    let Some(cluster) = change.new.as_ref().filter(|_| acts).map(|b| &b.key.cluster) else {
         return;
     };
     for definition in world.shards[shard].catalog.served(cluster) {

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 
 kcp_scenarios!(
     agrees_with_admission,
+    labels_outlive_their_binding_until_a_write_or_a_repair,
     removes_the_label_when_the_export_is_gone
 );
 
@@ -80,6 +81,38 @@ async fn removes_the_label_when_the_export_is_gone(world: World) {
         .workspace()
         .remove("apiexports.apis.kcp.io", "e")
         .await;
+    eventually("no label", async || {
+        label(&team, &export, "older").await.is_none().then_some(())
+    })
+    .await;
+}
+
+async fn labels_outlive_their_binding_until_a_write_or_a_repair(world: World) {
+    let (team, export) = stage(&world).await;
+    team.add(map("written", "gold")).await;
+    team.bind(&export).await;
+    for name in ["older", "written"] {
+        eventually("a label", async || label(&team, &export, name).await).await;
+    }
+    team.unbind(&export).await;
+    let mut writes = 0;
+    eventually("admission to take the label off", async || {
+        writes += 1;
+        let patch = json!({"data": {"writes": writes.to_string()}});
+        team.patch("configmaps", "written", patch).await;
+        label(&team, &export, "written")
+            .await
+            .is_none()
+            .then_some(())
+    })
+    .await;
+
+    let claims = start(&world, &team, &export).await;
+    let problems = claims.audit().await;
+    let mut named = problems.iter().filter_map(|it| it.object());
+    assert!(named.any(|key| key.name() == "older"), "{problems:?}");
+    assert!(label(&team, &export, "older").await.is_some());
+    let _running = repair(&claims);
     eventually("no label", async || {
         label(&team, &export, "older").await.is_none().then_some(())
     })
