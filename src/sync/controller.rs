@@ -157,6 +157,7 @@ fn hand_over(state: &SyncState, problems: &Problems, ownership: &Ownership) -> V
     let is_ours = |key: &Key| ownership.owns(key.cluster());
     state.departures.retain(is_ours);
     state.seen.lock().retain(is_ours);
+    state.stranded.lock().retain(is_ours);
     for (key, _) in problems.list().iter().filter(|(key, _)| !is_ours(key)) {
         problems.resolve(key);
     }
@@ -209,7 +210,9 @@ fn is_in_use(state: &SyncState, namespace: &Object) -> bool {
     };
     state.synced.iter().any(|synced| {
         let (copies, sources) = (synced.copies.store(), synced.sources.store());
-        let is_inside = |source: &Object| source.namespace() == upstream;
+        let is_inside = |source: &Object| {
+            source.namespace() == upstream && !state.stranded.lock().contains(&source.key())
+        };
         !(copies.in_namespace(namespace.cluster(), namespace.name())).is_empty()
             || sources.in_cluster(&cluster).iter().any(is_inside)
     })

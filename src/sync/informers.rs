@@ -29,6 +29,8 @@ pub(super) struct SyncState {
     pub(super) held: Vec<Index<Object>>,
     /// The sources without a finalizer that were there when they were last looked at.
     pub(super) seen: Mutex<HashSet<Key>>,
+    /// The sources that a shard still lists, though their workspace is proven gone.
+    pub(super) stranded: Mutex<HashSet<Key>>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]

@@ -13,7 +13,7 @@ use super::{
     throttle::Write,
     timers::{LATER, SOON},
 };
-use crate::{ErrorKind, Full, Key, Lookup, Object, Outcome, Result, controller::Action};
+use crate::{Error, ErrorKind, Full, Key, Lookup, Object, Outcome, Result, controller::Action};
 use serde_json::Value;
 
 impl SyncState {
@@ -24,23 +24,47 @@ impl SyncState {
     ) -> SyncResult<Action> {
         let source = synced.sources.store().get(key);
         let copy = self.target.cached(&synced.copies, key);
-        if source.is_some() || copy.is_none() {
-            self.departures.reset(key);
-        }
         let Some(source) = source else {
+            self.stranded.lock().remove(key);
             return self.orphan(synced, key, copy).await;
         };
+        match self.follow(synced, &source, copy.clone()).await {
+            Err(SyncError::Failed(error)) if self.is_stranded(&source, &error).await => {
+                self.stranded.lock().insert(key.clone());
+                self.orphan(synced, key, copy).await
+            }
+            result => {
+                self.stranded.lock().remove(key);
+                self.departures.reset(key);
+                result
+            }
+        }
+    }
+
+    /// kcp deletes a workspace's CRDs without their objects, which a shard's wildcard goes on listing.
+    async fn is_stranded(&self, source: &Object, error: &Error) -> bool {
+        matches!(error.kind(), ErrorKind::NotServed | ErrorKind::NotFound)
+            && !source.endpoint().is_virtual_workspace()
+            && self.client.workspace_of(source).presence().await.is_gone()
+    }
+
+    async fn follow(
+        &self,
+        synced: &SyncedInformers,
+        source: &Object,
+        copy: Option<Object>,
+    ) -> SyncResult<Action> {
         if source.is_deleting() {
-            return self.finalize(synced, &source).await;
+            return self.finalize(synced, source).await;
         }
         // Before the source is read, so that it cannot be older than the identity on its copy.
-        let Some(from) = self.bindings.provenance(&source, copy.as_ref())? else {
+        let Some(from) = self.bindings.provenance(source, copy.as_ref())? else {
             return Ok(Action::requeue(SOON));
         };
-        let result = self.sync(synced, &source, &from, copy).await;
+        let result = self.sync(synced, source, &from, copy).await;
         // A claimed object can leave the view at any time, and then nobody could release it.
-        if self.bindings.is_claimed(&source) {
-            self.remove_finalizer(&source).await?;
+        if self.bindings.is_claimed(source) {
+            self.remove_finalizer(source).await?;
         }
         result
     }
@@ -51,6 +75,9 @@ impl SyncState {
         key: &Key,
         copy: Option<Object>,
     ) -> SyncResult<Action> {
+        if copy.is_none() {
+            self.departures.reset(key);
+        }
         let was_seen = self.seen.lock().remove(key);
         let Some(copy) = copy.filter(|copy| !copy.is_deleting()) else {
             return Ok(Action::await_change());

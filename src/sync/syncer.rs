@@ -199,6 +199,7 @@ impl Syncer {
             options: self.deletion,
             budget: DeletionBudget::new(self.brake),
             seen: Default::default(),
+            stranded: Default::default(),
             bindings: Bindings::start(&source)?,
             departures: GracePeriods::new(self.grace_period),
             target,

@@ -1,8 +1,12 @@
 //! Consumers behind an endpoint slice or on several shards. The target is an embedded server.
 
-use crate::support::{World, eventually, kcp_scenarios};
+use crate::support::{World, eventually, kcp_scenarios, widget_crd};
 use crate::sync::{provider::*, rig::start};
-use kcp_kube::{Source, sync::SyncedResource, testing::Claim};
+use kcp_kube::{
+    Client, Source,
+    sync::{SyncedResource, Syncer},
+    testing::{Claim, Kcp},
+};
 use serde_json::json;
 use std::time::Duration;
 
@@ -10,6 +14,7 @@ kcp_scenarios!(
     everything_travels_through_the_slice_and_unbinding_cleans_up,
     copies_of_a_departed_cluster_go_after_the_grace_period,
     a_missing_slice_and_a_hidden_secret_prove_nothing,
+    copies_go_although_a_shard_still_lists_a_deleted_workspaces_objects,
 );
 
 async fn everything_travels_through_the_slice_and_unbinding_cleans_up(world: World) {
@@ -180,4 +185,52 @@ async fn a_live_shard_does_not_speak_for_a_dead_one() {
     .await;
     give_it_time().await;
     assert!(provider.downstream("secrets", 1, "s").is_some());
+}
+
+/// kcp deletes a workspace's CRDs, and leaves their objects in storage.
+async fn copies_go_although_a_shard_still_lists_a_deleted_workspaces_objects(world: World) {
+    let (leaving, staying) = tokio::join!(world.new_workspace_on(1), world.new_workspace_on(1));
+    let server = Kcp::start_strict().await.unwrap();
+    let target = crate::support::Space::new(server.root().config());
+    for space in [&leaving, &staying, &target] {
+        space
+            .install(widget_crd(world.group(), "v1", &["v1"]))
+            .await;
+    }
+    let api_version = format!("{}/v1", world.group());
+    for (space, name) in [(&leaving, "leaving"), (&staying, "staying")] {
+        space
+            .add(json!({"apiVersion": api_version, "kind": "Widget", "metadata": {"name": name}}))
+            .await;
+    }
+    let source = Client::builder().endpoint_config(world.shard_config(1).await);
+    let source = source.config(world.shard_config(0).await).unwrap();
+    let source = source.with_source(Source::shards()).unwrap();
+    let syncer = Syncer::new(
+        "id",
+        &source,
+        &Client::from_config(target.config()).unwrap(),
+    );
+    let syncer = syncer.resource(SyncedResource::new(world.widgets()));
+    let running = start(syncer.grace_period(Duration::from_millis(200)));
+    let ours = async |resource: &str, count| {
+        eventually(&format!("{count} {resource}"), async || {
+            let mut all = target.objects(resource).await;
+            all.retain(|it| it["metadata"]["labels"]["kcp-kube.io/syncer"] == "id");
+            (all.len() == count).then_some(all)
+        })
+        .await
+    };
+    ours(&world.widgets(), 2).await;
+
+    world.delete_workspace(&leaving).await;
+    assert_eq!(
+        ours(&world.widgets(), 1).await[0]["metadata"]["name"],
+        "staying"
+    );
+    ours("namespaces", 1).await;
+    eventually("no problems", async || {
+        running.problems.list().is_empty().then_some(())
+    })
+    .await;
 }
