@@ -61,6 +61,7 @@ pub(super) async fn run(
     let (state, failures) = (Arc::new(state), problems.clone());
     if let Some(ownership) = ownership {
         let (state, problems) = (state.clone(), problems.clone());
+        controller = controller.ownership(ownership.clone());
         let handover = ownership
             .changes()
             .flat_map(move |()| stream::iter(hand_over(&state, &problems, &ownership)));

@@ -131,7 +131,6 @@ impl Syncer {
 
     /// Syncs only the workspaces that this process owns, and stops at once when it loses one.
     pub fn ownership(mut self, ownership: Ownership) -> Self {
-        self.lifecycle = self.lifecycle.ownership(ownership.clone());
         self.ownership = Some(ownership);
         self
     }
