@@ -5,7 +5,10 @@ use crate::sync::{provider::*, rig::start};
 use kcp_kube::sync::DeletionBrake;
 use serde_json::{Value, json};
 
-kcp_scenarios!(past_its_share_the_brake_holds_until_the_operator_allows_it);
+kcp_scenarios!(
+    past_its_share_the_brake_holds_until_the_operator_allows_it,
+    the_program_warns_of_a_grace_period_and_of_the_deletion
+);
 
 const LABEL: &str = "kcp-kube.io/deletion";
 
@@ -79,9 +82,8 @@ async fn past_its_share_the_brake_holds_until_the_operator_allows_it(world: Worl
     running.health("running").await;
 }
 
-#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn the_program_warns_of_a_grace_period_and_of_the_deletion() {
-    let provider = Provider::start(World::empty_embedded().await).await;
+async fn the_program_warns_of_a_grace_period_and_of_the_deletion(world: World) {
+    let provider = Provider::start(world).await;
     provider.lose_a_consumer().await;
     let log = tempfile::NamedTempFile::new().unwrap();
     let mut command = provider.program();

@@ -54,7 +54,7 @@ async fn a_claimed_source_is_never_held(world: World) {
 }
 
 async fn what_a_tenant_takes_back_is_removed_on_request(world: World) {
-    let provider = Provider::start(world).await;
+    let provider = Provider::tapped(world).await;
     let running = start(provider.syncer());
     for (index, tenant) in provider.tenants.iter().enumerate() {
         tenant.add(secret("default", "down")).await;
@@ -70,12 +70,19 @@ async fn what_a_tenant_takes_back_is_removed_on_request(world: World) {
         (running.problems.list().len() == 2).then_some(())
     })
     .await;
-    if let Some(kcp) = provider.world.kcp() {
-        kcp.clear_requests();
-        give_it_time().await;
-        let is_retry = |it: &&kcp_kube::testing::LoggedRequest| it.path.ends_with("/secrets/down");
-        assert!(kcp.requests().iter().filter(is_retry).count() <= 2);
-    }
+    let reads = || {
+        let requests = provider.world.requests().into_iter();
+        requests
+            .filter(|it| it.path.ends_with("/secrets/down"))
+            .count()
+    };
+    let before = reads();
+    give_it_time().await;
+    assert!(
+        before > 0 && reads() <= before + 2,
+        "{before}, then {}",
+        reads()
+    );
     assert!((0..2).all(|index| provider.downstream(SECRETS, index, "down").is_some()));
     drop(running);
 

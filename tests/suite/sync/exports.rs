@@ -19,6 +19,8 @@ kcp_scenarios!(
     a_retained_copy_is_adopted_by_a_restored_source,
     unbinding_deletes_copies_unless_they_are_retained,
     objects_travel_at_a_version_that_both_sides_serve,
+    copies_outlive_a_restart_beside_an_emptied_slice,
+    a_hanging_shard_starves_no_other,
 );
 
 async fn copies_outlive_the_export_of_a_hand_made_slice(world: World) {
@@ -73,27 +75,45 @@ async fn a_missing_url_does_not_count_against_its_copies(world: World) {
         .await;
 }
 
-#[tokio::test]
-async fn copies_outlive_a_restart_beside_an_emptied_slice() {
-    let provider = Provider::start(World::empty_embedded().await).await;
+/// As after an outage, the slice has no URLs and no False condition.
+async fn copies_outlive_a_restart_beside_an_emptied_slice(world: World) {
+    let provider = Provider::start(world).await;
     let running = start(provider.syncer());
     let copies = provider.applied().await;
     drop(running);
-    let home = provider
-        .world
-        .kcp()
-        .unwrap()
-        .workspace(provider.export.workspace().cluster());
-    let export = home
-        .unwrap()
-        .export(export_of(widget_definition()))
-        .unwrap();
-    export.withdraw_urls();
+    let home = provider.export.workspace();
+    let embedded = provider.world.kcp().map(|kcp| {
+        let home = kcp.workspace(home.cluster()).unwrap();
+        home.export(export_of(widget_definition())).unwrap()
+    });
+    let slice = if let Some(export) = &embedded {
+        export.withdraw_urls();
+        "widgets"
+    } else {
+        home.add(json!({
+            "apiVersion": "topology.kcp.io/v1alpha1", "kind": "Partition",
+            "metadata": {"name": "nowhere"}, "spec": {"selector": {"matchLabels": {"no": "shard"}}},
+        }))
+        .await;
+        home.add(json!({
+            "apiVersion": "apis.kcp.io/v1alpha1", "kind": "APIExportEndpointSlice",
+            "metadata": {"name": "empty"},
+            "spec": {"export": {"path": home.path(), "name": "widgets"}, "partition": "nowhere"},
+        }))
+        .await;
+        "empty"
+    };
 
-    let running = start(provider.syncer());
+    let source = consumers(&provider.config, slice);
+    let running = start(provider.syncer_from(source, SyncedResource::new(WIDGETS)));
     running.health("does not list").await;
     give_it_time().await;
-    export.restore_urls();
+    if let Some(export) = &embedded {
+        export.restore_urls();
+    } else {
+        let everywhere = json!({"spec": {"selector": {"matchLabels": null}}});
+        (home.patch("partitions.topology.kcp.io", "nowhere", everywhere)).await;
+    }
     running.health("running").await;
     assert_eq!(provider.copies(2).await, copies);
 }
@@ -244,19 +264,26 @@ async fn objects_travel_at_a_version_that_both_sides_serve(world: World) {
     assert_eq!(uids(&provider.copies(2).await), uids(&copies));
 }
 
-#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn a_hanging_shard_starves_no_other() {
-    let provider = Provider::start(World::empty_embedded().await).await;
-    let _running = start(provider.syncer());
+async fn a_hanging_shard_starves_no_other(world: World) {
+    let provider = Provider::tapped(world).await;
+    // No request ends by itself within the test's deadline.
+    let patient = kcp_kube::Client::builder().timeout(10 * DEADLINE);
+    let patient = patient.config(provider.config.clone()).unwrap();
+    let source = patient
+        .with_source(Source::endpoint_slice("widgets"))
+        .unwrap();
+    let _running = start(provider.syncer_from(source, SyncedResource::new(WIDGETS)));
     provider.applied().await;
-    let (kcp, stuck) = (provider.world.kcp().unwrap(), provider.tenants[1].cluster());
-    let hang = kcp.inject(Fault::hang().on_cluster(stuck));
-    let stuck = kcp.workspace(stuck).unwrap();
-    for index in 0..200 {
-        stuck.create(widget(&format!("w{index}"))).unwrap();
+    let (tap, stuck) = (provider.world.tap(), &provider.tenants[1]);
+    let cluster = stuck.cluster().to_owned();
+    tap.inject(move |it| (it.shard == 1 || it.path.contains(&cluster)).then(Fault::hang));
+    for index in 0..40 {
+        stuck.add(widget(&format!("w{index}"))).await;
     }
     eventually("reads that hang", async || {
-        (hang.fired() >= 8).then_some(())
+        let mut hung = tap.requests();
+        hung.retain(|it| it.status == 0 && it.path.contains(stuck.cluster()));
+        (hung.len() >= 16).then_some(())
     })
     .await;
     provider.tenants[0].add(widget("b")).await;

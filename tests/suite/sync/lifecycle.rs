@@ -1,9 +1,45 @@
 //! Stopping, leases and health.
 
 use crate::support::*;
-use crate::sync::rig::*;
+use crate::sync::{provider::give_it_time, rig::*};
 use kcp_kube::{Client, controller::Health, lease::Election};
 use serde_json::json;
+
+scenarios!(a_new_leader_deletes_the_orphans_that_it_saw_as_a_standby);
+
+async fn a_new_leader_deletes_the_orphans_that_it_saw_as_a_standby(world: World) {
+    let rig = Rig::new(world).await;
+    let home = Client::from_config(rig.upstream(0).config()).unwrap();
+    let home = home.own_workspace().unwrap();
+    let stand = || {
+        Election::new(&home, rig.world.namespace(), "sync")
+            .start()
+            .unwrap()
+    };
+    let first = stand();
+    drop(first.lead().await.unwrap());
+    let leader = start(rig.syncer().ownership(first.ownership()));
+    let kept = rig.synced(0, "kept", json!({})).await;
+    rig.synced(0, "orphan", json!({})).await;
+    rig.world.clear_requests();
+    let second = stand();
+    let _standby = start(rig.syncer().ownership(second.ownership()));
+    let watch = |it: &Request| it.is_watch() && it.path.ends_with("/widgets") && it.status == 200;
+    eventually("the standby's watch", async || {
+        rig.world.requests().into_iter().find(watch)
+    })
+    .await;
+    give_it_time().await;
+
+    // The leader has the lease, and has stopped working.
+    drop(leader);
+    force_delete(rig.upstream(0), &rig.source("orphan")).await;
+    give_it_time().await;
+    assert!(rig.target.get(&rig.copy(0, "orphan")).await.is_some());
+    first.step_down().await.unwrap();
+    gone(&rig.target, &rig.copy(0, "orphan")).await;
+    assert_eq!(rig.target.get(&rig.copy(0, "kept")).await, Some(kept));
+}
 
 #[tokio::test]
 async fn only_the_holder_of_the_lease_writes() {

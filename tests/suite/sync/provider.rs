@@ -25,6 +25,13 @@ pub(crate) struct Provider {
 }
 
 impl Provider {
+    /// As [`start`](Self::start), with all of the provider's requests passing the world's tap.
+    pub(crate) async fn tapped(world: World) -> Self {
+        let mut provider = Self::start(world.with_all_shards_tapped().await).await;
+        provider.config = provider.world.tap().through(&provider.config);
+        provider
+    }
+
     pub(crate) async fn start(world: World) -> Self {
         let target = Kcp::start_strict().await.unwrap();
         let crd = widget_definition();

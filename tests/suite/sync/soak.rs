@@ -65,10 +65,25 @@ async fn end(provider: &Provider, outage: Outage) {
     }
 }
 
-/// Waits until the copies are exactly those of the sources. `first` has their UIDs by the sources'.
+/// The copies' specs by their sources' UIDs. `first` has the UID of each source's first copy.
+fn first_copies(
+    provider: &Provider,
+    first: &mut BTreeMap<String, String>,
+) -> BTreeMap<String, Value> {
+    let mut specs = BTreeMap::new();
+    for copy in provider.target.root().list(WIDGETS).unwrap() {
+        let source = text(&copy["metadata"]["annotations"]["kcp-kube.io/source-uid"]);
+        let first = first
+            .entry(source.into())
+            .or_insert_with(|| uid(&copy).into());
+        assert_eq!(first, uid(&copy), "a copy was made anew");
+        specs.insert(source.to_owned(), copy["spec"].clone());
+    }
+    specs
+}
+
+/// Waits until the copies are exactly those of the sources.
 async fn converge(provider: &Provider, first: &mut BTreeMap<String, String>) {
-    let source_of =
-        |copy: &Value| text(&copy["metadata"]["annotations"]["kcp-kube.io/source-uid"]).to_owned();
     eventually("a copy of each source, and no other", async || {
         let mut wanted = BTreeMap::new();
         for tenant in &provider.tenants {
@@ -76,15 +91,7 @@ async fn converge(provider: &Provider, first: &mut BTreeMap<String, String>) {
                 wanted.insert(uid(&source).to_owned(), source["spec"].clone());
             }
         }
-        let mut found = BTreeMap::new();
-        for copy in provider.target.root().list(WIDGETS).unwrap() {
-            let first = first
-                .entry(source_of(&copy))
-                .or_insert_with(|| uid(&copy).into());
-            assert_eq!(first, uid(&copy), "a copy was made anew");
-            found.insert(source_of(&copy), copy["spec"].clone());
-        }
-        (found == wanted).then_some(())
+        (first_copies(provider, first) == wanted).then_some(())
     })
     .await;
 }
@@ -124,9 +131,11 @@ async fn soak(world: World) {
                 }
             }
             // One process lives into the outage, and its successor starts in the midst of it.
+            first_copies(&provider, &mut first);
             begin(&provider, outage).await;
             give_it_time().await;
             syncer.kill().await.unwrap();
+            first_copies(&provider, &mut first);
             syncer = spawn();
             give_it_time().await;
             end(&provider, outage).await;

@@ -2,13 +2,14 @@
 
 use crate::support::*;
 use crate::sync::rig::*;
-use kcp_kube::ErrorKind;
+use kcp_kube::{ErrorKind, sync::Related};
 use serde_json::json;
 
 scenarios!(
     each_object_travels_at_its_own_version,
     hooks_bridge_versions_and_status_needs_no_subresource,
     a_pin_chooses_the_version,
+    related_objects_travel_at_a_version_that_both_sides_serve,
 );
 
 /// Workspace 0 serves v1 and workspace 1 serves v2, each with a widget `a`.
@@ -148,4 +149,45 @@ async fn a_pin_chooses_the_version(world: World) {
     assert_eq!(present(&rig.target, &copy).await["spec"]["size"], 0);
     let error = running.problem("a", rig.upstream(1).cluster()).await;
     assert_eq!(error.kind(), ErrorKind::VersionNotServed);
+}
+
+/// Each side prefers, and stores at, a version that the other lacks.
+async fn related_objects_travel_at_a_version_that_both_sides_serve(world: World) {
+    let rig = Rig::new(world).await;
+    let (group, tenant) = (format!("related.{}", rig.world.group()), rig.upstream(0));
+    tenant
+        .install(widget_crd(&group, "v2", &["v1", "v2"]))
+        .await;
+    (rig.target.install(widget_crd(&group, "v3", &["v1", "v3"]))).await;
+    let (here, there) = (rig.world.namespace(), rig.downstream_namespace(0));
+    let path = |version: &str, namespace: &str, name: &str| {
+        format!("/apis/{group}/{version}/namespaces/{namespace}/widgets/{name}")
+    };
+    let related = format!("widgets.{group}");
+    let widgets = (rig.widgets())
+        .related(Related::down(related.as_str(), "/spec/down"))
+        .related(Related::up(related.as_str(), "/spec/up"));
+    let running = start(rig.syncer_with(rig.id(), widgets));
+    rig.synced(0, "a", json!({"down": "down", "up": "up"}))
+        .await;
+
+    let (upstream, downstream) = (
+        |name| path("v2", here, name),
+        |name| path("v3", &there, name),
+    );
+    for (from, original, to, copy) in [
+        (tenant, upstream("down"), &rig.target, downstream("down")),
+        (&rig.target, downstream("up"), tenant, upstream("up")),
+    ] {
+        create(from, &original, json!({"spec": {"size": 1}})).await;
+        until(to, &copy, |it| it["spec"]["size"] == 1).await;
+        from.merge(&original, json!({"spec": {"size": 2}})).await;
+        until(to, &copy, |it| it["spec"]["size"] == 2).await;
+        from.delete(&original).await;
+        gone(to, &copy).await;
+    }
+    eventually("no problems", async || {
+        running.problems.list().is_empty().then_some(())
+    })
+    .await;
 }
