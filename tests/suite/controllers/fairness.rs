@@ -4,7 +4,7 @@ use crate::controllers::{
     exports::{Service, widget},
     fixture::*,
 };
-use crate::support::{World, kcp_scenarios};
+use crate::support::{DEADLINE, Fault, World, kcp_scenarios};
 use kcp_kube::{
     Client, Key, Object, Source,
     controller::{Action, Controller, Failure, Handle, Health},
@@ -15,6 +15,7 @@ use tokio::time::sleep;
 
 kcp_scenarios!(
     a_hung_workspace_holds_no_other_up,
+    requests_that_hang_on_one_shard_are_named_and_hold_no_other_up,
     cancelled_calls_leave_the_rate_limit_to_others
 );
 
@@ -122,6 +123,46 @@ async fn a_hung_workspace_holds_no_other_up(world: World) {
     log.sees("neighbour", 1).await;
     log.sees("far", 1).await;
     assert_eq!(log.count("hang"), 16);
+}
+
+async fn requests_that_hang_on_one_shard_are_named_and_hold_no_other_up(world: World) {
+    let world = world.with_all_shards_tapped().await;
+    let (provider, log) = (Service::start(&world).await, Log::default());
+    let (far, near) = tokio::join!(provider.consumer(&world, "far"), world.new_workspace());
+    near.bind(&provider.export).await;
+    let config = world.provider_config(provider.export.workspace()).await;
+    let client = Client::builder().timeout(10 * DEADLINE);
+    let client = client.config(world.tap().through(&config)).unwrap();
+    let client = client
+        .with_source(Source::endpoint_slice("widgets"))
+        .unwrap();
+    let controller = Controller::new(client.informer(WIDGETS).start().unwrap());
+    let (handle, seen) = (controller.handle(), log.clone());
+    tokio::spawn(controller.stalled_after(SECOND).run(move |request| {
+        let (client, log) = (client.clone(), seen.clone());
+        async move {
+            let widget = request.object().ok_or("no widget is deleted")?;
+            log.note(widget.name().trim_end_matches(char::is_numeric));
+            client.get(widget).await?;
+            log.done(format!("read {}", widget.name())).await
+        }
+    }));
+    log.sees("read far", 1).await;
+
+    let cluster = far.cluster().to_owned();
+    (world.tap()).inject(move |it| (it.shard == 1 || it.path.contains(&cluster)).then(Fault::hang));
+    for n in 0..20 {
+        far.add(widget(&format!("hang{n}"))).await;
+    }
+    log.sees("hang", 16).await;
+    near.add(widget("near")).await;
+    log.sees("read near", 1).await;
+    assert_eq!(log.count("hang"), 16);
+    until("a health that names a stalled key", || {
+        let health = handle.health();
+        matches!(health, Health::Degraded(_)) && health.to_string().contains(far.cluster())
+    })
+    .await;
 }
 
 #[tokio::test]

@@ -6,6 +6,7 @@ mod fairness;
 mod fixture;
 mod manager;
 mod operations;
+mod pacing;
 mod paths;
 mod queue;
 mod readiness;

@@ -1,11 +1,65 @@
 //! The discovery map under more workspaces than it holds, and beside ones that hang.
 
-use crate::support::eventually;
+use crate::support::{World, eventually, kcp_scenarios};
 use futures_util::future::join_all;
-use kcp_kube::testing::{Crd, Fault, Kcp};
-use kcp_kube::{Client, RouteReason, Workspace};
+use kcp_kube::testing::{Crd, ExportSpec, Fault, Kcp};
+use kcp_kube::{Client, RouteReason, Source, Workspace};
 use serde_json::json;
 use std::time::Duration;
+
+kcp_scenarios!(a_round_over_slightly_more_groups_than_fit_mostly_hits);
+
+/// The map has an entry for each group of each workspace, and a real kcp makes groups faster.
+async fn a_round_over_slightly_more_groups_than_fit_mostly_hits(world: World) {
+    let world = world.with_all_shards_tapped().await;
+    let groups = Vec::from_iter((0..25).map(|n| format!("g{n}.{}", world.group())));
+    let spec = groups.iter().fold(ExportSpec::new("many"), |spec, group| {
+        spec.resource(Crd::new(group, "widgets", "Widget"))
+    });
+    let spaces = join_all([0, 0, 1, 1].map(|shard| world.new_workspace_on(shard))).await;
+    let export = spaces[0].export(spec).await;
+    for space in &spaces {
+        space.bind(&export).await;
+        for group in &groups {
+            let api_version = format!("{group}/v1");
+            space
+                .add(
+                    json!({"apiVersion": api_version, "kind": "Widget", "metadata": {"name": "a"}}),
+                )
+                .await;
+        }
+    }
+    let second = world.tap().through(&world.shard_config(1).await);
+    let client = Client::builder()
+        .discovery_capacity(99)
+        .endpoint_config(second);
+    let client = client.config(world.config()).unwrap();
+    let client = client.with_source(Source::shards()).unwrap();
+    let mut widgets = Vec::new();
+    for group in &groups {
+        let informer = client
+            .informer(format!("widgets.{group}").as_str())
+            .start()
+            .unwrap();
+        let all = async || Some(informer.store().list()).filter(|all| all.len() == spaces.len());
+        widgets.extend(eventually("a widget of each workspace", all).await);
+    }
+    for round in 0..4 {
+        world.clear_requests();
+        for widget in &widgets {
+            let label = client
+                .edit_metadata(widget)
+                .label("round", round.to_string());
+            label.await.unwrap();
+        }
+        let requests = world.requests().len();
+        println!("round {round}: {requests} requests for 100 writes");
+        assert!(
+            round == 0 || (100..=120).contains(&requests),
+            "round {round}: {requests}"
+        );
+    }
+}
 
 #[tokio::test]
 async fn a_round_over_slightly_more_workspaces_than_fit_mostly_hits() {
