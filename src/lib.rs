@@ -79,8 +79,8 @@ pub use routing::{
     discovery::{DiscoveryStats, ServedApi},
     route::{Route, RouteReason},
     verbs::{
-        Bulk, Create, Delete, EditMetadata, Get, List, Lookup, Outcome, Patch, PatchRequest,
-        Update, Written,
+        Bulk, Create, CreateOrUpdate, Delete, EditMetadata, Get, List, Lookup, Outcome, Patch,
+        PatchRequest, Update, Written,
     },
 };
 

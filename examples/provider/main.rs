@@ -58,7 +58,7 @@ async fn main() -> Result<(), BoxError> {
             );
             Ok(())
         })
-        .graceful_shutdown_on(process::stop_signal()?);
+        .graceful_shutdown_on(kcp_kube::controller::shutdown_signal()?);
     let handle = controller.handle();
     serve_probes(args.port, handle.clone(), metrics).await?;
     let story = demo

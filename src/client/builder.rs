@@ -1,8 +1,14 @@
 use super::handle::Client;
 use crate::{
-    cache::watch::{WatchContext, WatchOptions},
+    cache::{
+        informer::Registry,
+        watch::{WatchContext, WatchOptions},
+    },
     model::{ClusterName, ClusterScope, Endpoint, Error, ErrorKind, Limits, Result},
-    routing::discovery::{self, Discovery},
+    routing::{
+        discovery::{self, Discovery},
+        verbs::Router,
+    },
     wire::{
         kubeconfig,
         transport::{Connections, RateLimit, Transport, Warnings, WorkspacePaths},
@@ -222,15 +228,20 @@ impl ClientBuilder {
             timeout: self.timeout,
         });
         let discovery = Discovery::new(transport.clone(), self.discovery);
-        Ok(Client::new(
-            WatchContext {
-                transport,
-                discovery,
-                options: self.watch_options,
-            },
+        let scope = ClusterScope::wildcard(home.endpoint.clone());
+        let router = Router::new(
+            transport.clone(),
+            discovery.clone(),
             self.field_manager,
             home,
-        ))
+        );
+        let context = WatchContext {
+            transport,
+            discovery,
+            router: router.into(),
+            options: self.watch_options,
+        };
+        Ok(Client::new(Registry::for_scope(context, scope)))
     }
 }
 

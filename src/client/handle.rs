@@ -4,22 +4,20 @@ use crate::{
         endpoints::EndpointSource,
         factory::FactoryBuilder,
         informer::{Informer, InformerBuilder, Registry},
-        watch::{ClusterFilter, WatchContext},
+        watch::ClusterFilter,
     },
     client::{Clusters, Workspace},
-    model::{
-        Binding, BoxError, ClusterName, ClusterScope, Endpoint, Error, Full, Object, Resource,
-        Result,
-    },
+    model::{Binding, BoxError, ClusterName, Endpoint, Error, Full, Object, Resource, Result},
     routing::{
         discovery::DiscoveryStats,
         route::Route,
         verbs::{
-            Delete, EditMetadata, Get, ObjectRef, Patch, PatchRequest, RequestBuilder, Router,
-            Update,
+            Delete, EditMetadata, Get, NewCondition, ObjectRef, Patch, PatchRequest,
+            RequestBuilder, Router, Update,
         },
     },
 };
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use std::{fmt, sync::Arc};
@@ -64,56 +62,41 @@ use std::{fmt, sync::Arc};
 /// ```
 #[derive(Clone)]
 pub struct Client {
-    router: Arc<Router>,
     pub(crate) registry: Arc<Registry>,
-    /// The client's own URL.
-    home: ClusterScope,
-    source: Resolved,
 }
 
 impl Client {
-    pub(super) fn new(context: WatchContext, field_manager: String, home: ClusterScope) -> Self {
-        let (transport, discovery) = (context.transport.clone(), context.discovery.clone());
-        let router = Router::new(transport, discovery, field_manager, home.endpoint.clone());
-        let scope = ClusterScope::wildcard(home.endpoint.clone());
-        Self {
-            router: router.into(),
-            registry: Registry::for_scope(context, scope.clone()),
-            home,
-            source: Resolved::Fixed(scope),
-        }
+    pub(crate) fn new(registry: Arc<Registry>) -> Self {
+        Self { registry }
+    }
+
+    fn router(&self) -> &Arc<Router> {
+        &self.registry.context.router
     }
 
     /// A client whose informers watch `source`. It shares connections and the discovery map with
     /// this one, but has informers of its own and no cluster filter.
     pub fn with_source(&self, source: Source) -> Result<Self> {
-        let (source, context) = (source.resolve(&self.home)?, self.registry.context.clone());
-        let registry = match source.clone() {
-            Resolved::Fixed(scope) => Registry::for_scope(context, scope),
-            Resolved::EndpointSource(directory, scope) => {
-                Registry::new(context.clone(), move || {
-                    directory.clone().follow(context.clone(), scope.clone())
-                })
-            }
-        };
+        let source = source.resolve(&self.router().home)?;
         let shard_list = match &source {
             Resolved::EndpointSource(EndpointSource::Shards, root) => Some(root.clone()),
             _ => None,
         };
-        Ok(Self {
-            router: self.router.across_shards(shard_list).into(),
-            registry,
-            source,
-            ..self.clone()
-        })
+        let mut context = self.registry.context.clone();
+        context.router = self.router().across_shards(shard_list).into();
+        Ok(Self::new(match source {
+            Resolved::Fixed(scope) => Registry::for_scope(context, scope),
+            Resolved::EndpointSource(source, scope) => {
+                Registry::following(context, scope, move |context, scope| {
+                    source.clone().follow(context, scope)
+                })
+            }
+        }))
     }
 
     /// A client whose informers hold only the clusters that `filter` keeps.
     pub fn with_cluster_filter(&self, filter: ClusterFilter) -> Self {
-        Self {
-            registry: self.registry.filtered(filter),
-            ..self.clone()
-        }
+        Self::new(self.registry.filtered(filter))
     }
 
     /// An informer for `resource`, such as `"widgets.example.io"`, over this client's source.
@@ -122,6 +105,14 @@ impl Client {
         resource: impl TryInto<Resource, Error: Into<Error>>,
     ) -> InformerBuilder {
         InformerBuilder::new(&self.registry, resource.try_into().map_err(Into::into))
+    }
+
+    /// An informer of whole objects, as `K` and at `K`'s version; see [`InformerBuilder::typed`].
+    pub fn informer_for<K>(&self) -> InformerBuilder<Full<K>>
+    where
+        K: kube::Resource<DynamicType = ()> + DeserializeOwned + Send + Sync + 'static,
+    {
+        InformerBuilder::new(&self.registry, Resource::of::<K>())
     }
 
     /// Informers for every resource of this client's source, as APIs come and go.
@@ -149,8 +140,8 @@ impl Client {
         &self,
         cluster: impl TryInto<ClusterName, Error: Into<Error>>,
     ) -> Result<Workspace> {
-        let (Resolved::Fixed(scope) | Resolved::EndpointSource(_, scope)) = &self.source;
-        Ok(self.open(&scope.endpoint, cluster.try_into().map_err(Into::into)?))
+        let cluster = cluster.try_into().map_err(Into::into)?;
+        Ok(self.open(&self.registry.scope.endpoint, cluster))
     }
 
     /// The workspace of `object`, through the endpoint that it was seen through.
@@ -163,7 +154,8 @@ impl Client {
 
     /// The workspace, or plain cluster, that the client's own URL points at.
     pub fn own_workspace(&self) -> Result<Workspace> {
-        Ok(self.open(&self.home.endpoint, own_cluster(&self.home)?))
+        let home = &self.router().home;
+        Ok(self.open(&home.endpoint, own_cluster(home)?))
     }
 
     fn open(&self, endpoint: &Endpoint, cluster: ClusterName) -> Workspace {
@@ -175,9 +167,7 @@ impl Client {
 
     /// The one workspace, or plain cluster, that the source consists of; `None` if it covers many.
     pub fn source_workspace(&self) -> Option<Workspace> {
-        let Resolved::Fixed(scope) = &self.source else {
-            return None;
-        };
+        let scope = self.registry.fixed_scope()?;
         Some(self.workspace_at(&scope.endpoint, scope.cluster.clone()?))
     }
 
@@ -191,7 +181,7 @@ impl Client {
         resource: impl TryInto<Resource, Error: Into<Error>>,
         object: &impl kube::Resource,
     ) -> Result<Object> {
-        let Resolved::Fixed(scope) = &self.source else {
+        let Some(scope) = self.registry.fixed_scope() else {
             return Err(Error::invalid(
                 "this source has several URLs; adopt with the source that the object came from",
             ));
@@ -214,7 +204,7 @@ impl Client {
     /// or a metadata edit may go to the [storage version](crate::RouteReason::Storage) instead.
     pub async fn route(&self, object: &impl AsRef<Object>) -> Result<Route> {
         let object = object.as_ref();
-        self.router
+        self.router()
             .route(object, &[])
             .await
             .map_err(|error| error.context(format_args!("route {}", object.key())))
@@ -263,6 +253,31 @@ impl Client {
         PatchRequest::new(self.request(object), patch)
     }
 
+    /// Sets one of `status.conditions`, through the status subresource. A `status` of `None` is
+    /// `Unknown`. Nothing is written if the condition is as wanted already.
+    ///
+    /// `observedGeneration` is that of `object` as it was observed, and a condition that speaks of a
+    /// later generation is left alone. `lastTransitionTime` moves only when the status does.
+    ///
+    /// ```
+    /// # async fn done(client: kcp_kube::Client, widget: kcp_kube::Object) -> kcp_kube::Result<()> {
+    /// client.set_condition(&widget, "Ready", true, "Provisioned", "It can be used.").await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn set_condition(
+        &self,
+        object: &impl AsRef<Object>,
+        condition: &str,
+        status: impl Into<Option<bool>>,
+        reason: &str,
+        message: &str,
+    ) -> Update<'static> {
+        let generation = object.as_ref().generation();
+        let wanted = NewCondition::new(condition, status.into(), reason, message, generation);
+        self.update(object, move |json, _| Ok(wanted.set_in(json)?))
+            .status()
+    }
+
     /// Changes labels, annotations, finalizers or owners of `object`, at whichever version it has.
     pub fn edit_metadata(&self, object: &impl AsRef<Object>) -> EditMetadata {
         EditMetadata::new(self.request(object))
@@ -275,12 +290,12 @@ impl Client {
 
     /// How the discovery map is doing.
     pub fn discovery_stats(&self) -> DiscoveryStats {
-        self.router.discovery.stats()
+        self.router().discovery.stats()
     }
 
     fn request(&self, object: &impl AsRef<Object>) -> RequestBuilder {
         RequestBuilder::new(
-            &self.router,
+            self.router(),
             Ok(ObjectRef::Observed(object.as_ref().clone())),
         )
     }
@@ -290,7 +305,6 @@ impl Client {
     /// `cluster` as given, as the keys of an informer do.
     pub fn workspace_at(&self, endpoint: &Endpoint, cluster: ClusterName) -> Workspace {
         Workspace {
-            router: self.router.clone(),
             context: self.registry.context.clone(),
             endpoint: endpoint.clone(),
             cluster,
@@ -299,10 +313,25 @@ impl Client {
     }
 }
 
+impl Object {
+    /// A reference that makes this object an owner, for [`EditMetadata::add_owner`] or a new
+    /// object's metadata. An object does not know its kind, so `client` looks that up, without I/O
+    /// once its discovery map has the answer.
+    ///
+    /// ```
+    /// # async fn own(client: kcp_kube::Client, widget: kcp_kube::Object, secret: kcp_kube::Object) -> kcp_kube::Result<()> {
+    /// client.edit_metadata(&secret).add_owner(widget.owner_ref(&client).await?).await?;
+    /// # Ok(()) }
+    /// ```
+    pub async fn owner_ref(&self, client: &Client) -> Result<OwnerReference> {
+        client.router().owner_ref(self).await
+    }
+}
+
 impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Client")
-            .field("source", &self.source)
+            .field("scope", &self.registry.scope)
             .finish_non_exhaustive()
     }
 }

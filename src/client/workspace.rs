@@ -1,23 +1,27 @@
 //! A handle on one logical cluster.
 
+use super::handle::Client;
 use crate::{
     cache::{
         informer::{InformerBuilder, Registry},
         watch::WatchContext,
     },
     model::{
-        ClusterName, ClusterScope, Endpoint, Error, ErrorKind, GroupKey, Object, ObjectSource,
-        Resource, Result,
+        BoxError, ClusterName, ClusterScope, Endpoint, Error, ErrorKind, GroupKey, Object,
+        ObjectSource, Resource, Result,
     },
     routing::{
         absence::{self, Presence},
         discovery::{self, CachedGroup, Freshness, ServedApi},
         route::Route,
-        verbs::{self, Create, Get, List, ObjectRef, PatchRequest, RequestBuilder, Router},
+        verbs::{
+            self, Create, CreateOrUpdate, Get, List, ObjectRef, PatchRequest, RequestBuilder,
+            Router,
+        },
     },
 };
-use serde::Serialize;
-use std::{fmt, sync::Arc};
+use serde::{Serialize, de::DeserializeOwned};
+use std::fmt;
 
 /// One logical cluster, reached through one endpoint: for whatever starts from a name instead of
 /// an observed object. It is cheap to make and to clone.
@@ -44,7 +48,6 @@ use std::{fmt, sync::Arc};
 /// ```
 #[derive(Clone)]
 pub struct Workspace {
-    pub(crate) router: Arc<Router>,
     pub(crate) context: WatchContext,
     pub(crate) endpoint: Endpoint,
     pub(crate) cluster: ClusterName,
@@ -72,17 +75,31 @@ impl Workspace {
         namespace: Option<&str>,
         name: &str,
     ) -> Get {
-        let subject = self.source(resource).map(|source| ObjectRef::Named {
+        Get::new(self.request(resource.try_into().map_err(Into::into), namespace, name))
+    }
+
+    fn request(
+        &self,
+        resource: Result<Resource>,
+        namespace: Option<&str>,
+        name: &str,
+    ) -> RequestBuilder {
+        let named = resource.and_then(|resource| self.source(resource));
+        let named = named.map(|source| ObjectRef::Named {
             source: source.into(),
             namespace: namespace.map(str::to_owned),
             name: name.to_owned(),
         });
-        Get::new(RequestBuilder::new(&self.router, subject).named_by_user(self.is_named_by_user))
+        RequestBuilder::new(&self.context.router, named).named_by_user(self.is_named_by_user)
     }
 
     /// Lists a resource.
     pub fn list(&self, resource: impl TryInto<Resource, Error: Into<Error>>) -> List {
-        List::new(&self.router, self.source(resource), self.is_named_by_user)
+        List::new(
+            &self.context.router,
+            self.source(resource),
+            self.is_named_by_user,
+        )
     }
 
     /// Creates `body`, a whole object with its `apiVersion`, `kind` and `metadata`.
@@ -92,7 +109,7 @@ impl Workspace {
         body: &impl Serialize,
     ) -> Create {
         Create::new(
-            &self.router,
+            &self.context.router,
             self.source(resource),
             self.is_named_by_user,
             body,
@@ -107,11 +124,52 @@ impl Workspace {
         body: &impl Serialize,
     ) -> PatchRequest {
         verbs::apply(
-            &self.router,
+            &self.context.router,
             self.source(resource),
             self.is_named_by_user,
             body,
         )
+    }
+
+    /// Makes the `K` of this name look as `edit` wants it: creates it from `K::default()` if there
+    /// is none, and otherwise updates it. `namespace` is `None` for a cluster-scoped one.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), kcp_kube::BoxError> {
+    /// # let kcp = kcp_kube::testing::Kcp::start_strict().await?;
+    /// # let workspace = kcp.client()?.workspace("root")?;
+    /// # let owner = workspace.get("namespaces", None, "default").await?.found().unwrap();
+    /// use k8s_openapi::api::core::v1::ConfigMap;
+    /// use kcp_kube::Outcome;
+    ///
+    /// for expected in [Outcome::Created, Outcome::Unchanged] {
+    ///     let settings = workspace.create_or_update(Some("default"), "settings", |map: &mut ConfigMap| {
+    ///         map.data.get_or_insert_default().insert("colour".into(), "red".into());
+    ///         Ok(())
+    ///     });
+    ///     assert_eq!(settings.owner(&owner).await?.outcome(), expected);
+    /// }
+    /// # Ok(()) }
+    /// ```
+    pub fn create_or_update<'a, K>(
+        &self,
+        namespace: Option<&str>,
+        name: &str,
+        edit: impl FnMut(&mut K) -> Result<(), BoxError> + Send + 'a,
+    ) -> CreateOrUpdate<'a>
+    where
+        K: kube::Resource<DynamicType = ()> + Default + DeserializeOwned + Serialize,
+    {
+        CreateOrUpdate::new(self.request(Resource::of::<K>(), namespace, name), edit)
+    }
+
+    /// A client whose own workspace, and whose source, is this one. It shares connections and the
+    /// discovery map with the client that this came from.
+    pub fn client(&self) -> Client {
+        let (mut context, mut router) = (self.context.clone(), Router::clone(&self.context.router));
+        router.home = self.scope();
+        context.router = router.into();
+        Client::new(Registry::for_scope(context, self.scope()))
     }
 
     /// An informer on this workspace alone. It shares its watch with no other.
@@ -141,7 +199,7 @@ impl Workspace {
         let resource: Resource = resource.try_into().map_err(Into::into)?;
         let route = async {
             let source = self.hosted().await?.source(&resource)?;
-            self.router.route_by_name(&source, None, &[]).await
+            self.context.router.route_by_name(&source, None, &[]).await
         };
         let route = route.await;
         route.map_err(|error| error.context(format_args!("route {resource} in {}", self.scope())))
@@ -222,7 +280,7 @@ impl Workspace {
     pub async fn presence(&self) -> Presence {
         let scope = self.hosted().await.as_ref().unwrap_or(self).scope();
         let workspace = absence::Subject::Workspace(&scope);
-        self.router.prover().presence(workspace).await
+        self.context.router.prover().presence(workspace).await
     }
 
     /// Whether the workspace serves `resource`. An API is proven gone only if no CRD and no
@@ -237,7 +295,7 @@ impl Workspace {
         };
         let scope = self.hosted().await.as_ref().unwrap_or(self).scope();
         let api = absence::Subject::Api(&scope, &resource);
-        self.router.prover().presence(api).await
+        self.context.router.prover().presence(api).await
     }
 
     /// The same workspace by its cluster's name, and under
@@ -255,7 +313,7 @@ impl Workspace {
     /// ```
     pub async fn resolve(&self) -> Result<Self> {
         let scope = self.scope();
-        let host = self.router.prover().locate(&scope).await;
+        let host = self.context.router.prover().locate(&scope).await;
         let host = host.and_then(|host| host.ok_or_else(|| verbs::deleted(&scope)));
         let host = host.map_err(|error| error.context(format_args!("resolve {scope}")))?;
         if host.is_path() {
@@ -268,6 +326,7 @@ impl Workspace {
     /// The workspace through the shard that requests have to go to.
     pub(crate) async fn hosted(&self) -> Result<Self> {
         let host = self
+            .context
             .router
             .host(&self.scope(), self.is_named_by_user)
             .await?;

@@ -1,42 +1,7 @@
-//! What a reconciler is given, and what it answers.
+//! What a reconciler answers.
 
-use crate::model::{BoxError, Error, Key, Object};
+use crate::model::{BoxError, Error};
 use std::{fmt, time::Duration};
-
-/// One turn of a reconciler: a key, and what the primary informer holds for it now.
-#[derive(Clone, Debug)]
-pub struct Request<T = Object> {
-    pub(super) key: Key,
-    pub(super) object: Option<T>,
-    pub(super) departed: Option<T>,
-    pub(super) undecodable: Option<Object>,
-}
-
-impl<T> Request<T> {
-    /// What to reconcile.
-    pub fn key(&self) -> &Key {
-        &self.key
-    }
-
-    /// The object, if the store holds it. `None` proves no deletion: only a live read does.
-    pub fn object(&self) -> Option<&T> {
-        self.object.as_ref()
-    }
-
-    /// The object's current metadata, if its body cannot be decoded as `T`. The object exists, and
-    /// [`object`](Self::object) is its last state that could be decoded, if there was one.
-    ///
-    /// This is enough for [`finalizer`](super::finalizer), and for any delete or metadata edit.
-    pub fn undecodable(&self) -> Option<&Object> {
-        self.undecodable.as_ref()
-    }
-
-    /// The object's last known state, if this controller saw it leave the store and none has taken
-    /// its name since. It is kept through retries and requeues.
-    pub fn departed(&self) -> Option<&T> {
-        self.departed.as_ref()
-    }
-}
 
 /// What follows a reconcile that succeeded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,6 +23,20 @@ impl Action {
         Self {
             requeue_after: None,
         }
+    }
+}
+
+#[cfg(feature = "kube-runtime")]
+impl From<kube::runtime::controller::Action> for Action {
+    fn from(action: kube::runtime::controller::Action) -> Self {
+        // kube-rs shows the delay only in this text: `Action { requeue_after: Some(1.5s) }`.
+        let text = format!("{action:?}");
+        let Some(delay) = text.split(['(', ')']).nth(1) else {
+            return Self::await_change();
+        };
+        // What does not parse is longer than any process lives.
+        let delay = delay.parse::<k8s_openapi::jiff::SignedDuration>();
+        Self::requeue(delay.map_or(Duration::MAX, |delay| delay.unsigned_abs()))
     }
 }
 
@@ -101,5 +80,24 @@ impl<E: Into<BoxError>> From<E> for Failure {
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.error.fmt(f)
+    }
+}
+
+#[cfg(all(test, feature = "kube-runtime"))]
+mod tests {
+    use super::*;
+    use kube::runtime::controller::Action as Theirs;
+
+    #[test]
+    fn an_action_of_kube_rs_keeps_its_delay() {
+        assert_eq!(Action::from(Theirs::await_change()), Action::await_change());
+        let nanos = [0, 7, 1_500, 250_000_001, 1_500_000_000, 86_400_000_000_001];
+        for delay in nanos
+            .map(Duration::from_nanos)
+            .into_iter()
+            .chain([Duration::MAX])
+        {
+            assert_eq!(Action::from(Theirs::requeue(delay)), Action::requeue(delay));
+        }
     }
 }

@@ -1,9 +1,10 @@
 use super::{
-    action::{Action, Failure, Request},
+    action::{Action, Failure},
     handle::Handle,
     health::Health,
     lifecycle::Lifecycle,
     queue::LastState,
+    request::{Request, RequestOrigin},
     run::Run,
     spec::ControllerSpec,
     trigger::{InformerSource, Mapper, SourceEvent, StreamedChange, Trigger, map_event},
@@ -15,7 +16,7 @@ use crate::{
     model::{Item, Key, Object},
     wire::backoff::Backoff,
 };
-use futures_util::{FutureExt, Stream, StreamExt};
+use futures_util::{FutureExt, Stream, StreamExt, TryFutureExt};
 use std::{fmt, sync::Arc, time::Duration};
 
 /// Calls a reconciler for each [`Key`] that has work, across all workspaces.
@@ -43,14 +44,11 @@ use std::{fmt, sync::Arc, time::Duration};
 /// Controller::new(client.informer("namespaces").start()?)
 ///     .owns(client.informer("configmaps").start()?)
 ///     .graceful_shutdown_on(shutdown)
-///     .run(move |request| {
-///         let client = client.clone();
-///         async move {
-///             if let Some(namespace) = request.object() {
-///                 client.edit_metadata(namespace).label("seen", "yes").await?;
-///             }
-///             Ok(Action::await_change())
+///     .run(|request| async move {
+///         if let Some(namespace) = request.object() {
+///             request.client().edit_metadata(namespace).label("seen", "yes").await?;
 ///         }
+///         Ok(Action::await_change())
 ///     })
 ///     .await?;
 /// # Ok(()) }
@@ -118,6 +116,11 @@ impl<T: Item> Controller<Store<T>> {
         F: Future<Output = Result<Action, Failure>> + Send + 'static,
     {
         let (store, undecodable) = (self.primary, self.undecodable);
+        let origin = Arc::new(RequestOrigin {
+            // `new` has made the primary informer the first source.
+            client: self.spec.sources[0].client(),
+            clusters: self.spec.clusters.clone(),
+        });
         let reconciler = move |key: Key, departed: Option<LastState>| {
             // In this order, since a healed object enters the one store before it leaves the other.
             let undecodable = undecodable.as_ref().and_then(|store| store.get(&key));
@@ -130,10 +133,50 @@ impl<T: Item> Controller<Store<T>> {
                 object,
                 departed,
                 undecodable,
+                origin: origin.clone(),
             })
             .boxed()
         };
         Run::new(self.spec, Arc::new(reconciler))
+    }
+
+    /// As [`run`](Self::run), for a reconciler that also takes a context, as in kube-rs. It may fail
+    /// with any error, and with the feature `kube-runtime` answer with kube-rs's `Action`.
+    ///
+    /// ```
+    /// # fn build(widgets: kcp_kube::Informer) {
+    /// use kcp_kube::controller::{Action, Controller, Request};
+    /// use std::sync::Arc;
+    ///
+    /// struct Context { region: String }
+    ///
+    /// async fn reconcile(request: Request, context: Arc<Context>) -> kcp_kube::Result<Action> {
+    ///     if let Some(widget) = request.object() {
+    ///         request.client().edit_metadata(widget).label("region", &context.region).await?;
+    ///     }
+    ///     Ok(Action::await_change())
+    /// }
+    ///
+    /// let run = Controller::new(widgets).run_with(reconcile, Context { region: "north".into() });
+    /// # }
+    /// ```
+    pub fn run_with<C, F, A, E>(
+        self,
+        reconcile: impl Fn(Request<T>, Arc<C>) -> F + Send + Sync + 'static,
+        context: impl Into<Arc<C>>,
+    ) -> Run
+    where
+        C: Send + Sync + 'static,
+        F: Future<Output = Result<A, E>> + Send + 'static,
+        A: Into<Action> + 'static,
+        E: Into<Failure> + 'static,
+    {
+        let context = context.into();
+        self.run(move |request| {
+            reconcile(request, context.clone())
+                .map_ok(A::into)
+                .map_err(E::into)
+        })
     }
 }
 

@@ -67,15 +67,16 @@ pub(super) async fn run_controller(spec: ControllerSpec, reconciler: Reconciler)
     let ownership = spec.ownership.clone();
     let ended = dispatch_until_stopped(spec, reconciler).await;
     // A release in the background would not outlive `main`.
-    if let Some(ownership) = ownership
-        && !matches!(
-            timeout(RELEASE_WAIT, ownership.release_if_last()).await,
-            Ok(Ok(()))
-        )
-    {
-        tracing::warn!("the Leases were not released; others take over when they expire");
+    if let Some(ownership) = ownership {
+        release_leases(ownership.release_if_last()).await;
     }
     ended
+}
+
+pub(super) async fn release_leases(release: impl Future<Output = Result<()>>) {
+    if !matches!(timeout(RELEASE_WAIT, release).await, Ok(Ok(()))) {
+        tracing::warn!("the Leases were not released; others take over when they expire");
+    }
 }
 
 async fn dispatch_until_stopped(spec: ControllerSpec, reconciler: Reconciler) -> Result<()> {

@@ -6,7 +6,7 @@ use crate::{
         informer::{Informer, Status},
         store::Event,
     },
-    client::ClusterEvent,
+    client::{Client, ClusterEvent},
     model::{ClusterName, Endpoint, Item, Key, Object, Resource, Result},
 };
 use futures_util::{
@@ -135,6 +135,7 @@ pub(super) trait TriggerSource: Send + Sync {
     fn events(&self) -> BoxStream<'static, SourceEvent>;
     fn status(&self) -> Status;
     fn resource(&self) -> &Resource;
+    fn client(&self) -> Client;
     fn filters_out(&self, cluster: &ClusterName) -> bool;
     /// The keys in `clusters` that the store's objects stand for.
     fn keys_in(&self, clusters: &HashSet<ClusterName>) -> Vec<Key>;
@@ -214,6 +215,10 @@ impl<T: Item> TriggerSource for InformerSource<T> {
 
     fn resource(&self) -> &Resource {
         self.trigger.informer.resource()
+    }
+
+    fn client(&self) -> Client {
+        Client::new(self.trigger.informer.registry().clone())
     }
 
     fn status(&self) -> Status {

@@ -1,6 +1,7 @@
 //! Logs, signals and the exit status.
 
 use anyhow::Result;
+use kcp_kube::controller::shutdown_signal;
 use std::{
     io::{IsTerminal, Write},
     time::Duration,
@@ -63,7 +64,7 @@ pub(crate) fn start_logs(default: &str) {
 pub(crate) async fn run_until_stopped(
     work: impl AsyncFnOnce(CancellationToken) -> Result<()>,
 ) -> Result<()> {
-    let (signal, shutdown) = (stop_signal()?, CancellationToken::new());
+    let (signal, shutdown) = (shutdown_signal()?, CancellationToken::new());
     let overdue = async {
         signal.await;
         shutdown.cancel();
@@ -73,26 +74,4 @@ pub(crate) async fn run_until_stopped(
         ended = work(shutdown.clone()) => ended,
         () = overdue => Ok(()),
     }
-}
-
-/// Resolves on SIGTERM or SIGINT, from this call on.
-#[cfg(unix)]
-pub(crate) fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
-    use tokio::signal::unix::{SignalKind, signal};
-    let (mut term, mut interrupt) = (
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::interrupt())?,
-    );
-    Ok(async move {
-        tokio::select! {
-            _ = term.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    })
-}
-
-/// Resolves on Ctrl-C.
-#[cfg(not(unix))]
-pub(crate) fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
-    Ok(async { drop(tokio::signal::ctrl_c().await) })
 }

@@ -1,5 +1,6 @@
 use super::{
     events::{EventSource, Events},
+    registry::Registry,
     status::Status,
 };
 use crate::{
@@ -47,6 +48,7 @@ use tokio_util::task::AbortOnDropHandle;
 pub struct Informer<T = Object>(pub(super) Arc<InformerInner<T>>);
 
 pub(super) struct InformerInner<T> {
+    pub(super) registry: Arc<Registry>,
     pub(super) resource: Resource,
     pub(super) cache: Arc<Cache<T>>,
     pub(super) status: watch::Sender<Status>,
@@ -174,6 +176,10 @@ impl<T: Item> Informer<T> {
             }
         });
         next.boxed()
+    }
+
+    pub(crate) fn registry(&self) -> &Arc<Registry> {
+        &self.0.registry
     }
 
     pub(crate) fn cache(&self) -> &Cache<T> {

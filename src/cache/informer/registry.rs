@@ -26,10 +26,13 @@ use tokio_util::task::AbortOnDropHandle;
 
 /// With the scope of an informer that watches just one of the source's endpoints.
 type InformerKey = (TypeId, WatchSpec, Option<ClusterScope>);
+type Follow = Box<dyn Fn(WatchContext, ClusterScope) -> Endpoints + Send + Sync>;
 type AnyInformer = Weak<dyn Any + Send + Sync>;
 
 pub(crate) struct Registry {
     pub(crate) context: WatchContext,
+    /// The source's one URL, or else where its URLs are listed.
+    pub(crate) scope: ClusterScope,
     endpoints: Arc<LazyEndpoints>,
     pub(super) cluster_filters: Vec<ClusterFilter>,
     /// The registry of the same source without cluster filters, unless that is this one.
@@ -39,32 +42,40 @@ pub(crate) struct Registry {
 
 /// A source's endpoints are followed only while an informer needs them.
 struct LazyEndpoints {
-    start: Box<dyn Fn() -> Endpoints + Send + Sync>,
+    /// `None` for a source of one URL.
+    follow: Option<Follow>,
     running: Mutex<Weak<Endpoints>>,
 }
 
 impl Registry {
-    pub(crate) fn new(
+    /// For a source whose URLs are listed in `scope`.
+    pub(crate) fn following(
         context: WatchContext,
-        start: impl Fn() -> Endpoints + Send + Sync + 'static,
+        scope: ClusterScope,
+        start: impl Fn(WatchContext, ClusterScope) -> Endpoints + Send + Sync + 'static,
     ) -> Arc<Self> {
-        let endpoints = Arc::new(LazyEndpoints {
-            start: Box::new(start),
-            running: Mutex::default(),
-        });
+        Self::new(context, scope, Some(Box::new(start)))
+    }
+
+    pub(crate) fn for_scope(context: WatchContext, scope: ClusterScope) -> Arc<Self> {
+        Self::new(context, scope, None)
+    }
+
+    fn new(context: WatchContext, scope: ClusterScope, follow: Option<Follow>) -> Arc<Self> {
+        let running = Mutex::default();
         Arc::new(Self {
             context,
-            endpoints,
+            scope,
+            endpoints: Arc::new(LazyEndpoints { follow, running }),
             cluster_filters: Vec::new(),
             unfiltered: None,
             running: Mutex::default(),
         })
     }
 
-    pub(crate) fn for_scope(context: WatchContext, scope: ClusterScope) -> Arc<Self> {
-        Self::new(context.clone(), move || {
-            Endpoints::fixed(&context, scope.clone())
-        })
+    /// The source's URL, if it has just that one.
+    pub(crate) fn fixed_scope(&self) -> Option<&ClusterScope> {
+        self.endpoints.follow.is_none().then_some(&self.scope)
     }
 
     /// The same source, with informers of its own that hold only what `filter` keeps.
@@ -73,6 +84,7 @@ impl Registry {
         cluster_filters.push(filter);
         Arc::new(Self {
             context: self.context.clone(),
+            scope: self.scope.clone(),
             endpoints: self.endpoints.clone(),
             cluster_filters,
             unfiltered: Some(self.unfiltered().clone()),
@@ -115,7 +127,10 @@ impl Registry {
         })?;
         let mut running = self.endpoints.running.lock();
         Ok(running.upgrade().unwrap_or_else(|| {
-            let endpoints = Arc::new((self.endpoints.start)());
+            let endpoints = Arc::new(match &self.endpoints.follow {
+                Some(follow) => follow(self.context.clone(), self.scope.clone()),
+                None => Endpoints::fixed(&self.context, self.scope.clone()),
+            });
             *running = Arc::downgrade(&endpoints);
             endpoints
         }))
@@ -149,6 +164,7 @@ impl Registry {
             status: watch::Sender::new(Status::default()),
         };
         let started = Arc::new(InformerInner {
+            registry: self.clone(),
             resource: supervisor.spec.resource.clone(),
             cache: supervisor.cache.clone(),
             status: supervisor.status.clone(),

@@ -1,6 +1,6 @@
 use crate::{
     model::{ClusterScope, Item, Resource},
-    routing::{absence::Prover, discovery::Discovery},
+    routing::{absence::Prover, discovery::Discovery, verbs::Router},
     wire::{
         list::{Filter, PAGE_SIZE},
         transport::Transport,
@@ -89,11 +89,12 @@ impl WatchOptions {
     }
 }
 
-/// What all watches of one client share.
+/// What all watches and requests of one client share.
 #[derive(Clone)]
 pub(crate) struct WatchContext {
     pub(crate) transport: Arc<Transport>,
     pub(crate) discovery: Arc<Discovery>,
+    pub(crate) router: Arc<Router>,
     pub(crate) options: WatchOptions,
 }
 

@@ -75,6 +75,14 @@ impl Clusters {
         self.tracker.engaged.lock().by_name.get(name).cloned()
     }
 
+    /// The engaged cluster whose workspace has this path, such as `root:org:team`. This looks at
+    /// every engaged cluster.
+    pub fn find(&self, path: &str) -> Option<Cluster> {
+        let engaged = self.tracker.engaged.lock();
+        let mut clusters = engaged.by_name.values();
+        clusters.find(|it| it.path() == Some(path)).cloned()
+    }
+
     /// The engaged clusters as `Engaged` events, and then every change. A slow subscriber does not
     /// hear of a cluster that came and went meanwhile. The stream never ends.
     pub fn subscribe(&self) -> impl Stream<Item = ClusterEvent> + Send + Unpin + use<> {

@@ -41,7 +41,7 @@ pub(super) enum Reply {
 }
 
 pub(super) struct RoutedCall<'a> {
-    router: &'a Router,
+    pub(super) router: &'a Router,
     pub(super) object_ref: &'a ObjectRef,
     pub(super) options: &'a RequestOptions,
     pub(super) route: Route,

@@ -184,8 +184,8 @@ impl PreparedPatch {
                 .collect(),
             mut body => {
                 for (field, value) in guards {
- body["metadata"][field] = value.into();
-}
+                    body["metadata"][field] = value.into();
+                }
                 body
             }
         }

@@ -2,7 +2,7 @@
 
 use super::storage::StorageVersions;
 use crate::{
-    model::{ClusterName, ClusterScope, Endpoint, Error, ErrorKind, Object, ObjectSource, Result},
+    model::{ClusterName, ClusterScope, Error, ErrorKind, Object, ObjectSource, Result},
     routing::{
         absence::Prover,
         discovery::{CachedGroup, Discovery, Freshness},
@@ -10,6 +10,7 @@ use crate::{
     },
     wire::{backoff, transport::Transport},
 };
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use lru::LruCache;
 use parking_lot::Mutex;
 use std::{num::NonZeroUsize, sync::Arc, time::Duration};
@@ -28,6 +29,8 @@ pub(crate) struct Router {
     pub(crate) transport: Arc<Transport>,
     pub(crate) discovery: Arc<Discovery>,
     pub(crate) field_manager: String,
+    /// The client's own URL.
+    pub(crate) home: ClusterScope,
     /// Where the Shards are listed, if the source is all shards.
     shard_list: Option<ClusterScope>,
     hosts: Arc<Mutex<Hosts>>,
@@ -39,13 +42,17 @@ impl Router {
         transport: Arc<Transport>,
         discovery: Arc<Discovery>,
         field_manager: String,
-        home: Endpoint,
+        home: ClusterScope,
     ) -> Self {
         Self {
-            storage: Arc::new(StorageVersions::new(transport.clone(), home)),
+            storage: Arc::new(StorageVersions::new(
+                transport.clone(),
+                home.endpoint.clone(),
+            )),
             transport,
             discovery,
             field_manager,
+            home,
             shard_list: None,
             hosts: Arc::new(Mutex::new(LruCache::sparse(REMEMBERED_HOSTS))),
         }
@@ -137,6 +144,25 @@ impl Router {
         let namespaced = Some(object.namespace().is_some());
         self.decide(source, annotation, namespaced, accepted_versions)
             .await
+    }
+
+    pub(crate) async fn owner_ref(&self, owner: &Object) -> Result<OwnerReference> {
+        let reference = async {
+            let route = self.route(owner, &[]).await?;
+            let kind = route.kind().ok_or_else(|| {
+                let why = "its kind is unknown, since discovery is refused or down";
+                Error::new(ErrorKind::Unavailable, why)
+            })?;
+            Ok::<_, Error>(OwnerReference {
+                api_version: route.api_version(),
+                kind: kind.to_owned(),
+                name: owner.name().to_owned(),
+                uid: owner.uid().to_owned(),
+                ..OwnerReference::default()
+            })
+        };
+        let reference = reference.await;
+        reference.map_err(|error| error.context(format_args!("refer to {}", owner.key())))
     }
 
     /// The route for a delete or a metadata edit, which any version can carry out, but only the

@@ -38,7 +38,7 @@ pub struct Update<'a> {
 
 type EditFn<'a> = dyn FnMut(&mut Value, &str) -> Result<(), BoxError> + Send + 'a;
 
-struct Edit<'a>(Box<EditFn<'a>>);
+pub(super) struct Edit<'a>(Box<EditFn<'a>>);
 
 impl<'a> Update<'a> {
     pub(crate) fn new(
@@ -53,25 +53,14 @@ impl<'a> Update<'a> {
 
     pub(crate) fn typed<K>(
         mut builder: RequestBuilder,
-        mut edit: impl FnMut(&mut K) -> Result<(), BoxError> + Send + 'a,
+        edit: impl FnMut(&mut K) -> Result<(), BoxError> + Send + 'a,
     ) -> Self
     where
         K: kube::Resource<DynamicType = ()> + DeserializeOwned + Serialize,
     {
         builder.require_type::<K>();
-        Self::new(builder, move |raw, version| {
-            if version != K::version(&()) {
-                return Err(Error::invalid(
-                    "a typed update can only be made at its type's version",
-                )
-                .into());
-            }
-            let mut typed: K = parse(raw.to_string().as_bytes())?;
-            let before = body::to_json(&typed)?;
-            edit(&mut typed)?;
-            overlay(raw, &before, &body::to_json(&typed)?);
-            Ok(())
-        })
+        let edit = Edit::typed(edit);
+        Self { builder, edit }
     }
 
     setters!(
@@ -114,7 +103,8 @@ impl Operation for Edit<'_> {
             if call.options.if_unchanged && live.resource_version() != seen.resource_version() {
                 return Ok(call.ended(Outcome::Changed));
             }
-            let Some(edited) = self.apply(&json, call.route.version())? else {
+            let edit = |json: &mut Value| self.apply(json, call.route.version());
+            let Some(edited) = edited(&parse(&json)?, edit)? else {
                 return Ok(call.written(Outcome::Unchanged, live, json));
             };
             let request = call
@@ -138,28 +128,49 @@ impl Operation for Edit<'_> {
     }
 }
 
-impl Edit<'_> {
-    /// The body to put, or `None` if the edit changed nothing.
-    fn apply(&mut self, json: &[u8], version: &str) -> Result<Option<Value>> {
-        let before: Value = parse(json)?;
-        if before["kind"] == "PartialObjectMetadata" {
-            return Err(Error::new(
-                ErrorKind::Decode,
-                "the server answered with metadata alone, and putting that back would wipe the object",
-            ));
-        }
-        let mut after = before.clone();
-        (self.0)(&mut after, version).map_err(Error::callback)?;
-        if let Some(field) = FIXED
-            .iter()
-            .find(|field| before.pointer(field) != after.pointer(field))
-        {
-            return Err(Error::invalid(format!("an edit may not change {field}")));
-        }
-        if after == before {
-            return Ok(None);
-        }
-        body::drop_original_version(after.pointer_mut("/metadata/annotations"));
-        Ok(Some(after))
+impl<'a> Edit<'a> {
+    pub(super) fn typed<K>(mut edit: impl FnMut(&mut K) -> Result<(), BoxError> + Send + 'a) -> Self
+    where
+        K: kube::Resource<DynamicType = ()> + DeserializeOwned + Serialize,
+    {
+        Self(Box::new(move |raw, version| {
+            if version != K::version(&()) {
+                let why = "a typed update can only be made at its type's version";
+                return Err(Error::invalid(why).into());
+            }
+            let mut typed: K = parse(raw.to_string().as_bytes())?;
+            let before = body::to_json(&typed)?;
+            edit(&mut typed)?;
+            overlay(raw, &before, &body::to_json(&typed)?);
+            Ok(())
+        }))
     }
+
+    pub(super) fn apply(&mut self, json: &mut Value, version: &str) -> Result<()> {
+        (self.0)(json, version).map_err(Error::callback)
+    }
+}
+
+/// The body to put, or `None` if `edit` changed nothing.
+pub(super) fn edited(
+    before: &Value,
+    edit: impl FnOnce(&mut Value) -> Result<()>,
+) -> Result<Option<Value>> {
+    if before["kind"] == "PartialObjectMetadata" {
+        return Err(Error::new(
+            ErrorKind::Decode,
+            "the server answered with metadata alone, and putting that back would wipe the object",
+        ));
+    }
+    let mut after = before.clone();
+    edit(&mut after)?;
+    let is_changed = |field: &&&str| before.pointer(field) != after.pointer(field);
+    if let Some(field) = FIXED.iter().find(is_changed) {
+        return Err(Error::invalid(format!("an edit may not change {field}")));
+    }
+    if after == *before {
+        return Ok(None);
+    }
+    body::drop_original_version(after.pointer_mut("/metadata/annotations"));
+    Ok(Some(after))
 }

@@ -70,7 +70,7 @@ fn asked_to_stop() -> Result<impl Future<Output = ()>> {
     use std::os::fd::AsFd;
     use tokio::{io::Interest, net::unix::pipe};
 
-    let signalled = process::stop_signal()?;
+    let signalled = kcp_kube::controller::shutdown_signal()?;
     // A write would notice as well, but the next event may be hours away.
     let closed = async {
         let stdout = std::io::stdout().as_fd().try_clone_to_owned().ok()?;
@@ -87,5 +87,5 @@ fn asked_to_stop() -> Result<impl Future<Output = ()>> {
 
 #[cfg(not(unix))]
 fn asked_to_stop() -> Result<impl Future<Output = ()>> {
-    Ok(process::stop_signal()?)
+    Ok(kcp_kube::controller::shutdown_signal()?)
 }
