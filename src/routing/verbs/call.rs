@@ -17,7 +17,7 @@ use crate::{
         decode::Decoder,
         list::METADATA_JSON,
         telemetry::count,
-        transport::Request,
+        transport::{Repeat, Request},
     },
 };
 use bytes::Bytes;
@@ -27,17 +27,23 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::Instant;
 use tracing::Span;
 
-/// The answer to one request.
-pub(super) enum Reply {
-    Accepted(http::Response<Bytes>),
+/// Why a request was not accepted. An operation passes on with `?` what it cannot mend itself.
+pub(super) enum Stop {
+    Failed(Error),
     Absent(Absence),
-    /// The route was stale and is new now. Build the request again.
+    /// The route was stale and is new now, so the operation runs again.
     Rerouted,
     /// A 409 or 422 from the very object that was observed.
     Refused {
         live: Object,
         error: Error,
     },
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
 }
 
 pub(super) struct RoutedCall<'a> {
@@ -74,7 +80,7 @@ impl<'a> RoutedCall<'a> {
         }
     }
 
-    pub(super) fn collection(&self) -> Result<Request> {
+    fn collection(&self) -> Result<Request> {
         let source = self.object_ref.source();
         Request::collection(
             &source.scope(),
@@ -90,42 +96,57 @@ impl<'a> RoutedCall<'a> {
             .named(self.object_ref.name(), self.options.subresource.as_deref())
     }
 
-    /// Adds the parameters of a POST, PUT or PATCH.
-    pub(super) fn with_write_params(&self, request: Request) -> Request {
-        let RequestOptions {
-            dry_run,
-            field_manager,
-            validation,
-            ..
-        } = self.options;
-        request
-            .param("dryRun", if *dry_run { "All" } else { "" })
+    /// A POST to the collection, or a PUT or PATCH of the object or its subresource.
+    pub(super) fn write(
+        &self,
+        method: Method,
+        content_type: &'static str,
+        body: &Value,
+        repeat: Repeat,
+    ) -> Result<Request> {
+        let options = self.options;
+        let manager = options.field_manager.as_ref();
+        let validation = options.validation.as_ref();
+        let request = match method {
+            Method::POST => self.collection()?,
+            _ => self.request()?,
+        };
+        Ok(request
+            .write(method, content_type, body, repeat)
+            .param("dryRun", if options.dry_run { "All" } else { "" })
             .param(
                 "fieldManager",
-                field_manager.as_ref().unwrap_or(&self.router.field_manager),
+                manager.unwrap_or(&self.router.field_manager),
             )
             .param(
                 "fieldValidation",
-                validation
-                    .as_ref()
-                    .map_or("Strict", |validation| validation.as_str()),
-            )
+                validation.map_or("Strict", |it| it.as_str()),
+            ))
     }
 
-    pub(super) async fn send(&mut self, request: Request) -> Result<Reply> {
+    pub(super) async fn send(&mut self, request: Request) -> Result<http::Response<Bytes>, Stop> {
         let generation = self.router.discovery.now();
-        let error = match self.transport(&request).await {
-            Ok(reply) => return Ok(Reply::Accepted(reply)),
-            Err(error) if error.kind() == ErrorKind::Uncertain => return Err(error),
-            Err(error) => error,
-        };
+        match self.transport(&request).await {
+            Err(error) if error.kind() != ErrorKind::Uncertain => {
+                Err(self.interpret(&request, error, generation).await?)
+            }
+            reply => Ok(reply?),
+        }
+    }
+
+    async fn interpret(
+        &mut self,
+        request: &Request,
+        error: Error,
+        generation: Generation,
+    ) -> Result<Stop> {
         self.lost_reply |= error.may_have_taken_effect();
         let observed = self.object_ref.observed().is_some();
         match error.status_code() {
             // A virtual workspace answers a PATCH at an unserved version as if the object were missing.
             Some(404)
                 if self.options.subresource.is_some()
-                    || self.is_forwarded(&request, Method::PATCH) =>
+                    || self.is_forwarded(request, Method::PATCH) =>
             {
                 self.check_object(error, generation).await
             }
@@ -135,13 +156,13 @@ impl<'a> RoutedCall<'a> {
             }
             Some(404) => self.reroute(error, generation).await,
             Some(409 | 422) if observed => self.check_object(error, generation).await,
-            Some(409) if self.is_forwarded(&request, Method::PATCH) => {
+            Some(409) if self.is_forwarded(request, Method::PATCH) => {
                 self.check_object(error, generation).await
             }
             // It answers 403 to the delete of a claimed object that it does not show.
-            Some(403) if self.is_forwarded(&request, Method::DELETE) => {
+            Some(403) if self.is_forwarded(request, Method::DELETE) => {
                 match self.check_object(error.clone(), generation).await {
-                    Ok(Reply::Absent(absence)) => Ok(Reply::Absent(absence)),
+                    Ok(Stop::Absent(absence)) => Ok(Stop::Absent(absence)),
                     _ => Err(error),
                 }
             }
@@ -177,10 +198,22 @@ impl<'a> RoutedCall<'a> {
         })
     }
 
-    pub(super) fn is_namesake(&self, live: &Object) -> bool {
+    /// As [`decode`](Self::decode), and stops at a namesake of the object that was observed.
+    pub(super) fn observed(&self, json: &[u8]) -> Result<Object, Stop> {
+        let live = Some(self.decode(json)?).filter(|live| !self.is_namesake(live));
+        live.ok_or(Stop::Absent(Absence::Replaced))
+    }
+
+    fn is_namesake(&self, live: &Object) -> bool {
         self.object_ref
             .observed()
             .is_some_and(|seen| !seen.uid().is_empty() && seen.uid() != live.uid())
+    }
+
+    /// Whether the caller asked for `if_unchanged`, and `live` is not as it was observed.
+    pub(super) fn is_changed(&self, live: &Object) -> bool {
+        let seen = self.object_ref.observed().map(Object::resource_version);
+        self.options.if_unchanged && seen != Some(live.resource_version())
     }
 
     /// Waits before another try after a conflict, or gives up with `error` at the deadline.
@@ -212,7 +245,7 @@ impl<'a> RoutedCall<'a> {
         &self,
         reply: http::Response<Bytes>,
         before: Option<&str>,
-    ) -> Result<Written> {
+    ) -> Result<Written, Stop> {
         let object = self.decode(reply.body())?;
         let outcome = if reply.status() == http::StatusCode::CREATED {
             Outcome::Created
@@ -251,7 +284,7 @@ impl<'a> RoutedCall<'a> {
     }
 
     /// Reads the object itself, to tell what `error` meant.
-    async fn check_object(&mut self, error: Error, generation: Generation) -> Result<Reply> {
+    async fn check_object(&mut self, error: Error, generation: Generation) -> Result<Stop> {
         let request = self
             .collection()?
             .named(self.object_ref.name(), None)?
@@ -277,7 +310,7 @@ impl<'a> RoutedCall<'a> {
             }
         };
         if self.is_namesake(&live) {
-            return Ok(Reply::Absent(Absence::Replaced));
+            return Ok(Stop::Absent(Absence::Replaced));
         }
         match (error.status_code(), &self.options.subresource) {
             (Some(404), Some(subresource)) => {
@@ -286,11 +319,11 @@ impl<'a> RoutedCall<'a> {
                 );
                 Err(Error::new(ErrorKind::NotServed, message).with_source(error))
             }
-            _ => Ok(Reply::Refused { live, error }),
+            _ => Ok(Stop::Refused { live, error }),
         }
     }
 
-    async fn reroute(&mut self, error: Error, generation: Generation) -> Result<Reply> {
+    async fn reroute(&mut self, error: Error, generation: Generation) -> Result<Stop> {
         if names(&error, "workspaces") || names(&error, "namespaces") {
             return Err(error);
         }
@@ -311,21 +344,21 @@ impl<'a> RoutedCall<'a> {
             .invalidate_before(&self.object_ref.source().group_key, generation);
         self.route = self.object_ref.route(self.router, self.options).await?;
         record(&self.route);
-        Ok(Reply::Rerouted)
+        Ok(Stop::Rerouted)
     }
 
     /// What a 404 that names the object means.
-    async fn absence(&self) -> Result<Reply> {
+    async fn absence(&self) -> Result<Stop> {
         let missing = absence::Subject::MissingObject(self.object_ref.source());
         match self.router.prover().presence(missing).await {
-            Presence::Gone(gone) => Ok(Reply::Absent(Absence::Gone(gone))),
+            Presence::Gone(gone) => Ok(Stop::Absent(Absence::Gone(gone))),
             Presence::Unknown(why) if why.kind() == ErrorKind::NotFound => {
-                Ok(Reply::Absent(Absence::NotVisible(why)))
+                Ok(Stop::Absent(Absence::NotVisible(why)))
             }
             Presence::Unknown(why) => {
                 Err(why.context("the object was not found, but that is unconfirmed"))
             }
-            Presence::There(()) => Ok(Reply::Rerouted),
+            Presence::There(()) => Ok(Stop::Rerouted),
         }
     }
 }

@@ -1,7 +1,7 @@
 use super::{
     body,
     builder::{ObjectRef, RequestBuilder, setters},
-    call::{Reply, RoutedCall},
+    call::{RoutedCall, Stop},
     outcome::{Outcome, Written},
     patch::Patch,
     perform::Operation,
@@ -109,33 +109,21 @@ impl Operation for Creation {
     const VERB: &'static str = "create";
     type Output = Written;
 
-    async fn run(&mut self, call: &mut RoutedCall<'_>) -> Result<Written> {
-        loop {
-            let request =
-                call.collection()?
-                    .write(http::Method::POST, JSON, &self.0, Repeat::Never);
-            match call.send(call.with_write_params(request)).await? {
-                Reply::Accepted(reply) if is_nameless(reply.body()) => {
-                    return Ok(Written {
-                        json: Some(reply.into_body()),
-                        ..call.ended(Outcome::Created)
-                    });
-                }
-                Reply::Accepted(reply) => {
-                    return Ok(Written {
-                        outcome: Outcome::Created,
-                        ..call.accepted(reply, None)?
-                    });
-                }
-                Reply::Absent(_) => {
-                    return Err(Error::new(
-                        ErrorKind::NotFound,
-                        "the server answered 404 for the new object",
-                    ));
-                }
-                Reply::Refused { error, .. } => return Err(error),
-                Reply::Rerouted => {}
+    async fn run(&mut self, call: &mut RoutedCall<'_>) -> Result<Written, Stop> {
+        let request = call.write(http::Method::POST, JSON, &self.0, Repeat::Never)?;
+        match call.send(request).await {
+            Ok(reply) if is_nameless(reply.body()) => Ok(Written {
+                json: Some(reply.into_body()),
+                ..call.ended(Outcome::Created)
+            }),
+            Err(Stop::Absent(_)) => {
+                let why = "the server answered 404 for the new object";
+                Err(Error::new(ErrorKind::NotFound, why).into())
             }
+            reply => Ok(Written {
+                outcome: Outcome::Created,
+                ..call.accepted(reply?, None)?
+            }),
         }
     }
 }

@@ -1,7 +1,7 @@
 use super::{
     body,
     builder::{RequestBuilder, setters},
-    call::{Reply, RoutedCall},
+    call::{RoutedCall, Stop},
     outcome::{Absence, Outcome, Written},
     perform::Operation,
     update::{Edit, edited},
@@ -94,7 +94,7 @@ impl Operation for Upsert<'_> {
     const VERB: &'static str = "create or update";
     type Output = Written;
 
-    async fn run(&mut self, call: &mut RoutedCall<'_>) -> Result<Written> {
+    async fn run(&mut self, call: &mut RoutedCall<'_>) -> Result<Written, Stop> {
         let owner = match &self.owner {
             Some(owner) => Some(controller_ref(call, owner).await?),
             None => None,
@@ -102,49 +102,41 @@ impl Operation for Upsert<'_> {
         let mut last_refusal = None::<Error>;
         loop {
             let version = call.route.version().to_owned();
-            let (request, before) = match call.send(call.request()?).await? {
-                Reply::Accepted(reply) => {
-                    let (json, live) = (reply.body().clone(), call.decode(reply.body())?);
+            let (request, before) = match call.send(call.request()?).await {
+                Err(Stop::Absent(absence)) => {
+                    if let (Absence::NotVisible(_), Some(taken)) = (absence, last_refusal)
+                        && taken.kind() == ErrorKind::AlreadyExists
+                    {
+                        return Err(taken.hint("this endpoint does not show that object").into());
+                    }
+                    let blank = self.blank.clone();
+                    let body = self
+                        .body(&blank, &version, owner.as_ref())?
+                        .unwrap_or(blank);
+                    (call.write(Method::POST, JSON, &body, Repeat::Never)?, None)
+                }
+                reply => {
+                    let json = reply?.into_body();
+                    let live = call.decode(&json)?;
                     if let Some(owner) = &owner {
                         may_own(owner, &live, self.adopts)?;
                     }
                     let Some(body) = self.body(&parse(&json)?, &version, owner.as_ref())? else {
                         return Ok(call.written(Outcome::Unchanged, live, json));
                     };
-                    let put = call
-                        .request()?
-                        .write(Method::PUT, JSON, &body, Repeat::Guarded);
+                    let put = call.write(Method::PUT, JSON, &body, Repeat::Guarded)?;
                     (put, Some(live).filter(|_| !call.options.dry_run))
                 }
-                Reply::Absent(absence) => {
-                    if let (Absence::NotVisible(_), Some(taken)) = (absence, last_refusal)
-                        && taken.kind() == ErrorKind::AlreadyExists
-                    {
-                        return Err(taken.hint("this endpoint does not show that object"));
-                    }
-                    let blank = self.blank.clone();
-                    let body = self
-                        .body(&blank, &version, owner.as_ref())?
-                        .unwrap_or(blank);
-                    (
-                        call.collection()?
-                            .write(Method::POST, JSON, &body, Repeat::Never),
-                        None,
-                    )
-                }
-                Reply::Refused { error, .. } => return Err(error),
-                Reply::Rerouted => continue,
             };
-            let refusal = match call.send(call.with_write_params(request)).await {
-                Ok(Reply::Accepted(reply)) => {
-                    return call.accepted(reply, before.as_ref().map(Object::resource_version));
-                }
-                Ok(Reply::Absent(_) | Reply::Rerouted) => Error::new(
+            let refusal = match call.send(request).await {
+                Err(Stop::Absent(_)) => Error::new(
                     ErrorKind::Conflict,
                     "the object went away after it was read",
                 ),
-                Err(error) if error.status_code() == Some(409) => error,
-                Ok(Reply::Refused { error, .. }) | Err(error) => return Err(error),
+                Err(Stop::Failed(error)) if error.status_code() == Some(409) => error,
+                reply => {
+                    return call.accepted(reply?, before.as_ref().map(Object::resource_version));
+                }
             };
             call.pause(refusal.clone()).await?;
             last_refusal = Some(refusal);

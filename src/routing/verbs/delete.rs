@@ -1,6 +1,6 @@
 use super::{
     builder::{RequestBuilder, setters},
-    call::{Reply, RoutedCall},
+    call::{RoutedCall, Stop},
     outcome::{Outcome, Written},
     perform::Operation,
 };
@@ -65,7 +65,7 @@ impl Operation for Deletion {
     const VERB: &'static str = "delete";
     type Output = Written;
 
-    async fn run(&mut self, call: &mut RoutedCall<'_>) -> Result<Written> {
+    async fn run(&mut self, call: &mut RoutedCall<'_>) -> Result<Written, Stop> {
         let seen = call.object_ref.guard()?;
         let mut options = json!({"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": {"uid": seen.uid()}});
         if call.options.if_unchanged {
@@ -81,26 +81,16 @@ impl Operation for Deletion {
         if let Some(period) = self.grace_period {
             options["gracePeriodSeconds"] = period.as_secs().into();
         }
-        loop {
-            let request = call
-                .request()?
-                .write(http::Method::DELETE, JSON, &options, Repeat::Safe);
-            match call.send(request).await? {
-                Reply::Accepted(reply) => return accepted(call, reply.into_body()),
-                Reply::Absent(absence) => return Ok(call.ended(absence)),
-                Reply::Rerouted => {}
-                Reply::Refused { live, error } => {
-                    return if call.lost_reply && live.is_deleting() {
-                        Ok(call.ended(Outcome::Deleting))
-                    } else if call.options.if_unchanged
-                        && live.resource_version() != seen.resource_version()
-                    {
-                        Ok(call.ended(Outcome::Changed))
-                    } else {
-                        Err(error)
-                    };
-                }
+        let request = call.request()?;
+        let request = request.write(http::Method::DELETE, JSON, &options, Repeat::Safe);
+        match call.send(request).await {
+            Err(Stop::Refused { live, .. }) if call.lost_reply && live.is_deleting() => {
+                Ok(call.ended(Outcome::Deleting))
             }
+            Err(Stop::Refused { live, .. }) if call.is_changed(&live) => {
+                Ok(call.ended(Outcome::Changed))
+            }
+            reply => Ok(accepted(call, reply?.into_body())?),
         }
     }
 }

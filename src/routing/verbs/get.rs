@@ -1,13 +1,13 @@
 use super::{
     builder::{ObjectRef, RequestBuilder, setters},
-    call::{Reply, RoutedCall},
+    call::{RoutedCall, Stop},
     outcome::{Absence, Lookup},
     perform::Operation,
 };
 use crate::{
-    model::{ErrorKind, Full, Item, Object, ObjectSource, Result},
+    model::{ErrorKind, Full, Item, Object, Result},
     routing::absence::{Presence, Subject::Api},
-    wire::list::METADATA_JSON,
+    wire::{list::METADATA_JSON, transport::JSON},
 };
 use futures_util::future::BoxFuture;
 use kube::core::{DynamicObject, ObjectMeta};
@@ -107,50 +107,22 @@ impl<T: Item> Operation for Read<T> {
     const VERB: &'static str = "get";
     type Output = Result<T, Absence>;
 
-    async fn run(&mut self, call: &mut RoutedCall<'_>) -> Result<Self::Output> {
-        loop {
-            let request = call.request()?;
-            match call
-                .send(if T::FULL {
-                    request
-                } else {
-                    request.accept(METADATA_JSON)
-                })
-                .await?
-            {
-                Reply::Accepted(reply) => {
-                    let object = call.decode(reply.body())?;
-                    if call.is_namesake(&object) {
-                        return Ok(Err(Absence::Replaced));
-                    }
-                    let object = match call.options.gives_whole_metadata() {
-                        true => object,
-                        false => unwritable(&object)?,
-                    };
-                    return T::decode(object, reply.body()).map(Ok);
-                }
-                Reply::Absent(absence) => return Ok(Err(absence)),
-                Reply::Refused { error, .. } => return Err(error),
-                Reply::Rerouted => {}
-            }
+    async fn run(&mut self, call: &mut RoutedCall<'_>) -> Result<Self::Output, Stop> {
+        let accept = if T::FULL { JSON } else { METADATA_JSON };
+        let reply = call.send(call.request()?.accept(accept)).await?;
+        let mut object = call.observed(reply.body())?;
+        if !call.options.gives_whole_metadata() {
+            object = unwritable(&object)?;
         }
+        Ok(Ok(T::decode(object, reply.body())?))
     }
 }
 
 /// Without a resourceVersion, every write refuses it.
 fn unwritable(partial: &Object) -> Result<Object> {
-    let ObjectSource {
-        endpoint,
-        cluster,
-        resource,
-        ..
-    } = partial.source();
     let meta = ObjectMeta {
         resource_version: None,
         ..partial.to_meta()
     };
-    Object::from_meta(
-        ObjectSource::new(endpoint.clone(), cluster.clone(), resource.clone()),
-        &meta,
-    )
+    Object::from_meta(partial.source().moved_to(partial.source().scope()), &meta)
 }

@@ -1,8 +1,9 @@
 use super::{
     body::ORIGINAL_API_VERSION,
     builder::{RequestBuilder, setters},
-    call::{Reply, RoutedCall},
+    call::{RoutedCall, Stop},
     outcome::{Outcome, Written},
+    patch::MERGE_PATCH,
     perform::Operation,
 };
 use crate::{
@@ -171,7 +172,7 @@ impl Operation for MetadataChanges {
     const VERB: &'static str = "edit the metadata of";
     type Output = Written;
 
-    async fn run(&mut self, call: &mut RoutedCall<'_>) -> Result<Written> {
+    async fn run(&mut self, call: &mut RoutedCall<'_>) -> Result<Written, Stop> {
         let mut base = call.object_ref.guard()?;
         let if_unchanged = call.options.if_unchanged;
         let needs_resource_version =
@@ -188,28 +189,18 @@ impl Operation for MetadataChanges {
                 metadata["resourceVersion"] = base.resource_version().into();
             }
             let body = json!({"metadata": metadata});
-            let request = call.request()?.write(
-                http::Method::PATCH,
-                "application/merge-patch+json",
-                &body,
-                repeat,
-            );
-            match call.send(call.with_write_params(request)).await? {
-                Reply::Accepted(reply) => {
-                    return call.accepted(reply, (!differs).then(|| base.resource_version()));
-                }
-                Reply::Absent(absence) => return Ok(call.ended(absence)),
-                Reply::Rerouted => {}
-                Reply::Refused { live, .. }
+            let request = call.write(http::Method::PATCH, MERGE_PATCH, &body, repeat)?;
+            match call.send(request).await {
+                Err(Stop::Refused { live, .. })
                     if if_unchanged && live.resource_version() != base.resource_version() =>
                 {
                     return Ok(call.ended(Outcome::Changed));
                 }
-                Reply::Refused { live, error } if error.kind() == ErrorKind::Conflict => {
+                Err(Stop::Refused { live, error }) if error.kind() == ErrorKind::Conflict => {
                     call.pause(error).await?;
                     base = live;
                 }
-                Reply::Refused { error, .. } => return Err(error),
+                reply => return call.accepted(reply?, (!differs).then(|| base.resource_version())),
             }
         }
     }

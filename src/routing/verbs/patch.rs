@@ -6,6 +6,8 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use std::fmt;
 
+pub(super) const MERGE_PATCH: &str = "application/merge-patch+json";
+
 /// A patch, with the versions whose schema it was written for. It is sent at no other.
 ///
 /// ```
@@ -164,7 +166,7 @@ pub(super) struct PreparedPatch {
 impl PreparedPatch {
     pub(super) fn content_type(&self) -> &'static str {
         match self.kind {
-            PatchKind::Merge => "application/merge-patch+json",
+            PatchKind::Merge => MERGE_PATCH,
             PatchKind::Strategic => "application/strategic-merge-patch+json",
             PatchKind::Json => "application/json-patch+json",
             PatchKind::Apply => "application/apply-patch+yaml",

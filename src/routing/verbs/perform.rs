@@ -2,7 +2,7 @@
 
 use super::{
     builder::{ObjectRef, RequestBuilder, RequestOptions},
-    call::RoutedCall,
+    call::{RoutedCall, Stop},
     explain::{Diagnosis, explain},
     outage,
     outcome::{Absence, Written},
@@ -23,12 +23,12 @@ pub(super) trait Operation: Send {
     fn run(
         &mut self,
         call: &mut RoutedCall<'_>,
-    ) -> impl Future<Output = Result<Self::Output>> + Send;
+    ) -> impl Future<Output = Result<Self::Output, Stop>> + Send;
 }
 
 /// What an operation returns.
 pub(super) trait FromAbsence: Send {
-    /// For when the object's workspace is gone or out of sight.
+    /// For when the object, or its workspace, is gone or out of sight.
     fn absent(absence: Absence, route: Route, key: Key) -> Self;
 }
 
@@ -136,7 +136,20 @@ impl Attempts {
         let route = self.object_ref.route(&self.router, &self.options).await?;
         let mut call = RoutedCall::new(&self.router, &self.object_ref, &self.options, route);
         call.lost_reply = self.lost_reply;
-        let output = operation.run(&mut call).await;
+        let output = loop {
+            match operation.run(&mut call).await {
+                Ok(output) => break Ok(output),
+                Err(Stop::Rerouted) => {}
+                Err(Stop::Absent(absence)) => {
+                    break Ok(O::Output::absent(
+                        absence,
+                        call.route.clone(),
+                        self.object_ref.key(),
+                    ));
+                }
+                Err(Stop::Failed(error) | Stop::Refused { error, .. }) => break Err(error),
+            }
+        };
         (self.route, self.lost_reply) = (Some(call.route), call.lost_reply);
         output
     }

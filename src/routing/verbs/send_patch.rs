@@ -1,6 +1,6 @@
 use super::{
     builder::{RequestBuilder, setters},
-    call::{Reply, RoutedCall},
+    call::{RoutedCall, Stop},
     outcome::{Outcome, Written},
     patch::{Patch, PatchKind, PreparedPatch},
     perform::Operation,
@@ -88,7 +88,7 @@ impl Operation for Patching {
     const VERB: &'static str = "patch";
     type Output = Written;
 
-    async fn run(&mut self, call: &mut RoutedCall<'_>) -> Result<Written> {
+    async fn run(&mut self, call: &mut RoutedCall<'_>) -> Result<Written, Stop> {
         let is_guarded = call.object_ref.observed().is_some() || call.options.if_unchanged;
         let seen = is_guarded.then(|| call.object_ref.guard()).transpose()?;
         let seen_version = seen.as_ref().map(|seen| seen.resource_version());
@@ -107,9 +107,8 @@ impl Operation for Patching {
             && required.is_some()
             && required != seen_version
         {
-            return Err(Error::invalid(
-                "the body's metadata.resourceVersion is not that of the object",
-            ));
+            let why = "the body's metadata.resourceVersion is not that of the object";
+            return Err(Error::invalid(why).into());
         }
         let mut guard = required
             .or(seen_version.filter(|_| needs_resource_version))
@@ -123,51 +122,34 @@ impl Operation for Patching {
             let body = self
                 .patch
                 .guarded(seen.as_ref().map(|seen| seen.uid()), guard.as_deref());
-            let request = call.request()?.write(
-                http::Method::PATCH,
-                self.patch.content_type(),
-                &body,
-                repeat,
-            );
-            let request = call
-                .with_write_params(request)
-                .param("force", if self.force { "true" } else { "" });
-            match call.send(request).await? {
-                Reply::Accepted(reply) => {
-                    return call.accepted(
-                        reply,
-                        guard
-                            .as_deref()
-                            .or(seen_version)
-                            .filter(|_| !call.options.dry_run),
-                    );
+            let content_type = self.patch.content_type();
+            let request = call.write(http::Method::PATCH, content_type, &body, repeat)?;
+            let request = request.param("force", if self.force { "true" } else { "" });
+            let (live, error) = match call.send(request).await {
+                Err(Stop::Refused { live, error }) => (live, error),
+                reply => {
+                    let before = guard.as_deref().or(seen_version);
+                    return call.accepted(reply?, before.filter(|_| !call.options.dry_run));
                 }
-                Reply::Absent(absence) => return Ok(call.ended(absence)),
-                Reply::Rerouted => {}
-                Reply::Refused { live, error } => {
-                    let is_outdated = guard
-                        .as_ref()
-                        .is_some_and(|guard| guard != live.resource_version());
-                    if is_outdated && required.is_some() {
-                        return Ok(call.ended(Outcome::Changed));
-                    }
-                    // Even without a guard, a virtual workspace can lose its own race to write.
-                    if error.kind() != ErrorKind::Conflict || is_ownership_conflict(&error) {
-                        return Err(error);
-                    }
-                    call.pause(error).await?;
-                    guard = guard.map(|_| live.resource_version().to_owned());
-                }
+            };
+            if required.is_some()
+                && guard
+                    .as_ref()
+                    .is_some_and(|it| it != live.resource_version())
+            {
+                return Ok(call.ended(Outcome::Changed));
             }
+            // Even without a guard, a virtual workspace can lose its own race to write.
+            if error.kind() != ErrorKind::Conflict || is_ownership_conflict(&error) {
+                return Err(error.into());
+            }
+            call.pause(error).await?;
+            guard = guard.map(|_| live.resource_version().to_owned());
         }
     }
 }
 
 fn is_ownership_conflict(error: &Error) -> bool {
-    error.api_status().is_some_and(|reply| {
-        reply
-            .causes
-            .iter()
-            .any(|cause| cause == "FieldManagerConflict")
-    })
+    let mut causes = error.api_status().into_iter().flat_map(|it| &it.causes);
+    causes.any(|cause| cause == "FieldManagerConflict")
 }

@@ -1,7 +1,7 @@
 use super::{
     body,
     builder::{RequestBuilder, setters},
-    call::{Reply, RoutedCall},
+    call::{RoutedCall, Stop},
     outcome::{Outcome, Written},
     overlay::overlay,
     perform::Operation,
@@ -87,42 +87,25 @@ impl Operation for Edit<'_> {
     const VERB: &'static str = "update";
     type Output = Written;
 
-    async fn run(&mut self, call: &mut RoutedCall<'_>) -> Result<Written> {
-        let seen = call.object_ref.guard()?;
+    async fn run(&mut self, call: &mut RoutedCall<'_>) -> Result<Written, Stop> {
+        call.object_ref.guard()?;
         loop {
-            let json = match call.send(call.request()?).await? {
-                Reply::Accepted(reply) => reply.into_body(),
-                Reply::Absent(absence) => return Ok(call.ended(absence)),
-                Reply::Refused { error, .. } => return Err(error),
-                Reply::Rerouted => continue,
-            };
-            let live = call.decode(&json)?;
-            if call.is_namesake(&live) {
-                return Ok(call.ended(Outcome::Replaced));
-            }
-            if call.options.if_unchanged && live.resource_version() != seen.resource_version() {
+            let json = call.send(call.request()?).await?.into_body();
+            let live = call.observed(&json)?;
+            if call.is_changed(&live) {
                 return Ok(call.ended(Outcome::Changed));
             }
             let edit = |json: &mut Value| self.apply(json, call.route.version());
             let Some(edited) = edited(&parse(&json)?, edit)? else {
                 return Ok(call.written(Outcome::Unchanged, live, json));
             };
-            let request = call
-                .request()?
-                .write(http::Method::PUT, JSON, &edited, Repeat::Guarded);
-            match call.send(call.with_write_params(request)).await? {
-                Reply::Accepted(reply) => {
-                    return call.accepted(
-                        reply,
-                        Some(live.resource_version()).filter(|_| !call.options.dry_run),
-                    );
+            let request = call.write(http::Method::PUT, JSON, &edited, Repeat::Guarded)?;
+            let before = Some(live.resource_version()).filter(|_| !call.options.dry_run);
+            match call.send(request).await {
+                Err(Stop::Refused { error, .. }) if error.kind() == ErrorKind::Conflict => {
+                    call.pause(error).await?;
                 }
-                Reply::Absent(absence) => return Ok(call.ended(absence)),
-                Reply::Refused { error, .. } if error.kind() == ErrorKind::Conflict => {
-                    call.pause(error).await?
-                }
-                Reply::Refused { error, .. } => return Err(error),
-                Reply::Rerouted => {}
+                reply => return call.accepted(reply?, before),
             }
         }
     }
