@@ -227,10 +227,7 @@ impl Workspace {
     /// from the discovery map, and there are none if it is not served.
     pub async fn versions(&self, resource: &Resource) -> Result<Vec<String>> {
         let judge = |known: &CachedGroup| {
-            let served = known
-                .api
-                .iter()
-                .flat_map(|api| api.versions(resource.plural()));
+            let served = known.versions(resource.plural()).iter();
             let versions = Vec::from_iter(served.map(|api| api.version().to_owned()));
             match &known.failure {
                 _ if !versions.is_empty() => (Ok(versions), Freshness::Full),

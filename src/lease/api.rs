@@ -3,7 +3,7 @@
 use super::{record::LeaseRecord, timing::Timing};
 use crate::{
     client::Workspace,
-    model::{ClusterScope, Error, ErrorKind, Resource, Result, parse},
+    model::{ClusterScope, Error, ErrorKind, Resource, Result},
     wire::transport::{JSON, Repeat, Request, Transport},
 };
 use http::Method;
@@ -20,10 +20,8 @@ pub(super) struct LeaseApi {
 
 impl LeaseApi {
     pub(super) fn new(workspace: &Workspace, namespace: &str, timing: &Timing) -> Result<Self> {
-        let (scope, leases) = (
-            workspace.scope(),
-            Resource::new("coordination.k8s.io", "leases")?,
-        );
+        let scope = workspace.scope();
+        let leases = Resource::new("coordination.k8s.io", "leases")?;
         Ok(Self {
             transport: workspace.context.transport.clone(),
             // A busy controller must not queue its own renewals behind its work.
@@ -93,14 +91,12 @@ impl LeaseApi {
 
     async fn send(&self, verb: &str, name: &str, request: Request) -> Result<Value> {
         let max_bytes = self.transport.limits.object_bytes;
-        let reply = tokio::time::timeout(self.timeout, self.transport.call(&request, max_bytes));
+        let reply = tokio::time::timeout(self.timeout, self.transport.json(&request, max_bytes));
         let reply = reply.await.unwrap_or_else(|_| {
             let message = format!("the server did not answer within {:?}", self.timeout);
             Err(Error::new(ErrorKind::Timeout, message))
         });
-        reply
-            .and_then(|reply| parse(reply.body()))
-            .map_err(|error| error.context(format_args!("{verb} {}", self.describe(name))))
+        reply.map_err(|error| error.context(format_args!("{verb} {}", self.describe(name))))
     }
 }
 

@@ -3,6 +3,7 @@
 //! This is the lowest layer. It uses no other.
 
 mod binding;
+mod crd;
 mod error;
 mod item;
 mod limits;
@@ -13,6 +14,7 @@ mod retry;
 
 pub use binding::Binding;
 pub(crate) use binding::BoundResource;
+pub(crate) use crd::Crd;
 pub(crate) use error::ApiStatus;
 pub use error::{BoxError, Error, ErrorKind, Result};
 pub use item::Item;

@@ -14,7 +14,7 @@ use crate::{
     },
     routing::{
         absence::Presence,
-        discovery::{CachedGroup, Freshness},
+        discovery::{CachedGroup, Freshness, ServedApi},
     },
 };
 use futures_util::StreamExt;
@@ -270,11 +270,12 @@ impl<T: Item> ObjectWait<T> {
         }
         let resource = informer.resource();
         let key = GroupKey::new(&self.workspace.scope(), resource.group());
-        let judge = |known: &CachedGroup| (known.api.clone(), Freshness::Full);
-        let group = self.workspace.context.discovery.ask(&key, (), judge).await;
-        let served = group.as_ref().map(|api| api.versions(resource.plural()));
-        let served = served.and_then(<[_]>::first);
-        served.map_or(Ok(()), |api| self.expect_scope(api.is_namespaced()))
+        let scope = |known: &CachedGroup| {
+            let served = known.versions(resource.plural()).first();
+            (served.map(ServedApi::is_namespaced), Freshness::Full)
+        };
+        let is_namespaced = workspace.context.discovery.ask(&key, (), scope).await;
+        is_namespaced.map_or(Ok(()), |it| self.expect_scope(it))
     }
 
     fn expect_scope(&self, is_namespaced: bool) -> Result<()> {

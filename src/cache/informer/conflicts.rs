@@ -6,10 +6,11 @@ use crate::{
         store::Index,
         watch::{ByResource, DefinitionConflict, State, WatchTarget},
     },
-    model::{Binding, ClusterName, ClusterScope, Error, ErrorKind, Full, Item, Resource, Result},
+    model::{
+        Binding, ClusterName, ClusterScope, Crd, Error, ErrorKind, Full, Item, Resource, Result,
+    },
 };
 use futures_util::StreamExt;
-use serde::Deserialize;
 use std::{
     collections::{BTreeMap, BTreeSet},
     convert::Infallible,
@@ -24,33 +25,6 @@ const BOUND_CRDS: &str = "system:bound-crds";
 const DEBOUNCE: Duration = Duration::from_millis(100);
 /// How long a server that refuses or lacks the definitions is left alone.
 const REFUSED_PAUSE: Duration = Duration::from_secs(300);
-
-/// The little of a CRD that the client itself reads.
-#[derive(Deserialize)]
-pub(crate) struct Crd {
-    spec: CrdSpec,
-}
-
-impl Crd {
-    /// From the spec, because a bound CRD is named after its schema's UID.
-    pub(crate) fn resource(&self) -> Option<Resource> {
-        Resource::new(&self.spec.group, &self.spec.names.plural).ok()
-    }
-}
-
-#[derive(Deserialize)]
-struct CrdSpec {
-    #[serde(default)]
-    group: String,
-    scope: String,
-    names: CrdNames,
-}
-
-#[derive(Deserialize)]
-struct CrdNames {
-    plural: String,
-    kind: String,
-}
 
 /// Calls `publish` with the conflict over `resource` after the first look, and after each change.
 /// Runs until it is dropped.

@@ -1,7 +1,6 @@
 //! The informers of one source, so that equal ones are shared.
 
 use super::{
-    conflicts::Crd,
     endpoint_set::Endpoints,
     handle::{Informer, InformerInner},
     status::Status,
@@ -12,7 +11,7 @@ use crate::{
         store::Cache,
         watch::{ClusterFilter, WatchContext, WatchSpec},
     },
-    model::{Binding, ClusterScope, Error, ErrorKind, Full, Item, Result},
+    model::{Binding, ClusterScope, Crd, Error, ErrorKind, Full, Item, Result},
     wire::list::Filter,
 };
 use parking_lot::Mutex;
@@ -111,8 +110,7 @@ impl Registry {
     /// The one informer of a shard's CRDs. It has that shard alone, because each shard has a
     /// `system:bound-crds` of its own.
     pub(crate) fn crds(self: &Arc<Self>, scope: &ClusterScope) -> Result<Informer<Full<Crd>>> {
-        let resource = "customresourcedefinitions.v1.apiextensions.k8s.io".parse()?;
-        let mut spec = WatchSpec::new(resource, Filter::default());
+        let mut spec = WatchSpec::new(Crd::api()?, Filter::default());
         spec.filter.add_dropped_annotations(["*"]);
         self.unfiltered().start(spec, Some(scope))
     }

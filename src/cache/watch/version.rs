@@ -30,13 +30,9 @@ pub(super) async fn query<T: Item>(
         });
     }
     let key = GroupKey::new(scope, resource.group());
-    let CachedGroup { api, failure } = context
-        .discovery
-        .ask(&key, (), |known| (known.clone(), Freshness::Full))
-        .await;
-    let served = api
-        .as_ref()
-        .map_or(&[][..], |api| api.versions(resource.plural()));
+    let copy = |known: &CachedGroup| (known.clone(), Freshness::Full);
+    let known = context.discovery.ask(&key, (), copy).await;
+    let (served, failure) = (known.versions(resource.plural()), known.failure.clone());
     let named = resource.version().filter(|named| {
         T::FULL || served.is_empty() || served.iter().any(|api| api.version() == *named)
     });
@@ -70,14 +66,9 @@ pub(super) async fn offered<T: Item>(
         .ok()?
         .resource;
     let is_listed = |known: &CachedGroup| {
-        let mut served = known
-            .api
-            .iter()
-            .flat_map(|api| api.versions(wanted.plural()));
-        (
-            served.any(|api| Some(api.version()) == wanted.version()),
-            Freshness::Full,
-        )
+        let mut served = known.versions(wanted.plural()).iter();
+        let is_listed = served.any(|api| Some(api.version()) == wanted.version());
+        (is_listed, Freshness::Full)
     };
     let key = GroupKey::new(scope, wanted.group());
     let is_listed = context.discovery.ask(&key, (), is_listed).await;
@@ -137,12 +128,9 @@ pub(super) fn reason<T: Item>(scope: &ClusterScope, resource: &Resource) -> Stri
 /// Fails if the server has no `/clusters/*` but does serve an API at its root.
 pub(crate) async fn expect_kcp(context: &WatchContext, scope: &ClusterScope) -> Result<()> {
     let status = async |scope: &ClusterScope| {
-        let (request, transport) = (
-            Request::discovery(scope, "", Some("v1"))?,
-            &context.transport,
-        );
-        let limit = transport.limits.discovery_bytes;
-        transport.call(&request, limit).await.map(drop)
+        let request = Request::discovery(scope, "", Some("v1"))?;
+        let limit = context.transport.limits.discovery_bytes;
+        context.transport.call(&request, limit).await.map(drop)
     };
     let root = ClusterScope::single(scope.endpoint.clone(), ClusterName::implicit());
     let is_not_served = |error: Error| error.kind() == ErrorKind::NotServed;

@@ -2,7 +2,7 @@
 
 use super::prover::Prover;
 use crate::{
-    model::{Binding, ClusterScope, Error, ErrorKind, Full, Item, Resource, Result, parse},
+    model::{Binding, ClusterScope, Error, ErrorKind, Full, Item, Resource, Result},
     wire::{
         list::{self, Encoding, METADATA_JSON, Query},
         transport::{JSON, Request},
@@ -46,17 +46,13 @@ impl Prover<'_> {
         name: &str,
         accept: &'static str,
     ) -> Result<Option<Value>> {
-        let version = resource.version().unwrap_or_default();
-        let request = Request::collection(scope, resource, version, None)?.named(name, None)?;
+        let request = Request::of(scope, resource)?
+            .named(name, None)?
+            .accept(accept);
         let max_bytes = self.transport.limits.object_bytes;
-        match self
-            .transport
-            .call(&request.accept(accept), max_bytes)
-            .await
-        {
-            Ok(reply) => parse(reply.body()).map(Some),
+        match self.transport.json(&request, max_bytes).await {
             Err(error) if names(&error, resource.plural()) && !names_path(&error) => Ok(None),
-            Err(error) => Err(error),
+            read => read.map(Some),
         }
     }
 

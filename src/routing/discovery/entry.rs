@@ -1,6 +1,6 @@
 //! One entry of the discovery map, and how far it is believed.
 
-use super::api::GroupApi;
+use super::api::{GroupApi, ServedApi};
 use crate::model::Error;
 use std::{sync::Arc, time::Duration};
 use tokio::time::Instant;
@@ -15,6 +15,13 @@ pub(crate) struct CachedGroup {
     pub(crate) api: Option<Arc<GroupApi>>,
     /// Why the latest fetch did not.
     pub(crate) failure: Option<Error>,
+}
+
+impl CachedGroup {
+    /// The versions at which `plural` was last known to be served, the preferred one first.
+    pub(crate) fn versions(&self, plural: &str) -> &[ServedApi] {
+        self.api.as_ref().map_or(&[], |api| api.versions(plural))
+    }
 }
 
 /// How far an answer from the map can be believed. What is missing may have been added since.

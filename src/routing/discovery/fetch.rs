@@ -2,7 +2,7 @@
 
 use super::api::{GroupApi, Inner, ServedApi};
 use crate::{
-    model::{ClusterScope, Error, ErrorKind, Resource, Result, parse, syntax},
+    model::{ClusterScope, Error, ErrorKind, Resource, Result, syntax},
     wire::{
         readiness::Readiness,
         transport::{Request, Transport},
@@ -54,22 +54,14 @@ pub(crate) async fn group_names(
     transport: &Transport,
     scope: &ClusterScope,
 ) -> Result<Vec<String>> {
-    let reply = transport
-        .call(&Request::groups(scope)?, transport.limits.discovery_bytes)
+    let request = Request::groups(scope)?;
+    let list: Result<ApiGroupList> = transport
+        .json(&request, transport.limits.discovery_bytes)
         .await;
-    let list = reply.and_then(|reply| parse::<ApiGroupList>(reply.body()));
     let list = list.map_err(|error| error.context(format_args!("discover the APIs of {scope}")))?;
     expect_kind(&list.kind, "APIGroupList")?;
-    let mut names: Vec<String> = list
-        .groups
-        .into_iter()
-        .flatten()
-        .map(|group| group.name)
-        .collect();
-    names.push(String::new());
-    names.sort();
-    names.dedup();
-    Ok(names)
+    let names = list.groups.into_iter().flatten().map(|group| group.name);
+    Ok(sorted(names.chain([String::new()]).collect()))
 }
 
 /// What `scope` serves in `group`; nothing if the group is unknown there.
@@ -172,13 +164,10 @@ async fn document<T: DeserializeOwned>(
     transport: &Transport,
     request: Request,
 ) -> Result<Option<T>> {
-    match transport
-        .call(&request, transport.limits.discovery_bytes)
-        .await
-    {
-        Ok(reply) => parse(reply.body()).map(Some),
+    let max_bytes = transport.limits.discovery_bytes;
+    match transport.json(&request, max_bytes).await {
         Err(error) if error.kind() == ErrorKind::NotServed => Ok(None),
-        Err(error) => Err(error),
+        read => read.map(Some),
     }
 }
 

@@ -2,11 +2,11 @@
 
 use super::{CachedGroup, Discovery, Freshness, group_names};
 use crate::{
-    model::{ClusterScope, GroupKey, Resource, Result, parse},
+    model::{Binding, ClusterScope, Crd, Error, GroupKey, Resource, Result},
     wire::transport::{Request, Transport},
 };
 use futures_util::{StreamExt, stream};
-use serde_json::Value;
+use serde::Deserialize;
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 /// The search is for a message only, so it is kept small.
@@ -57,13 +57,7 @@ impl Discovery {
         scope: &ClusterScope,
         plural: &str,
     ) -> BTreeSet<String> {
-        let serves = |cached: &CachedGroup| {
-            let api = cached.api.as_ref();
-            (
-                api.is_some_and(|api| !api.versions(plural).is_empty()),
-                Freshness::Full,
-            )
-        };
+        let serves = |cached: &CachedGroup| (!cached.versions(plural).is_empty(), Freshness::Full);
         let groups = group_names(transport, scope).await.unwrap_or_default();
         let asked = stream::iter(groups).take(GROUPS).map(|group| async move {
             let key = GroupKey::new(scope, &group);
@@ -83,30 +77,19 @@ async fn groups_defining(
     scope: &ClusterScope,
     plural: &str,
 ) -> Result<BTreeSet<String>> {
-    let first = async |group, plural, version| {
-        let request = Request::collection(scope, &Resource::new(group, plural)?, version, None)?;
-        let request = request.param("limit", DEFINITIONS);
-        parse::<Value>(
-            transport
-                .call(&request, transport.limits.page_bytes)
-                .await?
-                .body(),
-        )
-    };
-    let crds = first("apiextensions.k8s.io", "customresourcedefinitions", "v1").await?;
-    let bindings = first("apis.kcp.io", "apibindings", "v1alpha1").await?;
-    let specs = elements(&crds["items"]).iter().map(|crd| &crd["spec"]);
-    let bound = elements(&bindings["items"])
-        .iter()
-        .flat_map(|binding| elements(&binding["status"]["boundResources"]));
-    let named = specs
-        .chain(bound)
-        .filter(|entry| entry["names"]["plural"] == plural || entry["resource"] == plural);
-    Ok(named
-        .filter_map(|entry| Some(entry["group"].as_str()?.to_owned()))
-        .collect())
-}
-
-fn elements(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
+    #[derive(Deserialize)]
+    struct Page<T> {
+        items: Vec<T>,
+    }
+    let first =
+        |resource| Ok::<_, Error>(Request::of(scope, &resource)?.param("limit", DEFINITIONS));
+    let max_bytes = transport.limits.page_bytes;
+    let crds: Page<Crd> = transport.json(&first(Crd::api()?)?, max_bytes).await?;
+    let bindings: Page<Binding> = transport
+        .json(&first(Binding::resource()?)?, max_bytes)
+        .await?;
+    let defined = crds.items.iter().filter_map(Crd::resource);
+    let all = defined.chain(bindings.items.iter().flat_map(Binding::resources));
+    let named = all.filter(|resource| resource.plural() == plural);
+    Ok(named.map(|resource| resource.group().to_owned()).collect())
 }

@@ -5,8 +5,8 @@
 
 use crate::{
     model::{
-        Binding, BoundResource, ClusterName, ClusterScope, Endpoint, Error, ErrorKind, Object,
-        Resource, Result, parse,
+        Binding, BoundResource, ClusterName, ClusterScope, Crd, Endpoint, Error, ErrorKind, Object,
+        Resource, Result,
     },
     wire::{
         backoff,
@@ -24,7 +24,6 @@ const SCHEMAS_AND_WARNINGS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 /// Bounds how long a write from an outdated object can miss a change of the storage version.
 const LIFETIME: Duration = Duration::from_secs(10);
 
-const CRDS: &str = "customresourcedefinitions.v1.apiextensions.k8s.io";
 const SCHEMAS: &str = "apiresourceschemas.v1alpha1.apis.kcp.io";
 
 pub(crate) struct StorageVersions {
@@ -148,7 +147,7 @@ impl StorageVersions {
                 "it is a claimed resource, whose definition a virtual workspace does not show";
             return Err(Error::new(ErrorKind::Forbidden, why));
         }
-        let (crds, name) = (CRDS.parse()?, resource.crd_name());
+        let (crds, name) = (Crd::api()?, resource.crd_name());
         match self
             .get::<VersionedDefinition>(scope, &crds, Some(&name))
             .await
@@ -191,7 +190,7 @@ impl StorageVersions {
         // A shard's admin has the shard's own copy, wherever the export lies.
         if definition.is_err() && !endpoint.is_virtual_workspace() {
             let copies = ClusterScope::single(endpoint.clone(), "system:bound-crds".parse()?);
-            let copy = self.get(&copies, &CRDS.parse()?, Some(uid)).await;
+            let copy = self.get(&copies, &Crd::api()?, Some(uid)).await;
             definition = copy.or(definition);
         }
         let version = definition?.storage_version().ok_or_else(|| {
@@ -208,13 +207,12 @@ impl StorageVersions {
         resource: &Resource,
         name: Option<&str>,
     ) -> Result<T> {
-        let version = resource.version().unwrap_or_default();
-        let mut request = Request::collection(scope, resource, version, None)?;
+        let mut request = Request::of(scope, resource)?;
         if let Some(name) = name {
             request = request.named(name, None)?;
         }
         let max_bytes = self.transport.limits.page_bytes;
-        parse(self.transport.call(&request, max_bytes).await?.body())
+        self.transport.json(&request, max_bytes).await
     }
 }
 

@@ -27,7 +27,8 @@ pub(crate) use warnings::Warnings;
 
 use crate::{
     model::{
-        BoxError, ClusterName, ClusterScope, Endpoint, Error, ErrorKind, Limits, Result, redact,
+        BoxError, ClusterName, ClusterScope, Endpoint, Error, ErrorKind, Limits, Result, parse,
+        redact,
     },
     wire::{
         backoff,
@@ -38,6 +39,7 @@ use bytes::Bytes;
 use connection::Sender;
 use http::Method;
 use retry::RequestRetries;
+use serde::de::DeserializeOwned;
 use std::{sync::Arc, time::Duration};
 use tokio::time::{Instant, timeout_at};
 
@@ -69,6 +71,15 @@ impl Transport {
             Ok(reply) => Ok(reply),
             Err(error) => Err(self.explain(request, error).await),
         }
+    }
+
+    /// As [`call`](Self::call), for a reply in JSON.
+    pub(crate) async fn json<T: DeserializeOwned>(
+        &self,
+        request: &Request,
+        max_bytes: usize,
+    ) -> Result<T> {
+        parse(self.call(request, max_bytes).await?.body())
     }
 
     async fn call_with_retries(

@@ -138,6 +138,16 @@ impl Request {
         Ok(request)
     }
 
+    /// The collection of a resource that names its version, in all namespaces.
+    pub(crate) fn of(scope: &ClusterScope, resource: &Resource) -> Result<Self> {
+        Self::collection(
+            scope,
+            resource,
+            resource.version().unwrap_or_default(),
+            None,
+        )
+    }
+
     /// Narrows a collection to one object, or to a subresource of it.
     pub(crate) fn named(self, name: &str, subresource: Option<&str>) -> Result<Self> {
         let request = self.push(&syntax::path_segment(name)?.to_string());
