@@ -4,7 +4,7 @@ use crate::{
         informer::Registry,
         watch::{WatchContext, WatchOptions},
     },
-    model::{ClusterName, ClusterScope, Endpoint, Error, ErrorKind, Limits, Result},
+    model::{ClusterName, ClusterScope, Endpoint, Error, Limits, Result},
     routing::{
         discovery::{self, Discovery},
         verbs::Router,
@@ -198,8 +198,7 @@ impl ClientBuilder {
 
     fn build(self, mut connections: Connections, home: ClusterScope) -> Result<Client> {
         if self.field_manager.is_empty() || self.field_manager.len() > 128 {
-            return Err(Error::new(
-                ErrorKind::Config,
+            return Err(Error::config(
                 "a field manager's name has 1 to 128 characters",
             ));
         }
@@ -207,8 +206,7 @@ impl ClientBuilder {
             .rate_limit
             .is_some_and(|(per_second, _)| per_second == 0)
         {
-            return Err(Error::new(
-                ErrorKind::Config,
+            return Err(Error::config(
                 "a rate limit of 0 requests per second would let nothing through",
             ));
         }

@@ -1,6 +1,6 @@
 use crate::{
     cache::endpoints::EndpointSource,
-    model::{ClusterName, ClusterScope, Endpoint, EndpointKind, Error, ErrorKind, Result, syntax},
+    model::{ClusterName, ClusterScope, Endpoint, EndpointKind, Error, Result, syntax},
 };
 
 /// Where a [`Client`](crate::Client)'s informers find their objects.
@@ -122,9 +122,6 @@ impl Source {
 pub(super) fn own_cluster(home: &ClusterScope) -> Result<ClusterName> {
     let cluster = home.cluster.clone();
     cluster.ok_or_else(|| {
-        Error::new(
-            ErrorKind::Config,
-            "the server URL ends in /clusters/*, so it names no single cluster",
-        )
+        Error::config("the server URL ends in /clusters/*, so it names no single cluster")
     })
 }

@@ -1,7 +1,7 @@
 //! `/readyz`, `/livez` and `/metrics`.
 
 use super::health::Health;
-use crate::model::{Error, ErrorKind, Result};
+use crate::model::{Error, Result};
 use axum::{Router, http::StatusCode, routing::get};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use std::{net::SocketAddr, sync::LazyLock, time::Duration};
@@ -30,12 +30,7 @@ pub async fn serve_probes<H>(
 where
     H: Fn() -> Health + Clone + Send + Sync + 'static,
 {
-    let refused = |error| {
-        Error::new(
-            ErrorKind::Config,
-            format!("cannot listen on {address}: {error}"),
-        )
-    };
+    let refused = |error| Error::config(format!("cannot listen on {address}: {error}"));
     let listener = TcpListener::bind(address).await.map_err(refused)?;
     let address = listener.local_addr().map_err(refused)?;
     tracing::info!(%address, "serving /readyz, /livez and /metrics");

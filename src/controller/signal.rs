@@ -1,4 +1,4 @@
-use crate::model::{Error, ErrorKind, Result};
+use crate::model::{Error, Result};
 
 /// Resolves on SIGTERM, with which Kubernetes stops a pod, or on Ctrl-C. From this call on, neither
 /// ends the process by itself. Pass it to [`graceful_shutdown_on`](super::Controller::graceful_shutdown_on).
@@ -6,12 +6,7 @@ use crate::model::{Error, ErrorKind, Result};
 /// # Panics
 /// Outside a tokio runtime.
 pub fn shutdown_signal() -> Result<impl Future<Output = ()> + Send + use<>> {
-    let refused = |error| {
-        Error::new(
-            ErrorKind::Config,
-            format!("cannot listen for signals: {error}"),
-        )
-    };
+    let refused = |error| Error::config(format!("cannot listen for signals: {error}"));
     #[cfg(unix)]
     let [mut stop, mut interrupt] = {
         use tokio::signal::unix::{SignalKind, signal};

@@ -46,10 +46,7 @@ impl LeaseApi {
         match list.get_mut("items").map(Value::take) {
             Some(Value::Array(items)) => items.into_iter().map(LeaseRecord::from_server).collect(),
             Some(Value::Null) => Ok(Vec::new()),
-            _ => Err(Error::new(
-                ErrorKind::Decode,
-                "the reply is not a list of Leases",
-            )),
+            _ => Err(Error::decode("the reply is not a list of Leases")),
         }
     }
 

@@ -6,7 +6,7 @@ use super::{
     renew::{LeaseStrategy, RoundResult},
     slots,
 };
-use crate::model::{Error, ErrorKind, Result};
+use crate::model::{Error, Result};
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream};
 use serde_json::json;
 use std::collections::BTreeMap;
@@ -70,7 +70,7 @@ impl LeaseGroup {
             me.leases.describe(other.name()),
             self.name
         );
-        Err(Error::new(ErrorKind::Config, message))
+        Err(Error::config(message))
     }
 
     fn observe(&mut self, me: &Elector, records: Vec<LeaseRecord>) {
@@ -167,7 +167,7 @@ async fn step(
         Some(record) if record.label(GROUP_LABEL) != Some(group) => {
             let lease = me.leases.describe(name);
             let message = format!("{lease} lacks the label {GROUP_LABEL}={group}");
-            Err(Error::new(ErrorKind::Config, message).hint("delete it, or choose another name"))
+            Err(Error::config(message).hint("delete it, or choose another name"))
         }
         _ => Ok(()),
     }

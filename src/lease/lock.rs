@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     client::Workspace,
-    model::{Error, ErrorKind, Result},
+    model::{Error, Result},
     wire::telemetry::count,
 };
 use std::sync::Arc;
@@ -42,7 +42,7 @@ impl Elector {
         }
         tokio::runtime::Handle::try_current().map_err(|_| {
             let message = "Leases must be started inside a tokio runtime";
-            Error::new(ErrorKind::Config, message)
+            Error::config(message)
         })?;
         let token = format!("{:016x}", unguessable());
         Ok(Self {

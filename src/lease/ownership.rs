@@ -5,7 +5,7 @@ use super::{
 };
 use crate::{
     cache::watch::{ClusterFilter, State},
-    model::{ClusterName, Error, ErrorKind, Result},
+    model::{ClusterName, Error, Result},
 };
 use futures_util::{Stream, StreamExt, stream};
 use std::{
@@ -169,7 +169,7 @@ async fn released(mut status: watch::Receiver<ElectorStatus>) -> Result<()> {
 
 fn stopped() -> Error {
     let message = "this process no longer competes for its Leases; start again to rejoin";
-    Error::new(ErrorKind::Config, message)
+    Error::config(message)
 }
 
 impl fmt::Debug for Ownership {

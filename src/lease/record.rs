@@ -1,6 +1,6 @@
 //! A Lease as the server holds it. Fields that this crate does not know survive a write.
 
-use crate::model::{Error, ErrorKind, Result};
+use crate::model::{Error, Result};
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp};
 use serde_json::{Value, json};
 use std::time::{Duration, SystemTime};
@@ -20,7 +20,7 @@ impl LeaseRecord {
         let parts = [record.name(), record.uid(), record.resource_version()];
         let spec = &record.0["spec"];
         if parts.contains(&"") || !(spec.is_object() || spec.is_null()) {
-            return Err(Error::new(ErrorKind::Decode, "the reply is not a Lease"));
+            return Err(Error::decode("the reply is not a Lease"));
         }
         Ok(record)
     }

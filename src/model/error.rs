@@ -111,6 +111,14 @@ impl Error {
         Self::new(ErrorKind::InvalidInput, message)
     }
 
+    pub(crate) fn config(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Config, message)
+    }
+
+    pub(crate) fn decode(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Decode, message)
+    }
+
     /// Wraps a failure of the caller's own code, as [`ErrorKind::Callback`]. One of our errors
     /// passes through unchanged.
     pub fn callback(error: impl Into<BoxError>) -> Self {

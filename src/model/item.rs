@@ -1,6 +1,6 @@
 //! The two forms in which an object is read: its metadata alone, or in full.
 
-use crate::model::{Error, ErrorKind, Full, Object, Result, redact};
+use crate::model::{Error, Full, Object, Result, redact};
 use serde::de::DeserializeOwned;
 
 /// What informers hold and reads return: an [`Object`] (metadata only) or a [`Full<K>`].
@@ -12,7 +12,7 @@ impl Item for Object {}
 impl<K: DeserializeOwned + Send + Sync + 'static> Item for Full<K> {}
 
 pub(crate) mod sealed {
-    use super::{DeserializeOwned, Error, ErrorKind, Full, Object, Result, parse};
+    use super::{DeserializeOwned, Error, Full, Object, Result, parse};
 
     #[allow(unreachable_pub)]
     pub trait Decode: Sized {
@@ -47,7 +47,7 @@ pub(crate) mod sealed {
             // The panic's message may quote the object.
             let body = std::panic::catch_unwind(|| parse(json)).unwrap_or_else(|_| {
                 let why = "cannot decode the object: its type's Deserialize panicked";
-                Err(Error::new(ErrorKind::Decode, why))
+                Err(Error::decode(why))
             });
             Ok(Full::new(object, body?))
         }
@@ -69,9 +69,9 @@ pub(crate) fn parse<K: DeserializeOwned>(json: &[u8]) -> Result<K> {
             "" | "." | "?" => "the reply".to_owned(),
             path => format!("field {}", redact::server_message(path, "")),
         };
-        Error::new(
-            ErrorKind::Decode,
-            format!("cannot decode {place}: {}", redact::json_error(&error)),
-        )
+        Error::decode(format!(
+            "cannot decode {place}: {}",
+            redact::json_error(&error)
+        ))
     })
 }

@@ -11,7 +11,7 @@ use crate::{
         store::Cache,
         watch::{ClusterFilter, WatchContext, WatchSpec},
     },
-    model::{Binding, ClusterScope, Crd, Error, ErrorKind, Full, Item, Result},
+    model::{Binding, ClusterScope, Crd, Error, Full, Item, Result},
     wire::list::Filter,
 };
 use parking_lot::Mutex;
@@ -117,12 +117,8 @@ impl Registry {
 
     /// The source's endpoints. Fails outside a tokio runtime.
     pub(crate) fn endpoints(&self) -> Result<Arc<Endpoints>> {
-        tokio::runtime::Handle::try_current().map_err(|_| {
-            Error::new(
-                ErrorKind::Config,
-                "an informer must be started inside a tokio runtime",
-            )
-        })?;
+        tokio::runtime::Handle::try_current()
+            .map_err(|_| Error::config("an informer must be started inside a tokio runtime"))?;
         let mut running = self.endpoints.running.lock();
         Ok(running.upgrade().unwrap_or_else(|| {
             let endpoints = Arc::new(match &self.endpoints.follow {

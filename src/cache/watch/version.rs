@@ -143,7 +143,7 @@ pub(crate) async fn expect_kcp(context: &WatchContext, scope: &ClusterScope) -> 
              use a single-cluster source for it",
             scope.endpoint
         );
-        return Err(Error::new(ErrorKind::Config, message));
+        return Err(Error::config(message));
     }
     Ok(())
 }

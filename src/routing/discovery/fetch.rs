@@ -176,8 +176,7 @@ fn expect_kind(kind: &str, expected: &str) -> Result<()> {
     if kind == expected {
         return Ok(());
     }
-    Err(Error::new(
-        ErrorKind::Decode,
-        format!("discovery answered with something other than an {expected}"),
-    ))
+    Err(Error::decode(format!(
+        "discovery answered with something other than an {expected}"
+    )))
 }

@@ -1,6 +1,6 @@
 //! Puts a condition into an object's JSON, as Kubernetes' conventions have it.
 
-use crate::model::{Error, ErrorKind, Result};
+use crate::model::{Error, Result};
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use serde_json::{Map, Value, json};
 
@@ -28,12 +28,8 @@ impl NewCondition {
     }
 
     pub(crate) fn set_in(&self, object: &mut Value) -> Result<()> {
-        let conditions = conditions_of(object).ok_or_else(|| {
-            Error::new(
-                ErrorKind::Decode,
-                "the object's status.conditions is not a list",
-            )
-        })?;
+        let conditions = conditions_of(object)
+            .ok_or_else(|| Error::decode("the object's status.conditions is not a list"))?;
         let is_ours = |old: &&mut Map<String, Value>| old.get("type") == self.0.get("type");
         let now = (
             "lastTransitionTime".to_owned(),
@@ -72,6 +68,7 @@ fn conditions_of(object: &mut Value) -> Option<&mut Vec<Value>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::ErrorKind;
 
     const THEN: &str = "2020-01-01T00:00:00Z";
 

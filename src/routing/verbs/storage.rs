@@ -195,7 +195,7 @@ impl StorageVersions {
         }
         let version = definition?.storage_version().ok_or_else(|| {
             let why = format!("the APIResourceSchema {name:?} names no storage version");
-            Error::new(ErrorKind::Decode, why)
+            Error::decode(why)
         })?;
         self.schemas.lock().put(uid.clone(), version.clone());
         Ok(version)

@@ -140,8 +140,7 @@ pub(super) fn edited(
     edit: impl FnOnce(&mut Value) -> Result<()>,
 ) -> Result<Option<Value>> {
     if before["kind"] == "PartialObjectMetadata" {
-        return Err(Error::new(
-            ErrorKind::Decode,
+        return Err(Error::decode(
             "the server answered with metadata alone, and putting that back would wipe the object",
         ));
     }

@@ -45,7 +45,7 @@ pub(crate) enum Frame<'a> {
 
 #[cold]
 pub(super) fn broken(why: &str) -> Error {
-    Error::new(ErrorKind::Decode, why)
+    Error::decode(why)
 }
 
 #[cold]

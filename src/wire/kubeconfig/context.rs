@@ -2,7 +2,7 @@
 
 use super::file::{Cluster, Entry, Exec, File, User};
 use crate::{
-    model::{Error, ErrorKind, Result},
+    model::{Error, Result},
     wire::transport::proxy_from_environment,
 };
 use kube::config::{
@@ -12,17 +12,13 @@ use std::path::Path;
 
 const EXEC_EXTENSION: &str = "client.authentication.k8s.io/exec";
 
-fn refuse(message: impl Into<String>) -> Error {
-    Error::new(ErrorKind::Config, message)
-}
-
 /// Of several `files`, the first to set a name or the current context wins. Blocks.
 pub(super) fn config(files: &[File], context: Option<String>) -> Result<kube::Config> {
     if files
         .iter()
         .all(|file| file.clusters.0.is_empty() && file.contexts.0.is_empty())
     {
-        return Err(refuse(
+        return Err(Error::config(
             "it has no clusters and no contexts; is it a kubeconfig?",
         ));
     }
@@ -34,18 +30,18 @@ pub(super) fn config(files: &[File], context: Option<String>) -> Result<kube::Co
                 .find(|entry| entry.name.0 == name)?;
             Some((entry, &file.folder))
         });
-        found.ok_or_else(|| refuse(format!("it has no {what} named {name:?}")))
+        found.ok_or_else(|| Error::config(format!("it has no {what} named {name:?}")))
     };
     let name = context
         .or_else(|| files.iter().find_map(|file| file.current_context.given()))
         .ok_or_else(|| {
-            refuse("it has no current-context; set one with `kubectl config use-context`")
+            Error::config("it has no current-context; set one with `kubectl config use-context`")
         })?;
     let context = &find("context", |file| &file.contexts.0, &name)?.0.context.0;
 
     let cluster = context.cluster.given();
     let cluster =
-        cluster.ok_or_else(|| refuse(format!("the context {name:?} names no cluster")))?;
+        cluster.ok_or_else(|| Error::config(format!("the context {name:?} names no cluster")))?;
     let (entry, folder) = find("cluster", |file| &file.clusters.0, &cluster)?;
     let (mut config, info) = connection(&entry.cluster.0, folder)
         .map_err(|error| error.context(format_args!("cluster {cluster:?}")))?;
@@ -63,9 +59,10 @@ fn connection(cluster: &Cluster, folder: &Path) -> Result<(kube::Config, ExecAut
     let server = cluster
         .server
         .given()
-        .ok_or_else(|| refuse("it has no server"))?;
+        .ok_or_else(|| Error::config("it has no server"))?;
     let url = server.split(['?', '#']).next().unwrap_or_default().parse();
-    let mut config = kube::Config::new(url.map_err(|_| refuse("its server is not a valid URL"))?);
+    let mut config =
+        kube::Config::new(url.map_err(|_| Error::config("its server is not a valid URL"))?);
     config.accept_invalid_certs = cluster.insecure_skip_tls_verify.0;
     config.disable_compression = cluster.disable_compression.0;
     config.tls_server_name = cluster.tls_server_name.given();
@@ -73,7 +70,7 @@ fn connection(cluster: &Cluster, folder: &Path) -> Result<(kube::Config, ExecAut
         Some(proxy) => Some(
             proxy
                 .parse()
-                .map_err(|_| refuse("its proxy-url is not a valid URL"))?,
+                .map_err(|_| Error::config("its proxy-url is not a valid URL"))?,
         ),
         None => proxy_from_environment(&config.cluster_url)?,
     };
@@ -87,7 +84,7 @@ fn connection(cluster: &Cluster, folder: &Path) -> Result<(kube::Config, ExecAut
         tls_server_name: cluster.tls_server_name.given(),
         ..config::Cluster::default()
     });
-    let mut info = info.map_err(|why| refuse(why.to_string()))?;
+    let mut info = info.map_err(|why| Error::config(why.to_string()))?;
     let extension = cluster
         .extensions
         .0
@@ -115,7 +112,9 @@ fn certificates(bundle: &[u8]) -> Result<Vec<Vec<u8>>> {
             .collect::<Vec<_>>(),
     )
     .filter(|certificates| !certificates.is_empty())
-    .ok_or_else(|| refuse("its certificate-authority holds no PEM certificate, or a broken one"))
+    .ok_or_else(|| {
+        Error::config("its certificate-authority holds no PEM certificate, or a broken one")
+    })
 }
 
 fn auth_info(user: &User, folder: &Path, cluster: ExecAuthCluster) -> AuthInfo {

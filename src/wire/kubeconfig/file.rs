@@ -2,7 +2,7 @@
 //!
 //! kube's types refuse a whole file for such a field, also in an entry that is not used.
 
-use crate::model::{Error, ErrorKind, Result};
+use crate::model::{Error, Result};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use serde_saphyr::DuplicateKeyPolicy;
@@ -129,7 +129,7 @@ pub(super) struct Variable {
 
 /// The documents in the file at `path`. Blocks.
 pub(super) fn read(path: &Path) -> Result<Vec<File>> {
-    let unreadable = |why| Error::new(ErrorKind::Config, format!("cannot read it: {why}"));
+    let unreadable = |why| Error::config(format!("cannot read it: {why}"));
     let bytes = std::fs::read(path).map_err(unreadable)?;
     // The files that it names are read later, when the working directory may be another.
     let mut folder = std::path::absolute(path).map_err(unreadable)?;
@@ -159,5 +159,5 @@ fn malformed(error: serde_saphyr::Error) -> Error {
         "not valid text in YAML or JSON, or not a kubeconfig{}",
         place.unwrap_or_default()
     );
-    Error::new(ErrorKind::Config, message)
+    Error::config(message)
 }

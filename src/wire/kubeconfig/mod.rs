@@ -3,7 +3,7 @@
 mod context;
 mod file;
 
-use crate::model::{Error, ErrorKind, Result};
+use crate::model::{Error, Result};
 use std::path::{Path, PathBuf};
 
 /// `KUBECONFIG`, else `~/.kube/config`, else the pod's service account.
@@ -33,15 +33,14 @@ pub(crate) async fn infer(context: Option<String>) -> Result<kube::Config> {
         .filter(|path| path.exists())
     {
         Some(path) => load(&[path], context).await,
-        None if context.is_some() => Err(Error::new(
-            ErrorKind::Config,
+        None if context.is_some() => Err(Error::config(
             "a context was asked for, but KUBECONFIG is not set and there is no ~/.kube/config",
         )),
         None => kube::Config::incluster().map_err(|error| {
             let message = format!(
                 "KUBECONFIG is not set, there is no ~/.kube/config, and this is not a pod ({error})"
             );
-            Error::new(ErrorKind::Config, message).with_source(error)
+            Error::config(message).with_source(error)
         }),
     }
 }
@@ -61,6 +60,6 @@ pub(crate) async fn load(
         context::config(&files, context)
             .map_err(|error| error.context(format_args!("kubeconfig {}", names.join(", "))))
     });
-    let interrupted = |_| Error::new(ErrorKind::Config, "reading the kubeconfig was interrupted");
+    let interrupted = |_| Error::config("reading the kubeconfig was interrupted");
     loaded.await.map_err(interrupted)?
 }

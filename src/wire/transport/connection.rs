@@ -1,7 +1,7 @@
 //! The connection pool for one server.
 
 use super::credentials::{Certificate, Credential, Credentials};
-use crate::model::{Error, ErrorKind, Result};
+use crate::model::{Error, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::{
     HeaderValue, StatusCode, Uri,
@@ -129,9 +129,7 @@ impl Pool {
             Ok(kube::Client::try_from(config)?)
         });
         built.await.map_err(|_| {
-            Error::new(
-                ErrorKind::Config,
-                "cannot set up TLS; enable the feature ring or aws-lc-rs, or install a rustls crypto provider",
+            Error::config("cannot set up TLS; enable the feature ring or aws-lc-rs, or install a rustls crypto provider",
             )
         })?
     }

@@ -5,7 +5,7 @@ use super::{
     credentials::Credentials,
     proxy,
 };
-use crate::model::{Endpoint, Error, ErrorKind, Result};
+use crate::model::{Endpoint, Error, Result};
 use http::Uri;
 use lru::LruCache;
 use parking_lot::Mutex;
@@ -92,13 +92,10 @@ impl Connections {
                 self.other(endpoint, config, credentials)?
             }
             (None, _) => {
-                return Err(Error::new(
-                    ErrorKind::Config,
-                    format!(
-                        "no credentials for {endpoint}: a kube::Client reveals neither its URL nor its credentials, \
+                return Err(Error::config(format!(
+                    "no credentials for {endpoint}: a kube::Client reveals neither its URL nor its credentials, \
                          so build the client from a kube::Config"
-                    ),
-                ));
+                )));
             }
         };
         connection.sender().await
@@ -116,10 +113,7 @@ impl Connections {
         }
         let server = server_uri(endpoint)?;
         check_destination(&server, self.allowed_hosts.as_deref()).map_err(|why| {
-            Error::new(
-                ErrorKind::Config,
-                format!("will not send credentials to {endpoint}: {why}"),
-            )
+            Error::config(format!("will not send credentials to {endpoint}: {why}"))
         })?;
         let (home, mut config) = (server_uri(&self.home.endpoint)?, config.clone());
         // One URL may spell out the port that the other leaves to its scheme.
@@ -155,7 +149,7 @@ fn server_uri(endpoint: &Endpoint) -> Result<Uri> {
     endpoint
         .server()
         .parse()
-        .map_err(|_| Error::new(ErrorKind::Config, format!("{endpoint} is not a valid URL")))
+        .map_err(|_| Error::config(format!("{endpoint} is not a valid URL")))
 }
 
 #[cfg(test)]

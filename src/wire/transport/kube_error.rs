@@ -51,11 +51,11 @@ fn from_kube(error: kube::Error) -> Error {
             }
             status::from_watch_event(&status, true)
         }
-        kube::Error::SerdeError(why) => Error::new(
-            ErrorKind::Decode,
-            format!("cannot decode the reply: {}", redact::json_error(&why)),
-        ),
-        kube::Error::FromUtf8(_) => Error::new(ErrorKind::Decode, "the reply is not UTF-8"),
+        kube::Error::SerdeError(why) => Error::decode(format!(
+            "cannot decode the reply: {}",
+            redact::json_error(&why)
+        )),
+        kube::Error::FromUtf8(_) => Error::decode("the reply is not UTF-8"),
         kube::Error::LinesCodecMaxLineLengthExceeded => {
             Error::new(ErrorKind::LimitExceeded, "a watch event is too long")
         }
@@ -72,7 +72,7 @@ fn from_kube(error: kube::Error) -> Error {
         kube::Error::InferKubeconfig(why) => from_kubeconfig(&why),
         kube::Error::InferConfig(why) => {
             let cause = std::error::Error::source(&why).and_then(|cause| cause.downcast_ref());
-            let unknown = || Error::new(ErrorKind::Config, "no usable kubeconfig");
+            let unknown = || Error::config("no usable kubeconfig");
             cause
                 .map_or_else(unknown, from_kubeconfig)
                 .context("infer the configuration")
@@ -86,19 +86,17 @@ fn from_kube(error: kube::Error) -> Error {
             Some(auth) => from_auth(auth),
             None => from_connection(inner),
         },
-        kube::Error::TlsRequired => Error::new(
-            ErrorKind::Config,
-            "an https server needs one of the features rustls-tls and openssl-tls",
-        ),
+        kube::Error::TlsRequired => {
+            Error::config("an https server needs one of the features rustls-tls and openssl-tls")
+        }
         // These two quote the proxy's URL, password included.
         kube::Error::ProxyProtocolUnsupported { .. }
-        | kube::Error::ProxyProtocolDisabled { .. } => Error::new(
-            ErrorKind::Config,
-            "a proxy's URL must start with http://, https:// or socks5://",
-        ),
+        | kube::Error::ProxyProtocolDisabled { .. } => {
+            Error::config("a proxy's URL must start with http://, https:// or socks5://")
+        }
         // Which variants remain depends on kube's features.
         #[allow(unreachable_patterns)]
-        other => Error::new(ErrorKind::Config, other.to_string()).with_source(other),
+        other => Error::config(other.to_string()).with_source(other),
     }
 }
 
@@ -124,7 +122,7 @@ fn from_kubeconfig(error: &KubeconfigError) -> Error {
         KubeconfigError::Parse(_) => "not a valid kubeconfig in YAML or JSON".to_owned(),
         other => other.to_string(),
     };
-    Error::new(ErrorKind::Config, message)
+    Error::config(message)
 }
 
 /// A credential plugin's output may hold the token, so neither it nor the source is kept.
@@ -142,10 +140,7 @@ fn from_auth(error: &kube::client::AuthError) -> Error {
         ReadTokenFile(why, path) => format!("cannot read the token file {}: {why}", path.display()),
         other => redact::server_message(&other.to_string(), ""),
     };
-    Error::new(
-        ErrorKind::Config,
-        format!("cannot get credentials: {cause}"),
-    )
+    Error::config(format!("cannot get credentials: {cause}"))
 }
 
 /// hyper's own message says little; the cause is at the end of its chain.

@@ -1,6 +1,6 @@
 //! Which proxy the environment names for a server, by Go's rules.
 
-use crate::model::{Error, ErrorKind, Result};
+use crate::model::{Error, Result};
 use http::Uri;
 use hyper_util::client::proxy::matcher::Matcher;
 use std::net::IpAddr;
@@ -43,7 +43,7 @@ fn choose(server: &Uri, environment: impl Fn(&str) -> Option<String>) -> Result<
     };
     let scheme = if proxy.contains("://") { "" } else { "http://" };
     // The URL is not quoted: it may hold a password.
-    let malformed = |_| Error::new(ErrorKind::Config, format!("{name} is not a valid URL"));
+    let malformed = |_| Error::config(format!("{name} is not a valid URL"));
     format!("{scheme}{proxy}")
         .parse()
         .map(Some)

@@ -3,7 +3,7 @@
 mod exec;
 mod token_file;
 
-use crate::model::{BoxError, Error, ErrorKind, Result};
+use crate::model::{BoxError, Error, Result};
 use exec::{ExecPlugin, Issued};
 use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
 use http::{HeaderValue, header::AUTHORIZATION};
@@ -108,7 +108,7 @@ fn bearer(token: &str) -> Result<HeaderValue, &'static str> {
 }
 
 fn unusable(why: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::Config, format!("cannot get credentials: {why}"))
+    Error::config(format!("cannot get credentials: {why}"))
 }
 
 async fn auth_layer(config: &kube::Config) -> Result<Option<AuthLayer>> {
