@@ -205,9 +205,10 @@ impl RouteQuery<'_> {
             .namespaced
             .is_some_and(|namespaced| namespaced != api.is_namespaced())
         {
-            let mismatch = match api.is_namespaced() {
-                true => "is namespaced in this workspace, but the object has no namespace",
-                false => "is cluster-scoped in this workspace, but the object has a namespace",
+            let mismatch = if api.is_namespaced() {
+                "is namespaced in this workspace, but the object has no namespace"
+            } else {
+                "is cluster-scoped in this workspace, but the object has a namespace"
             };
             return refuse(ErrorKind::NotServed, format!("the resource {mismatch}"));
         }

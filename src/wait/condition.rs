@@ -33,9 +33,9 @@ fn all(object: &Value) -> impl Iterator<Item = &Value> {
 
 fn describe(condition: &Value) -> String {
     let [kind, status, reason] = ["type", "status", "reason"].map(|field| word(&condition[field]));
-    match condition["reason"].is_string() {
-        true => format!("{kind} is {status} ({reason})"),
-        false => format!("{kind} is {status}"),
+    match condition["reason"] {
+        Value::String(_) => format!("{kind} is {status} ({reason})"),
+        _ => format!("{kind} is {status}"),
     }
 }
 

@@ -98,17 +98,14 @@ impl ObjectWait {
     ///
     /// Through a virtual workspace, an object also goes when its claim is revoked.
     pub async fn deleted(self) -> Result<()> {
-        let check = |object: Option<&Object>| {
-            Ok(object.map_or(Ok(()), |object| {
-                Err(match object.is_deleting() {
-                    true => {
-                        let finalizers = Vec::from_iter(object.finalizers().take(8));
-                        format!("it is being deleted, with the finalizers {finalizers:?}")
-                    }
-                    false => "it exists, and is not being deleted".to_owned(),
-                })
-            }))
+        let state = |object: &Object| {
+            if !object.is_deleting() {
+                return "it exists, and is not being deleted".to_owned();
+            }
+            let finalizers = Vec::from_iter(object.finalizers().take(8));
+            format!("it is being deleted, with the finalizers {finalizers:?}")
         };
+        let check = |object: Option<&Object>| Ok(object.map(state).map_or(Ok(()), Err));
         self.metadata().run("be deleted", check).await
     }
 

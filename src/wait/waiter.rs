@@ -84,9 +84,9 @@ impl Waiter {
             let fits = |api: &&ServedApi| resource.version().is_none_or(|v| v == api.version());
             served.iter().find(fits).cloned().ok_or_else(|| {
                 let versions = Vec::from_iter(served.iter().map(ServedApi::version));
-                let message = match versions.is_empty() {
-                    true => "discovery does not list it".to_owned(),
-                    false => format!("it is served only at {}", versions.join(", ")),
+                let message = match versions[..] {
+                    [] => "discovery does not list it".to_owned(),
+                    _ => format!("it is served only at {}", versions.join(", ")),
                 };
                 Error::new(ErrorKind::NotServed, message)
             })
@@ -102,10 +102,8 @@ impl Waiter {
         let started = Instant::now();
         let binding = self.object(Binding::resource()?, None, name);
         let check = |binding: &Full<Value>| {
-            Ok(match binding["status"]["phase"] == "Bound" {
-                true => Ok(binding.clone()),
-                false => Err(condition::with_unmet("it is not bound", binding)),
-            })
+            let bound = (binding["status"]["phase"] == "Bound").then(|| binding.clone());
+            Ok(bound.ok_or_else(|| condition::with_unmet("it is not bound", binding)))
         };
         let binding = binding.present("be bound", check).await?;
         let bound = Binding::deserialize(&*binding).unwrap_or_default();
@@ -184,10 +182,8 @@ impl Waiter {
             let entries = object["status"][field].as_array().into_iter().flatten();
             let urls = entries.filter_map(|entry| entry["url"].as_str());
             let urls = Vec::from_iter(urls.filter(|url| !url.is_empty()).map(str::to_owned));
-            Ok(match urls.is_empty() {
-                true => Err(condition::with_unmet("it has no URLs", object)),
-                false => Ok(urls),
-            })
+            let urls = Some(urls).filter(|urls| !urls.is_empty());
+            Ok(urls.ok_or_else(|| condition::with_unmet("it has no URLs", object)))
         };
         let wait = self.object(resource, None, name);
         let urls = wait.present("have URLs", check).await;

@@ -71,11 +71,11 @@ impl Selector {
 }
 
 fn values<'a>(values: impl IntoIterator<Item = &'a str>) -> Result<BTreeSet<String>> {
-    let checked = values.into_iter().map(|value| match is_label_value(value) {
-        true => Ok(value.to_owned()),
-        false => Err(Error::invalid(format!(
-            "{value:?} is not a valid label value"
-        ))),
+    let checked = values.into_iter().map(|value| {
+        let invalid = || Error::invalid(format!("{value:?} is not a valid label value"));
+        is_label_value(value)
+            .then(|| value.to_owned())
+            .ok_or_else(invalid)
     });
     let set = checked.collect::<Result<BTreeSet<_>>>()?;
     if set.is_empty() {
@@ -114,9 +114,11 @@ impl Requirement {
                 .and_then(|list| list.strip_suffix(')'));
             values(inner.ok_or_else(malformed)?.split(',').map(str::trim))
         };
-        let number = |digits: &str| match is_label_value(digits.trim()) {
-            true => digits.trim().parse::<i64>().map_err(|_| malformed()),
-            false => Err(malformed()),
+        let number = |digits: &str| {
+            let digits = Some(digits.trim()).filter(|it| is_label_value(it));
+            digits
+                .and_then(|it| it.parse::<i64>().ok())
+                .ok_or_else(malformed)
         };
         let test = if rest.is_empty() {
             Test::Exists
