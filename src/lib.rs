@@ -30,6 +30,7 @@
 pub mod apis;
 
 // The five layers, lowest first. Each uses only those before it.
+#[macro_use]
 mod model;
 
 mod wire;

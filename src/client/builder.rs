@@ -14,7 +14,7 @@ use crate::{
         transport::{Connections, RateLimit, Transport, Warnings, WorkspacePaths},
     },
 };
-use std::{fmt, path::Path, sync::Arc, time::Duration};
+use std::{path::Path, sync::Arc, time::Duration};
 
 /// Part of the stored format: it ends up in `managedFields`.
 const FIELD_MANAGER: &str = "kcp-kube";
@@ -243,8 +243,4 @@ impl ClientBuilder {
     }
 }
 
-impl fmt::Debug for ClientBuilder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ClientBuilder").finish_non_exhaustive()
-    }
-}
+debug_summary!(ClientBuilder);

@@ -20,7 +20,7 @@ use crate::{
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
 /// The entry point: informers over a [`Source`], and writes to the objects that they show.
 ///
@@ -328,10 +328,4 @@ impl Object {
     }
 }
 
-impl fmt::Debug for Client {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Client")
-            .field("scope", &self.registry.scope)
-            .finish_non_exhaustive()
-    }
-}
+debug_summary!(Client, |it| scope = it.registry.scope);

@@ -21,7 +21,6 @@ use crate::{
     },
 };
 use serde::{Serialize, de::DeserializeOwned};
-use std::fmt;
 
 /// One logical cluster, reached through one endpoint: for whatever starts from a name instead of
 /// an observed object. It is cheap to make and to clone.
@@ -368,11 +367,4 @@ impl Workspace {
     }
 }
 
-impl fmt::Debug for Workspace {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Workspace")
-            .field("endpoint", &self.endpoint)
-            .field("cluster", &self.cluster)
-            .finish()
-    }
-}
+debug_summary!(Workspace, |it| endpoint = it.endpoint, cluster = it.cluster);

@@ -17,7 +17,7 @@ use crate::{
     wire::backoff::Backoff,
 };
 use futures_util::{FutureExt, Stream, StreamExt, TryFutureExt};
-use std::{fmt, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 /// Calls a reconciler for each [`Key`] that has work, across all workspaces.
 ///
@@ -395,10 +395,4 @@ impl<P> Controller<P> {
     }
 }
 
-impl<P> fmt::Debug for Controller<P> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Controller")
-            .field(&self.spec.options)
-            .finish()
-    }
-}
+debug_summary!(Controller<P>, |it| options = it.spec.options);

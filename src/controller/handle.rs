@@ -1,7 +1,7 @@
 use super::{health::Health, queue::WorkQueue};
 use crate::{model::Key, wire::backoff};
 use parking_lot::{Mutex, MutexGuard};
-use std::{fmt, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 use tokio::sync::Notify;
 
 /// Queues keys for a [`Controller`](super::Controller), from its reconciler or from outside,
@@ -70,10 +70,4 @@ impl Handle {
     }
 }
 
-impl fmt::Debug for Handle {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Handle")
-            .field("pending", &self.pending())
-            .finish()
-    }
-}
+debug_summary!(Handle, |it| pending = it.pending());

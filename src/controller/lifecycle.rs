@@ -7,7 +7,7 @@ use futures_util::{
     future::{BoxFuture, Shared},
 };
 use parking_lot::Mutex;
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 /// One ownership, shutdown and health for all controllers that are
 /// [given it](super::Controller::lifecycle). Clones share their health.
@@ -73,8 +73,4 @@ impl HealthMonitor {
     }
 }
 
-impl fmt::Debug for HealthMonitor {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("HealthMonitor").field(&self.get()).finish()
-    }
-}
+debug_summary!(HealthMonitor, |it| health = it.get());

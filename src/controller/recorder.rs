@@ -10,7 +10,6 @@ use k8s_openapi::{
 use lru::LruCache;
 use parking_lot::Mutex;
 use std::{
-    fmt,
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     num::NonZeroUsize,
     sync::Arc,
@@ -155,11 +154,7 @@ impl Recorder {
     }
 }
 
-impl fmt::Debug for Recorder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Recorder").field(&self.component).finish()
-    }
-}
+debug_summary!(Recorder, |it| component = it.component);
 
 /// A token bucket for each workspace.
 struct Budgets {

@@ -5,7 +5,6 @@ use super::{
 use crate::model::Result;
 use futures_util::{FutureExt, future::BoxFuture};
 use std::{
-    fmt,
     pin::Pin,
     task::{Context, Poll},
 };
@@ -44,8 +43,4 @@ impl Future for Run {
     }
 }
 
-impl fmt::Debug for Run {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Run").finish_non_exhaustive()
-    }
-}
+debug_summary!(Run);

@@ -8,7 +8,7 @@ use crate::{
     model::{BoxError, Result},
 };
 use futures_util::{FutureExt, future::BoxFuture};
-use std::{fmt, future::ready, net::SocketAddr};
+use std::{future::ready, net::SocketAddr};
 use tokio_util::task::AbortOnDropHandle;
 
 type Build = Box<dyn FnMut(Client) -> Result<Run, BoxError> + Send>;
@@ -154,10 +154,4 @@ impl IntoFuture for Service {
     }
 }
 
-impl fmt::Debug for Service {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Service")
-            .field("address", &self.address)
-            .finish_non_exhaustive()
-    }
-}
+debug_summary!(Service, |it| address = it.address);

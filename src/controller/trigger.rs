@@ -15,7 +15,7 @@ use futures_util::{
     stream::{self, BoxStream},
 };
 use hashbrown::HashSet;
-use std::{fmt, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 /// A new workspace, and a kcp that has only just started, refuse for a moment.
 const REFUSAL_GRACE: Duration = Duration::from_secs(5);
@@ -89,11 +89,7 @@ impl<T: Item> From<&Informer<T>> for Trigger<T> {
     }
 }
 
-impl<T: Item> fmt::Debug for Trigger<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Trigger").field(&self.informer).finish()
-    }
-}
+debug_summary!(Trigger<T: Item>, |it| informer = it.informer);
 
 /// What a controller hears from its sources.
 pub(super) enum SourceEvent {

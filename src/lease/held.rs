@@ -3,7 +3,7 @@
 use super::{slots::slot_of, term::Term};
 use crate::model::ClusterName;
 use parking_lot::Mutex;
-use std::{fmt, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 use tokio::{sync::Notify, time::Instant};
 use tokio_util::sync::CancellationToken;
 
@@ -164,11 +164,4 @@ impl Drop for Permit {
     }
 }
 
-impl fmt::Debug for Permit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Permit")
-            .field("slot", &self.slot)
-            .field("is_revoked", &self.is_revoked())
-            .finish()
-    }
-}
+debug_summary!(Permit, |it| slot = it.slot, is_revoked = it.is_revoked());

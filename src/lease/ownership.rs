@@ -8,10 +8,7 @@ use crate::{
     model::{ClusterName, Error, Result},
 };
 use futures_util::{Stream, StreamExt, stream};
-use std::{
-    fmt,
-    sync::{Arc, Once},
-};
+use std::sync::{Arc, Once};
 use tokio::sync::watch;
 use tokio_stream::wrappers::WatchStream;
 
@@ -172,11 +169,4 @@ fn stopped() -> Error {
     Error::config(message)
 }
 
-impl fmt::Debug for Ownership {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Ownership")
-            .field("holder", &self.0.holder)
-            .field("state", &self.state())
-            .finish_non_exhaustive()
-    }
-}
+debug_summary!(Ownership, |it| holder = it.0.holder, state = it.state());

@@ -28,7 +28,7 @@ impl Crd {
         "customresourcedefinitions.v1.apiextensions.k8s.io".parse()
     }
 
-    /// The resource that this defines.
+    /// From the spec, because a bound CRD is named after its schema's UID.
     pub(crate) fn resource(&self) -> Option<Resource> {
         Resource::new(&self.spec.group, &self.spec.names.plural).ok()
     }

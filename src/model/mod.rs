@@ -2,6 +2,9 @@
 //!
 //! This is the lowest layer. It uses no other.
 
+#[macro_use]
+mod summary;
+
 mod binding;
 mod crd;
 mod error;

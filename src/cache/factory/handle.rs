@@ -11,7 +11,7 @@ use crate::{
 };
 use futures_util::Stream;
 use parking_lot::RwLock;
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 use tokio::sync::watch;
 use tokio_stream::wrappers::WatchStream;
 use tokio_util::task::AbortOnDropHandle;
@@ -125,10 +125,5 @@ impl Factory {
     }
 }
 
-impl fmt::Debug for Factory {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Factory")
-            .field("informers", &self.0.informers.read().by_resource.len())
-            .finish_non_exhaustive()
-    }
-}
+debug_summary!(Factory, |it| informers =
+    it.0.informers.read().by_resource.len());

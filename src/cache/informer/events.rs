@@ -5,7 +5,6 @@ use crate::{
 };
 use futures_util::Stream;
 use std::{
-    fmt,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
@@ -71,8 +70,4 @@ impl<T: Item> Stream for Events<T> {
     }
 }
 
-impl<T> fmt::Debug for Events<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Events").finish_non_exhaustive()
-    }
-}
+debug_summary!(Events<T>);

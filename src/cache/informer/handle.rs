@@ -8,7 +8,7 @@ use crate::{
     model::{Item, Key, Object, Resource, Result},
 };
 use futures_util::{Stream, StreamExt, stream, stream::BoxStream};
-use std::{fmt, sync::Arc, task::Poll};
+use std::{sync::Arc, task::Poll};
 use tokio::sync::watch;
 use tokio_stream::wrappers::WatchStream;
 use tokio_util::task::AbortOnDropHandle;
@@ -205,11 +205,4 @@ impl<T: Item> Informer<T> {
     }
 }
 
-impl<T: Item> fmt::Debug for Informer<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Informer")
-            .field("resource", self.resource())
-            .field("state", self.status().state())
-            .finish_non_exhaustive()
-    }
-}
+debug_summary!(Informer<T: Item>, |it| resource = it.resource(), state = it.status().state());

@@ -7,7 +7,6 @@ use super::{
 use crate::model::{ClusterName, Endpoint, Item, Key, Object, Selector};
 use std::{
     any::Any,
-    fmt,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
@@ -186,13 +185,7 @@ impl<T: Item> Store<T> {
     }
 }
 
-impl<T: Item> fmt::Debug for Store<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Store")
-            .field("len", &self.len())
-            .finish_non_exhaustive()
-    }
-}
+debug_summary!(Store<T: Item>, |it| len = it.len());
 
 /// A lookup by values of the caller's choosing; see [`Store::index`].
 #[derive(Clone)]
@@ -210,11 +203,7 @@ impl<T: Item> Index<T> {
     }
 }
 
-impl<T: Item> fmt::Debug for Index<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Index").finish_non_exhaustive()
-    }
-}
+debug_summary!(Index<T: Item>);
 
 impl<T: Item> Drop for Registration<T> {
     fn drop(&mut self) {

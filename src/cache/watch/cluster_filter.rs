@@ -3,7 +3,7 @@
 use crate::model::{ClusterName, Error};
 use futures_util::future::select_all;
 use hashbrown::HashSet;
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 use tokio::sync::watch;
 
 pub(crate) type Predicate = Arc<dyn Fn(&ClusterName) -> bool + Send + Sync>;
@@ -46,11 +46,7 @@ impl ClusterFilter {
     }
 }
 
-impl fmt::Debug for ClusterFilter {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ClusterFilter").finish_non_exhaustive()
-    }
-}
+debug_summary!(ClusterFilter);
 
 /// All filters for one watch, and the clusters that they have kept out.
 pub(super) struct ClusterFilters {

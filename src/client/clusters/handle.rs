@@ -8,7 +8,7 @@ use crate::{
     model::{Binding, ClusterName, Error, Full, Object, Result},
 };
 use futures_util::{Stream, stream};
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 use tokio_util::task::AbortOnDropHandle;
 
 /// The engaged clusters of a source, from [`Client::clusters`](crate::Client::clusters).
@@ -126,10 +126,4 @@ impl Clusters {
     }
 }
 
-impl fmt::Debug for Clusters {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Clusters")
-            .field("state", self.status().state())
-            .finish_non_exhaustive()
-    }
-}
+debug_summary!(Clusters, |it| state = it.status().state());

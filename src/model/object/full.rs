@@ -1,5 +1,5 @@
 use super::compact::Object;
-use std::{fmt, ops::Deref, sync::Arc};
+use std::{ops::Deref, sync::Arc};
 
 /// A whole object as a `K`, together with the [`Object`] that says where it lives.
 ///
@@ -55,9 +55,5 @@ impl<K> AsRef<Object> for Full<K> {
     }
 }
 
-/// Leaves out the body, which may be a Secret.
-impl<K> fmt::Debug for Full<K> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Full").field(&self.object).finish()
-    }
-}
+// Leaves out the body, which may be a Secret.
+debug_summary!(Full<K>, |it| object = it.object);

@@ -224,3 +224,18 @@ macro_rules! setters {
     };
 }
 pub(super) use setters;
+
+/// Makes awaiting a write's builder perform the operation in one of its fields.
+macro_rules! awaits {
+    ($request:ident $(<$borrow:lifetime>)?.$operation:ident for $life:lifetime) => {
+        impl $(<$borrow>)? IntoFuture for $request $(<$borrow>)? {
+            type Output = Result<Written>;
+            type IntoFuture = futures_util::future::BoxFuture<$life, Self::Output>;
+
+            fn into_future(self) -> Self::IntoFuture {
+                self.builder.perform(self.$operation)
+            }
+        }
+    };
+}
+pub(super) use awaits;

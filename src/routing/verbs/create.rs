@@ -1,6 +1,6 @@
 use super::{
     body,
-    builder::{ObjectRef, RequestBuilder, setters},
+    builder::{ObjectRef, RequestBuilder, awaits, setters},
     call::{RoutedCall, Stop},
     outcome::{Outcome, Written},
     patch::Patch,
@@ -12,7 +12,6 @@ use crate::{
     model::{Error, ErrorKind, ObjectSource, Result, parse},
     wire::transport::{JSON, Repeat},
 };
-use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::sync::Arc;
@@ -96,14 +95,7 @@ impl Create {
     setters!(dry_run, field_manager, validation);
 }
 
-impl IntoFuture for Create {
-    type Output = Result<Written>;
-    type IntoFuture = BoxFuture<'static, Self::Output>;
-
-    fn into_future(self) -> Self::IntoFuture {
-        self.builder.perform(self.creation)
-    }
-}
+awaits!(Create.creation for 'static);
 
 impl Operation for Creation {
     const VERB: &'static str = "create";

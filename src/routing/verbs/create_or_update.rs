@@ -1,6 +1,6 @@
 use super::{
     body,
-    builder::{RequestBuilder, setters},
+    builder::{RequestBuilder, awaits, setters},
     call::{RoutedCall, Stop},
     outcome::{Absence, Outcome, Written},
     perform::Operation,
@@ -10,7 +10,6 @@ use crate::{
     model::{BoxError, ClusterScope, Error, ErrorKind, Object, Owner, Result, parse, syntax},
     wire::transport::{JSON, Repeat},
 };
-use futures_util::future::BoxFuture;
 use http::Method;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde::{Serialize, de::DeserializeOwned};
@@ -81,14 +80,7 @@ impl<'a> CreateOrUpdate<'a> {
     setters!(dry_run, field_manager, validation);
 }
 
-impl<'a> IntoFuture for CreateOrUpdate<'a> {
-    type Output = Result<Written>;
-    type IntoFuture = BoxFuture<'a, Self::Output>;
-
-    fn into_future(self) -> Self::IntoFuture {
-        self.builder.perform(self.upsert)
-    }
-}
+awaits!(CreateOrUpdate<'a>.upsert for 'a);
 
 impl Operation for Upsert<'_> {
     const VERB: &'static str = "create or update";

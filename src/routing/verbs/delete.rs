@@ -1,5 +1,5 @@
 use super::{
-    builder::{RequestBuilder, setters},
+    builder::{RequestBuilder, awaits, setters},
     call::{RoutedCall, Stop},
     outcome::{Outcome, Written},
     perform::Operation,
@@ -9,7 +9,6 @@ use crate::{
     wire::transport::{JSON, Repeat},
 };
 use bytes::Bytes;
-use futures_util::future::BoxFuture;
 use kube::core::params::PropagationPolicy;
 use serde::Deserialize;
 use serde_json::json;
@@ -52,14 +51,7 @@ impl Delete {
     }
 }
 
-impl IntoFuture for Delete {
-    type Output = Result<Written>;
-    type IntoFuture = BoxFuture<'static, Self::Output>;
-
-    fn into_future(self) -> Self::IntoFuture {
-        self.builder.perform(self.deletion)
-    }
-}
+awaits!(Delete.deletion for 'static);
 
 impl Operation for Deletion {
     const VERB: &'static str = "delete";

@@ -1,6 +1,6 @@
 use super::{
     body::ORIGINAL_API_VERSION,
-    builder::{RequestBuilder, setters},
+    builder::{RequestBuilder, awaits, setters},
     call::{RoutedCall, Stop},
     outcome::{Outcome, Written},
     patch::MERGE_PATCH,
@@ -10,7 +10,6 @@ use crate::{
     model::{Error, ErrorKind, Object, Result, syntax},
     wire::transport::Repeat,
 };
-use futures_util::future::BoxFuture;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
@@ -107,14 +106,7 @@ impl EditMetadata {
     }
 }
 
-impl IntoFuture for EditMetadata {
-    type Output = Result<Written>;
-    type IntoFuture = BoxFuture<'static, Self::Output>;
-
-    fn into_future(self) -> Self::IntoFuture {
-        self.builder.perform(self.changes)
-    }
-}
+awaits!(EditMetadata.changes for 'static);
 
 impl MetadataChanges {
     /// The `metadata` of a merge patch, and whether it would change `base`.

@@ -149,14 +149,7 @@ impl Written {
     }
 }
 
-impl fmt::Debug for Written {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Written")
-            .field("outcome", &self.outcome)
-            .field("route", &self.route)
-            .finish_non_exhaustive()
-    }
-}
+debug_summary!(Written, |it| outcome = it.outcome, route = it.route);
 
 /// The result of a live read.
 #[derive(Clone, Debug)]

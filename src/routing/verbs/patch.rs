@@ -4,7 +4,6 @@ use super::{body, builder::ObjectRef};
 use crate::model::{Error, Result};
 use serde::Serialize;
 use serde_json::{Value, json};
-use std::fmt;
 
 pub(super) const MERGE_PATCH: &str = "application/merge-patch+json";
 
@@ -127,14 +126,7 @@ impl Patch {
     }
 }
 
-impl fmt::Debug for Patch {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Patch")
-            .field("kind", &self.kind)
-            .field("versions", &self.versions)
-            .finish_non_exhaustive()
-    }
-}
+debug_summary!(Patch, |it| kind = it.kind, versions = it.versions);
 
 fn keep_out_original_version(operation: &mut Value) -> Result<()> {
     if operation["op"] == "test" || operation["op"] == "remove" {

@@ -1,6 +1,6 @@
 use super::{
     body,
-    builder::{RequestBuilder, setters},
+    builder::{RequestBuilder, awaits, setters},
     call::{RoutedCall, Stop},
     outcome::{Outcome, Written},
     overlay::overlay,
@@ -10,7 +10,6 @@ use crate::{
     model::{BoxError, Error, ErrorKind, Result, parse},
     wire::transport::{JSON, Repeat},
 };
-use futures_util::future::BoxFuture;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
@@ -74,14 +73,7 @@ impl<'a> Update<'a> {
     );
 }
 
-impl<'a> IntoFuture for Update<'a> {
-    type Output = Result<Written>;
-    type IntoFuture = BoxFuture<'a, Self::Output>;
-
-    fn into_future(self) -> Self::IntoFuture {
-        self.builder.perform(self.edit)
-    }
-}
+awaits!(Update<'a>.edit for 'a);
 
 impl Operation for Edit<'_> {
     const VERB: &'static str = "update";
