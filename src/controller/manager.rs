@@ -114,16 +114,9 @@ impl Manager {
     where
         F: Future<Output = Result<Run, BoxError>> + Send + 'static,
     {
-        let (name, managed, options) = (
-            name.to_owned(),
-            Arc::<ManagedController>::default(),
-            self.options.clone(),
-        );
-        let predecessor = self
-            .controllers
-            .0
-            .lock()
-            .insert(name.clone(), managed.clone());
+        let (name, options) = (name.to_owned(), self.options.clone());
+        let (all, managed) = (&self.controllers, Arc::<ManagedController>::default());
+        let predecessor = all.0.lock().insert(name.clone(), managed.clone());
         if let Some(old) = &predecessor {
             old.stop.cancel();
         }

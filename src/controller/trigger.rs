@@ -193,16 +193,9 @@ impl<T: Item> TriggerSource for InformerSource<T> {
             None => {
                 let (mut keys, undecodable) = (Vec::new(), self.trigger.informer.undecodable());
                 for cluster in clusters {
-                    keys.extend(
-                        store
-                            .in_cluster(cluster)
-                            .iter()
-                            .map(|held| held.as_ref().key()),
-                    );
-                    let undecodable = undecodable
-                        .iter()
-                        .flat_map(|store| store.in_cluster(cluster));
-                    keys.extend(undecodable.map(|held| held.key()));
+                    keys.extend(store.in_cluster(cluster).iter().map(|it| it.as_ref().key()));
+                    let undecodable = undecodable.iter().flat_map(|it| it.in_cluster(cluster));
+                    keys.extend(undecodable.map(|it| it.key()));
                 }
                 keys
             }

@@ -40,10 +40,8 @@ impl Elector {
                 "an identity has 1 to 253 bytes, and no control characters",
             ));
         }
-        tokio::runtime::Handle::try_current().map_err(|_| {
-            let message = "Leases must be started inside a tokio runtime";
-            Error::config(message)
-        })?;
+        tokio::runtime::Handle::try_current()
+            .map_err(|_| Error::config("Leases must be started inside a tokio runtime"))?;
         let token = format!("{:016x}", unguessable());
         Ok(Self {
             leases: LeaseApi::new(workspace, namespace, &timing)?,

@@ -143,20 +143,10 @@ pub(crate) struct RouteQuery<'a> {
 impl RouteQuery<'_> {
     #[inline]
     pub(crate) fn decide(&self, cached: &CachedGroup) -> (Result<Route>, Freshness) {
-        let served = cached
-            .api
-            .as_ref()
-            .map_or(&[][..], |api| api.versions(self.resource.plural()));
-        let (route, freshness) = self.among(served);
+        let (route, freshness) = self.among(cached.versions(self.resource.plural()));
         match (&cached.failure, route) {
             (None, route) => (route, freshness),
-            (Some(_), Ok(route)) => (
-                Ok(Route {
-                    reason: RouteReason::LastKnown,
-                    ..route
-                }),
-                freshness,
-            ),
+            (Some(_), Ok(route)) => (Ok(route.because(RouteReason::LastKnown)), freshness),
             (Some(failure), Err(_)) => match self.assume(failure) {
                 Ok(route) => (Ok(route), Freshness::Fallback),
                 refused => (refused, Freshness::Negative),
@@ -165,11 +155,8 @@ impl RouteQuery<'_> {
     }
 
     fn can_handle(&self, version: &str) -> bool {
-        self.accepted_versions.is_empty()
-            || self
-                .accepted_versions
-                .iter()
-                .any(|handled| handled == version)
+        let accepted = self.accepted_versions;
+        accepted.is_empty() || accepted.iter().any(|it| it == version)
     }
 
     #[inline]
@@ -215,25 +202,14 @@ impl RouteQuery<'_> {
         if self.can_handle(api.version()) {
             return (Ok(route(api, reason)), freshness);
         }
-        match self
-            .accepted_versions
-            .iter()
-            .find_map(|version| at(version))
-        {
-            Some(api) => (Ok(route(api, RouteReason::Requested)), freshness),
-            None => {
-                let served = served
-                    .iter()
-                    .map(ServedApi::version)
-                    .collect::<Vec<_>>()
-                    .join(", ");
-                let message = format!(
-                    "the request is for {}, but the workspace serves only {served}",
-                    self.accepted_versions.join(" or ")
-                );
-                refuse(ErrorKind::VersionNotServed, message)
-            }
+        if let Some(api) = self.accepted_versions.iter().find_map(|it| at(it)) {
+            return (Ok(route(api, RouteReason::Requested)), freshness);
         }
+        let wanted = self.accepted_versions.join(" or ");
+        let served = Vec::from_iter(served.iter().map(ServedApi::version)).join(", ");
+        let message =
+            format!("the request is for {wanted}, but the workspace serves only {served}");
+        refuse(ErrorKind::VersionNotServed, message)
     }
 
     #[cold]

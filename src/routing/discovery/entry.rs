@@ -19,6 +19,7 @@ pub(crate) struct CachedGroup {
 
 impl CachedGroup {
     /// The versions at which `plural` was last known to be served, the preferred one first.
+    #[inline]
     pub(crate) fn versions(&self, plural: &str) -> &[ServedApi] {
         self.api.as_ref().map_or(&[], |api| api.versions(plural))
     }

@@ -153,20 +153,10 @@ async fn list_once<T: Item>(
     source: &ObjectSource,
     filter: &Filter,
 ) -> Result<Vec<T>> {
-    let accepted_versions = Vec::from_iter(
-        source
-            .resource
-            .version()
-            .filter(|_| T::FULL)
-            .map(str::to_owned),
-    );
-    let route = router
-        .route_by_name(
-            source,
-            filter.namespace.as_ref().map(|_| true),
-            &accepted_versions,
-        )
-        .await?;
+    let version = source.resource.version().filter(|_| T::FULL);
+    let accepted = Vec::from_iter(version.map(str::to_owned));
+    let namespaced = filter.namespace.as_ref().map(|_| true);
+    let route = router.route_by_name(source, namespaced, &accepted).await?;
     let resource = source.resource.clone().with_version(route.version())?;
     let encoding = if T::FULL {
         Encoding::Full

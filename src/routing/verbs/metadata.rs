@@ -112,14 +112,9 @@ impl MetadataChanges {
     /// The `metadata` of a merge patch, and whether it would change `base`.
     fn patch(&self, base: &Object) -> (Value, bool) {
         let mut metadata = json!({"uid": base.uid()});
-        let mut differs = self
-            .labels
-            .iter()
-            .any(|(key, value)| base.label(key) != value.as_deref())
-            || self
-                .annotations
-                .iter()
-                .any(|(key, value)| base.annotation(key) != value.as_deref());
+        let (mut labels, mut annotations) = (self.labels.iter(), self.annotations.iter());
+        let mut differs = labels.any(|(key, value)| base.label(key) != value.as_deref())
+            || annotations.any(|(key, value)| base.annotation(key) != value.as_deref());
         for (field, map) in [("labels", &self.labels), ("annotations", &self.annotations)] {
             if !map.is_empty() {
                 metadata[field] = json!(map);

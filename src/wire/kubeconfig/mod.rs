@@ -18,15 +18,8 @@ pub(crate) async fn infer(context: Option<String>) -> Result<kube::Config> {
     if !named.is_empty() {
         // kubectl passes over files that are missing, as long as one is there.
         let existing: Vec<PathBuf> = named.iter().filter(|path| path.exists()).cloned().collect();
-        return load(
-            if existing.is_empty() {
-                &named
-            } else {
-                &existing
-            },
-            context,
-        )
-        .await;
+        let paths = if existing.is_empty() { named } else { existing };
+        return load(&paths, context).await;
     }
     match std::env::home_dir()
         .map(|home| home.join(".kube").join("config"))

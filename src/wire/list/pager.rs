@@ -5,7 +5,7 @@ use super::{
     query::{Encoding, Query, is_built_in},
 };
 use crate::{
-    model::{Error, ErrorKind, Item, Result},
+    model::{Error, ErrorKind, Item, Key, Object, Result},
     wire::{
         decode::{self, Decoder, Format, ListEnd, ListReader, Undecodable},
         transport::Transport,
@@ -42,26 +42,18 @@ pub(crate) fn accept<T: Item>(query: &Query, item: decode::Item<'_>) -> Option<L
         Ok(decoded) if !query.filter.admits_object(&decoded.object) => None,
         Ok(decoded) => {
             let object = T::FULL.then(|| decoded.object.clone());
-            Some(T::decode(decoded.object, decoded.json).map_err(|error| {
-                Undecodable {
-                    key: object.as_ref().map(|object| object.key()),
-                    resource_version: object
-                        .as_ref()
-                        .map(|object| object.resource_version().to_owned()),
-                    metadata: object.map(Box::new),
-                    error,
-                }
-            }))
+            let undecodable = |error| Undecodable {
+                key: object.as_ref().map(Object::key),
+                resource_version: object.as_ref().map(|it| it.resource_version().to_owned()),
+                metadata: object.map(Box::new),
+                error,
+            };
+            Some(T::decode(decoded.object, decoded.json).map_err(undecodable))
         }
-        Err(bad)
-            if bad
-                .key
-                .as_ref()
-                .is_some_and(|key| !query.filter.admits(key.namespace(), key.name())) =>
-        {
-            None
+        Err(bad) => {
+            let is_wanted = |key: &Key| query.filter.admits(key.namespace(), key.name());
+            bad.key.as_ref().is_none_or(is_wanted).then_some(Err(bad))
         }
-        Err(bad) => Some(Err(bad)),
     }
 }
 
@@ -120,13 +112,9 @@ pub(crate) async fn probe<T: Item>(transport: &Transport, query: &Query) -> Resu
         decoder: &mut query.decoder(transport.limits),
         page_size: 1,
     };
+    let (mut budget, mut items) = (ListBudget::new(transport), Vec::new());
     match pager
-        .page::<T>(
-            Some(1),
-            "",
-            &mut ListBudget::new(transport),
-            &mut Vec::new(),
-        )
+        .page::<T>(Some(1), "", &mut budget, &mut items)
         .await?
     {
         Page::Read { end, .. } => Ok(end.resource_version),
