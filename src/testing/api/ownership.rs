@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use crate::testing::error::{Cause, Error, Result};
 use crate::testing::json::{CLUSTER_ANNOTATION, Json, is_empty, now};
+use crate::testing::state::definition::{Definition, Origin};
 
 /// Steps as `FieldsV1` spells them: `f:<field>`, and last perhaps `v:<value>` or `k:<key>`.
 type Path = Vec<String>;
@@ -52,6 +53,7 @@ impl Manager {
         self.entry["manager"] == writer.name
             && self.entry["operation"] == operation
             && (self.entry["subresource"] == "status") == writer.status
+            && (operation == "Apply" || self.entry["apiVersion"] == writer.api_version)
     }
 }
 
@@ -155,6 +157,17 @@ fn differences(old: &Value, new: &Value) -> (BTreeSet<Path>, BTreeSet<Path>) {
             .cloned()
             .collect(),
     )
+}
+
+/// The apiVersion of an entry that cannot be converted, because the resource has dropped it.
+pub(super) fn dropped_version<'a>(object: &'a Value, definition: &Definition) -> Option<&'a str> {
+    let is_defined = |api_version: &str| {
+        let mut versions = definition.versions.iter();
+        versions.any(|version| definition.api_version(&version.name) == api_version)
+    };
+    let entries = object["metadata"]["managedFields"].items().iter();
+    let mut versions = entries.filter_map(|entry| entry["apiVersion"].as_str());
+    versions.find(|version| definition.origin == Origin::Custom && !is_defined(version))
 }
 
 /// Records a create, update or patch: the writer takes over the fields that it changed.

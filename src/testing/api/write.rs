@@ -190,6 +190,12 @@ impl<'a> Write<'a> {
             status: self.options.status,
         };
         let strict = self.world.settings.strict;
+        if strict
+            && let Some(version) = ownership::dropped_version(&live, &self.collection.definition)
+        {
+            let message = format!("request to convert CR to an invalid group/version: {version}");
+            return Err(Error::new(500, message).with_reason(""));
+        }
         let mut object = ownership::apply(&live, &intent, &writer, self.options.force, strict)?;
         // A virtual workspace applies by itself, and sends the result on as a create or an update.
         self.applying = !(strict && self.collection.forwarded.is_some());
@@ -327,6 +333,11 @@ impl<'a> Write<'a> {
             {
                 new.set_or_omit(&["metadata", field], old["metadata"][field].clone());
             }
+        }
+        if self.world.settings.strict
+            && ownership::dropped_version(&new, &collection.definition).is_some()
+        {
+            new.unset(&["metadata", "managedFields"]);
         }
         if !new["metadata"]["managedFields"].is_null() {
             self.record_owner(&old, &mut new);

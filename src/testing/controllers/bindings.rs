@@ -49,6 +49,24 @@ pub(super) fn reconcile_cluster(world: &mut World, shard: ShardId, cluster: &str
     }
 }
 
+/// kcp empties a binding at each version in its `storageVersions`, and never gets past one that is not served.
+pub(super) fn cannot_be_emptied(world: &World, shard: ShardId, binding: &Stored) -> bool {
+    let is_stuck = |entry: &Value| {
+        let resource = GroupResource::new(entry["group"].text(), entry["resource"].text());
+        let definition = world.shards[shard]
+            .catalog
+            .find(&binding.key.cluster, &resource);
+        let mut versions = entry["storageVersions"].items().iter();
+        definition
+            .is_some_and(|definition| versions.any(|version| !definition.serves(version.text())))
+    };
+    world.settings.strict
+        && binding.value["status"]["boundResources"]
+            .items()
+            .iter()
+            .any(is_stuck)
+}
+
 pub(super) fn reconcile(world: &mut World, shard: ShardId, key: &Key) {
     let bindings = Collection::builtin(shard, &key.cluster, BINDINGS);
     let Some(mut binding) = bindings

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::bindings;
 use crate::testing::api::collection::Collection;
 use crate::testing::api::delete::{BINDING_FINALIZER, CRD_FINALIZER, DeleteOptions, delete};
 use crate::testing::json::Json;
@@ -26,7 +27,8 @@ pub(super) fn observe(
         .old
         .as_ref()
         .is_some_and(|old| old.value.is_deleting());
-    if change.new.is_some() {
+    // A binding may have waited for its `storageVersions` to be trimmed.
+    if change.new.is_some() && !(was_deleting && resource.parts() == BINDINGS) {
         if was_deleting
             || !matches!(resource.parts(), NAMESPACES | CRDS | BINDINGS)
             || !object.value.is_deleting()
@@ -57,7 +59,8 @@ pub(super) fn observe(
         };
         let occupied = contents(world, shard, resource, &holder)
             .iter()
-            .any(|c| c.objects(world).next().is_some());
+            .any(|c| c.objects(world).next().is_some())
+            || resource.parts() == BINDINGS && bindings::cannot_be_emptied(world, shard, &holder);
         if !occupied {
             release(world, shard, resource, &holder);
         }
