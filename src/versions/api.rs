@@ -1,12 +1,17 @@
 //! How one workspace has a resource: by a binding or by a CRD, and with which versions on record.
 
 use super::definition::Definition;
-use crate::{Client, ClusterName, Error, ErrorKind, Full, Object, Resource, Result, Workspace};
+use crate::{
+    Client, ClusterName, Error, ErrorKind, Full, Object, Resource, Result, Source, Workspace,
+};
 use lru::LruCache;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::Value;
-use std::{num::NonZeroUsize, sync::Arc};
+use std::{
+    num::NonZeroUsize,
+    sync::{Arc, Once},
+};
 
 /// At the version that every kcp release serves.
 pub(super) const BINDINGS: &str = "apibindings.v1alpha1.apis.kcp.io";
@@ -18,7 +23,32 @@ const CACHED_SCHEMAS: NonZeroUsize = NonZeroUsize::new(64).unwrap();
 #[serde(default)]
 pub(super) struct BindingFields {
     status: BindingStatus,
-    spec: Value,
+    spec: BindingSpec,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct BindingSpec {
+    reference: Reference,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct Reference {
+    export: ExportReference,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct ExportReference {
+    name: String,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct Condition {
+    r#type: String,
+    status: String,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -26,6 +56,7 @@ pub(super) struct BindingFields {
 struct BindingStatus {
     api_export_cluster_name: String,
     bound_resources: Option<Vec<BoundResource>>,
+    conditions: Option<Vec<Condition>>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -51,6 +82,8 @@ pub(super) struct Bound {
     pub(super) export_cluster: String,
     pub(super) export: String,
     pub(super) schema: BoundSchema,
+    /// By its own word, which stays true for seconds after the export has changed.
+    pub(super) is_up_to_date: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -85,6 +118,13 @@ impl WorkspaceApi {
             (Err(_), _) => None,
         }
     }
+
+    /// A version on record that the definition lacks.
+    pub(super) fn dropped(&self) -> Option<&str> {
+        let definition = self.definition.as_ref().ok()?;
+        let mut on_record = self.on_record.iter().map(String::as_str);
+        on_record.find(|version| !definition.has(version))
+    }
 }
 
 /// Reads [`WorkspaceApi`]s of one resource.
@@ -95,6 +135,8 @@ pub(super) struct ApiReader {
     pub(super) resource: Resource,
     /// By UID. A schema never changes.
     schemas: Arc<Mutex<LruCache<String, Arc<Definition>>>>,
+    /// That an export cannot be read is logged once, and not in each pass.
+    pub(super) warning: Arc<Once>,
 }
 
 impl ApiReader {
@@ -103,6 +145,7 @@ impl ApiReader {
             client: client.clone(),
             resource,
             schemas: Arc::new(Mutex::new(LruCache::new(CACHED_SCHEMAS))),
+            warning: Arc::new(Once::new()),
         }
     }
 
@@ -136,6 +179,26 @@ impl ApiReader {
         Err(Error::new(ErrorKind::NotServed, message))
     }
 
+    pub(super) async fn expect_unchanged(&self, api: &WorkspaceApi) -> Result<()> {
+        if self.read(&api.workspace).await?.revision == api.revision {
+            return Ok(());
+        }
+        Err(Error::new(
+            ErrorKind::Conflict,
+            "the schema has changed meanwhile",
+        ))
+    }
+
+    /// The export's workspace, which no virtual workspace shows.
+    pub(super) fn provider(&self, bound: &Bound) -> Result<Workspace> {
+        let workspace = self.client.workspace(&bound.export_cluster)?;
+        if !workspace.endpoint().is_virtual_workspace() {
+            return Ok(workspace);
+        }
+        let home = self.client.with_source(Source::wildcard())?;
+        home.workspace(&bound.export_cluster)
+    }
+
     pub(super) fn of_crd(&self, crd: &Full<Value>) -> WorkspaceApi {
         let object = crd.object().clone();
         let record = Vec::<String>::deserialize(&crd["status"]["storedVersions"]);
@@ -151,16 +214,20 @@ impl ApiReader {
         }
     }
 
-    /// `None` if it does not bind the resource.
+    /// `None` if it does not bind the resource, or with another identity than was asked for.
     pub(super) async fn of_binding(&self, binding: &Full<BindingFields>) -> Option<WorkspaceApi> {
         let mut resources = binding.status.bound_resources.iter().flatten();
         let resource = resources.find(|it| {
-            it.group == self.resource.group() && it.resource == self.resource.plural()
+            it.group == self.resource.group()
+                && it.resource == self.resource.plural()
+                && (self.resource.identity()).is_none_or(|hash| hash == it.schema.identity_hash)
         })?;
-        let export = binding.spec["reference"]["export"]["name"].as_str();
+        let mut conditions = binding.status.conditions.iter().flatten();
         let bound = Bound {
             export_cluster: binding.status.api_export_cluster_name.clone(),
-            export: export.unwrap_or_default().to_owned(),
+            export: binding.spec.reference.export.name.clone(),
+            is_up_to_date: !conditions
+                .any(|it| it.r#type == "BindingUpToDate" && it.status == "False"),
             schema: resource.schema.clone(),
         };
         Some(WorkspaceApi {
@@ -179,10 +246,15 @@ impl ApiReader {
             return Ok(definition.clone());
         }
         let original = async {
-            let provider = self.client.workspace(&bound.export_cluster)?;
-            let schema = provider.get(SCHEMAS, None, name).await?.found();
+            let schema = self
+                .provider(bound)?
+                .get(SCHEMAS, None, name)
+                .await?
+                .found();
             let schema = schema.filter(|schema| schema.object().uid() == uid);
-            schema.ok_or_else(|| Error::new(ErrorKind::NotFound, "it has been deleted"))
+            schema.ok_or_else(|| {
+                Error::new(ErrorKind::NotFound, "it is on another shard, or deleted")
+            })
         };
         let mut manifest = original.await;
         // A shard's admin has the shard's own copy, wherever the export lies.

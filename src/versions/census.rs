@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{ClusterName, Error};
 use futures_util::{StreamExt, stream};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// The versions of one resource in every workspace that has it; see
 /// [`Versions::census`](super::Versions::census).
@@ -25,6 +25,8 @@ pub struct WorkspaceCensus {
     pub(super) unknown: Option<usize>,
     /// Of the unknown ones, those whose annotation somebody has stored.
     pub(super) persisted: usize,
+    pub(super) sees_storage: bool,
+    /// For each version, the objects whose `managedFields` refer to it.
     pub(super) managed_at: BTreeMap<String, usize>,
     pub(super) problems: Vec<Error>,
 }
@@ -52,6 +54,12 @@ impl Census {
         &self.gaps
     }
 
+    /// Why an export may have consumers that the source does not cover, as when it is one of two
+    /// shards.
+    pub fn beyond_source(&self) -> Option<&str> {
+        self.beyond_source.as_deref()
+    }
+
     /// For each version, how many objects are known to be stored at it.
     pub fn stored(&self) -> BTreeMap<&str, usize> {
         let mut total = BTreeMap::new();
@@ -64,48 +72,51 @@ impl Census {
 
 impl WorkspaceCensus {
     async fn take(scan: &Scan, api: &WorkspaceApi) -> Self {
-        let problems = [api.definition().err(), scan.expect_up_to_date(api).err()];
+        let covers = scan.stored.covers(api);
         let mut census = Self {
             api: api.clone(),
             stored: BTreeMap::new(),
             unknown: None,
             persisted: 0,
+            sees_storage: matches!(covers, Ok(true)),
             managed_at: BTreeMap::new(),
-            problems: problems.into_iter().flatten().collect(),
+            problems: Vec::from_iter(api.definition().err()),
         };
-        let versions = match scan.objects(api).await {
+        census
+            .problems
+            .extend(scan.exports.expect_up_to_date(api).err());
+        census.problems.extend(covers.err());
+        match scan.objects(api).await {
             Ok(objects) => {
-                census.persisted = objects
-                    .iter()
-                    .filter(|it| it.has_persisted_annotation())
-                    .count();
-                for version in objects.iter().flat_map(|it| &it.managed_at) {
-                    *census.managed_at.entry(version.clone()).or_default() += 1;
+                for object in &objects {
+                    census.persisted += usize::from(object.has_persisted_annotation());
+                    for version in BTreeSet::from_iter(object.listed.versions()) {
+                        *census.managed_at.entry(version.to_owned()).or_default() += 1;
+                    }
                 }
-                Some(objects.into_iter().map(|it| it.stored).collect())
+                census.count(objects.into_iter().map(|it| it.stored));
             }
             // One object at a dropped version breaks the list, and the shard still names it. Whether
             // an annotation was persisted cannot be checked then, so only bad news is believed.
             Err(error) => {
                 census.problems.push(error);
-                scan.claimed_versions(api.cluster()).map(|claimed| {
-                    let is_outdated =
-                        |version: &String| api.storage().is_some_and(|it| it != version);
-                    Vec::from_iter(
-                        claimed
-                            .into_iter()
-                            .map(|version| version.filter(is_outdated)),
-                    )
-                })
-            }
-        };
-        if let Some(versions) = versions {
-            census.unknown = Some(versions.iter().filter(|it| it.is_none()).count());
-            for version in versions.into_iter().flatten() {
-                *census.stored.entry(version).or_default() += 1;
+                let is_outdated = |version: &String| api.storage().is_some_and(|it| it != version);
+                if let Some(claimed) = scan.stored.claimed(api.cluster()) {
+                    census.count(claimed.into_iter().map(|it| it.filter(is_outdated)));
+                }
             }
         }
         census
+    }
+
+    fn count(&mut self, versions: impl Iterator<Item = Option<String>>) {
+        let unknown = self.unknown.insert(0);
+        for version in versions {
+            match version {
+                Some(version) => *self.stored.entry(version).or_default() += 1,
+                None => *unknown += 1,
+            }
+        }
     }
 
     /// The logical cluster.
@@ -150,6 +161,12 @@ impl WorkspaceCensus {
     /// could not even be counted.
     pub fn unknown(&self) -> Option<usize> {
         self.unknown
+    }
+
+    /// Whether its shard tells this user the stored versions. If not, only the
+    /// [record](Self::on_record) speaks of them.
+    pub fn sees_storage(&self) -> bool {
+        self.sees_storage
     }
 
     /// What could not be read, and whether its binding lags behind the export.

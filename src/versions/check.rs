@@ -2,10 +2,11 @@
 
 use super::{
     census::{Census, WorkspaceCensus},
-    definition::{Definition, join},
+    definition::Definition,
     retirement::{Blocker, BlockerKind},
     scan::{Scan, WORKSPACES_AT_ONCE},
     schema,
+    text::{join, objects},
 };
 use crate::{Error, ErrorKind, Result};
 use futures_util::{StreamExt, stream};
@@ -69,7 +70,7 @@ impl fmt::Display for PrunedField {
             Some(0) if self.stays_writable => {
                 f.write_str("no object has it yet, but tenants could set it")
             }
-            Some(count) => write!(f, "{count} objects have it"),
+            Some(count) => write!(f, "it is set in {}", objects(count)),
         }
     }
 }
@@ -84,14 +85,9 @@ impl Check {
             );
             return Err(Error::new(ErrorKind::InvalidInput, message));
         }
-        // A CRD does not change a bound API of the same name, nor a schema a tenant's own CRD.
-        if scan
-            .apis
-            .iter()
-            .any(|api| api.bound.is_none() == proposed.is_crd)
-        {
-            scan.apis
-                .retain(|api| api.bound.is_none() == proposed.is_crd);
+        // A schema changes no tenant's own CRD. A CRD may be what a schema is made from.
+        if !proposed.is_crd && scan.apis.iter().any(|api| api.bound.is_some()) {
+            scan.apis.retain(|api| api.bound.is_some());
         }
         let census = Census::take(&scan).await;
         let checks = census
@@ -104,6 +100,7 @@ impl Check {
             let key = (field.version.clone(), field.path.clone());
             let add = |sum: &mut PrunedField| {
                 sum.objects = sum.objects.zip(field.objects).map(|(a, b)| a + b);
+                sum.stays_writable |= field.stays_writable;
                 sum.lacking.extend(field.lacking.iter().cloned());
             };
             pruned.entry(key).and_modify(add).or_insert(field);
@@ -145,8 +142,13 @@ impl Check {
 fn blockers(census: &Census, proposed: &Definition) -> Vec<Blocker> {
     let (mut blockers, mut retires_any) = (Vec::new(), false);
     for workspace in &census.workspaces {
-        if let Err(error) = workspace.api.definition() {
-            blockers.push(workspace.blocker(BlockerKind::Unknown, error.to_string()));
+        match workspace.api.definition() {
+            Err(error) => blockers.push(workspace.blocker(BlockerKind::Unknown, error.to_string())),
+            Ok(today) if today.shape != proposed.shape => {
+                let why = "the proposed spec.names.kind or spec.scope is not today's, and no object can follow such a change";
+                blockers.push(workspace.blocker(BlockerKind::KindOrScope, why.to_owned()));
+            }
+            Ok(_) => {}
         }
         let mut versions = may_be_stored(workspace);
         versions.extend(workspace.served());
@@ -186,28 +188,11 @@ async fn pruned_in(
     };
     let mut pruned = Vec::new();
     for version in may_be_stored(workspace) {
-        let from = today.schema(version);
-        // An object passes through its own version's new schema and, without a webhook, through
-        // the storage version's and that of the request.
-        let passes_through = |other: &&str| *other == version || !proposed.has_webhook;
-        let others = proposed
-            .served()
-            .chain([proposed.storage.as_str(), version]);
-        let mut lacking = BTreeMap::<String, BTreeSet<String>>::new();
-        let others = BTreeSet::from_iter(others.filter(passes_through));
-        for other in &others {
-            let mut paths = schema::pruned(from, proposed.schema(other), None);
-            // That a served version lacks another's field is no news if it does today.
-            if *other != proposed.storage && today.serves(other) && !today.has_webhook {
-                paths = &paths - &schema::pruned(from, today.schema(other), None);
-            }
-            for path in paths {
-                lacking.entry(path).or_default().insert((*other).to_owned());
-            }
-        }
+        let (from, lacking) = (today.schema(version), proposed.lacks(today, version));
         if lacking.is_empty() {
             continue;
         }
+        let others = BTreeSet::from_iter(lacking.values().flatten().cloned());
         let list = async { workspace.api.workspace.list(scan.reader.at(version)?).await };
         let losses = list.await.ok().map(|objects| {
             let lost = |object| {

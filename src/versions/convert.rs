@@ -29,10 +29,18 @@ fn diff(before: &Value, after: &Value) -> Value {
     patch.into()
 }
 
+/// Whether the merge patch `patch` would leave `value` as it is.
+fn is_no_change(patch: &Value, value: &Value) -> bool {
+    match patch.as_object() {
+        Some(fields) => fields.iter().all(|(key, it)| is_no_change(it, &value[key])),
+        None => patch == value,
+    }
+}
+
 /// Sends `patch` at the storage version, if `object` is unchanged.
 ///
 /// The first write prunes what only the old version has, so this has to be the first. A status
-/// subresource ignores it, and gets its part in a second write.
+/// subresource ignores it, and gets its part in a second write, if that changes anything.
 pub(super) async fn write(
     client: &Client,
     definition: &Definition,
@@ -52,14 +60,13 @@ pub(super) async fn write(
         request = request.dry_run();
     }
     let written = request.await?;
-    match (status, written.object()) {
-        (Some(status), Some(now)) if !dry_run => {
-            let patch = Patch::merge(storage, json!({"status": status}));
-            let written = client.patch(now, patch).status().await;
-            written.map_err(|error| {
-                error.context("the object is converted, but its old status is lost")
-            })
-        }
-        _ => Ok(written),
+    let (Some(status), Some(now)) = (status, written.object()) else {
+        return Ok(written);
+    };
+    if dry_run || is_no_change(&status, &written.parse::<Value>()?["status"]) {
+        return Ok(written);
     }
+    let patch = Patch::merge(storage, json!({"status": status}));
+    let written = client.patch(now, patch).status().await;
+    written.map_err(|error| error.context("the object is converted, but its old status is lost"))
 }

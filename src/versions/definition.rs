@@ -4,13 +4,15 @@ use super::schema;
 use crate::{Error, ErrorKind, Resource, Result};
 use serde::Serialize;
 use serde_json::Value;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// An API's versions and their schemas, from a CustomResourceDefinition or an APIResourceSchema.
 #[derive(Clone, Debug)]
 pub struct Definition {
     pub(super) resource: Resource,
     pub(super) is_crd: bool,
+    /// Its kind and its scope.
+    pub(super) shape: [Value; 2],
     pub(super) storage: String,
     pub(super) has_webhook: bool,
     versions: Vec<Version>,
@@ -59,7 +61,10 @@ impl Definition {
                 ))),
             };
             let schema = &version["schema"];
-            let schema = if is_crd {
+            // A CRD from before structural schemas may prune nothing.
+            let schema = if spec["preserveUnknownFields"] == true {
+                &*schema::ANYTHING
+            } else if is_crd {
                 &schema["openAPIV3Schema"]
             } else {
                 schema
@@ -75,6 +80,9 @@ impl Definition {
                     "has no schema directly under {field} of {name}"
                 )));
             }
+            if versions.iter().any(|it: &Version| it.name == name) {
+                return Err(invalid(&format!("has the version {name} twice")));
+            }
             storage.extend(flag("storage")?.then(|| name.to_owned()));
             versions.push(Version {
                 name: name.to_owned(),
@@ -86,13 +94,56 @@ impl Definition {
         let Ok([storage]) = <[String; 1]>::try_from(storage) else {
             return Err(invalid("needs exactly one version with storage: true"));
         };
+        let has_webhook = match &spec["conversion"]["strategy"] {
+            strategy if strategy == "Webhook" => true,
+            strategy if strategy == "None" || strategy.is_null() => false,
+            _ => {
+                return Err(invalid(
+                    "has a conversion.strategy that is neither None nor Webhook",
+                ));
+            }
+        };
         Ok(Self {
             resource,
             is_crd,
+            shape: [spec["names"]["kind"].clone(), spec["scope"].clone()],
             storage,
-            has_webhook: spec["conversion"]["strategy"] == "Webhook",
+            has_webhook,
             versions,
         })
+    }
+
+    /// Whether it can replace `today` without loss, whichever objects exist: it prunes no field,
+    /// and drops or unserves no version. If not, [`Versions::check`](super::Versions::check) tells
+    /// whether today's objects allow it.
+    pub fn keeps(&self, today: &Self) -> bool {
+        let keeps = |version: &Version| {
+            self.has(&version.name)
+                && (self.serves(&version.name) || !version.is_served)
+                && self.lacks(today, &version.name).is_empty()
+        };
+        self.resource == today.resource
+            && self.shape == today.shape
+            && today.versions.iter().all(keeps)
+    }
+
+    /// The fields of today's `version` that it would newly prune, each with the versions that lack it.
+    pub(super) fn lacks(&self, today: &Self, version: &str) -> BTreeMap<String, BTreeSet<String>> {
+        let (from, mut lacking) = (today.schema(version), BTreeMap::<_, BTreeSet<_>>::new());
+        // An object passes through its own version's new schema and, without a webhook, through
+        // the storage version's and that of the request.
+        let others = self.served().chain([self.storage.as_str(), version]);
+        for other in others.filter(|other| *other == version || !self.has_webhook) {
+            let mut paths = schema::pruned(from, self.schema(other), None);
+            // That a served version lacks another's field is no news if it does today.
+            if other != self.storage && today.serves(other) && !today.has_webhook {
+                paths = &paths - &schema::pruned(from, today.schema(other), None);
+            }
+            for path in paths {
+                lacking.entry(path).or_default().insert(other.to_owned());
+            }
+        }
+        lacking
     }
 
     fn version(&self, name: &str) -> Option<&Version> {
@@ -134,10 +185,7 @@ impl Definition {
     }
 }
 
-/// `a, b, c`, for messages.
-pub(super) fn join(items: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-    let items = items
-        .into_iter()
-        .map(|item| item.as_ref().escape_debug().to_string());
-    Vec::from_iter(items).join(", ")
+/// The `v1` of `example.io/v1`.
+pub(super) fn version_of(api_version: &str) -> &str {
+    api_version.rsplit('/').next().unwrap_or_default()
 }

@@ -1,6 +1,6 @@
 //! A hub type, and the conversions between it and the types of the other versions. No I/O.
 
-use super::scan::version_of;
+use super::definition::version_of;
 use crate::{BoxError, Client, Error, ErrorKind, Object, Result, Update};
 use kube::core::{
     ObjectMeta, Status,
@@ -81,7 +81,8 @@ impl<H: Hub> Conversions<H> {
         Self { spokes: Vec::new() }.spoke::<H>()
     }
 
-    /// Adds the version of `S`, which converts to and from the hub by `From` or `TryFrom`.
+    /// Adds the version of `S`, which converts to and from the hub by `From` or `TryFrom`. The
+    /// metadata is carried over as it is, whatever they do with it.
     #[must_use]
     pub fn spoke<S>(mut self) -> Self
     where
@@ -164,7 +165,7 @@ impl<H> fmt::Debug for Conversions<H> {
     }
 }
 
-fn to_hub<H, S>(object: &Value) -> Result<H>
+fn to_hub<H: Hub, S>(object: &Value) -> Result<H>
 where
     S: kube::Resource<DynamicType = ()> + DeserializeOwned + TryInto<H, Error: Into<BoxError>>,
 {
@@ -177,16 +178,21 @@ where
         );
         Error::new(ErrorKind::Decode, message)
     })?;
-    let hub = spoke.try_into().map_err(Error::callback);
-    hub.map_err(|error| error.context(format_args!("convert from {version}")))
+    let metadata = spoke.meta().clone();
+    let context = |error: Error| error.context(format_args!("convert from {version}"));
+    let mut hub: H = spoke.try_into().map_err(Error::callback).map_err(context)?;
+    *hub.meta_mut() = metadata;
+    Ok(hub)
 }
 
-fn from_hub<H, S>(hub: H) -> Result<Value>
+fn from_hub<H: Hub, S>(hub: H) -> Result<Value>
 where
     S: kube::Resource<DynamicType = ()> + Serialize + TryFrom<H, Error: Into<BoxError>>,
 {
     let context = |error: Error| error.context(format_args!("convert to {}", S::version(&())));
-    let spoke = S::try_from(hub).map_err(Error::callback).map_err(context)?;
+    let metadata = hub.meta().clone();
+    let mut spoke = S::try_from(hub).map_err(Error::callback).map_err(context)?;
+    *spoke.meta_mut() = metadata;
     let json = serde_json::to_value(spoke).ok().filter(Value::is_object);
     json.ok_or_else(|| {
         context(Error::new(
@@ -219,7 +225,7 @@ impl<'de, H: Hub> Deserialize<'de> for AsHub<H> {
 /// two such writes, so whatever the conversions drop stays as it is.
 struct ViaSpoke<H, S>(H, PhantomData<fn() -> S>);
 
-impl<'de, H, S> Deserialize<'de> for ViaSpoke<H, S>
+impl<'de, H: Hub, S> Deserialize<'de> for ViaSpoke<H, S>
 where
     S: kube::Resource<DynamicType = ()> + DeserializeOwned + TryInto<H, Error: Into<BoxError>>,
 {
@@ -229,7 +235,7 @@ where
     }
 }
 
-impl<H: Clone, S> Serialize for ViaSpoke<H, S>
+impl<H: Hub, S> Serialize for ViaSpoke<H, S>
 where
     S: kube::Resource<DynamicType = ()> + Serialize + TryFrom<H, Error: Into<BoxError>>,
 {

@@ -3,16 +3,18 @@
 use super::{
     api::{ApiReader, WorkspaceApi},
     convert,
-    definition::{Definition, join},
+    definition::{Definition, version_of},
     hub::{AsHub, Conversions, Hub, Spoke},
-    scan::{ANNOTATION, Scan, version_of},
-    schema::ALWAYS_KEPT,
+    remainder::{first_path, overwritten, remainder, without_nulls},
+    scan::Scan,
+    stored::ANNOTATION,
+    text::join,
 };
 use crate::{
     BoxError, Client, Error, ErrorKind, Full, InformerBuilder, Lookup, Object, Resource, Result,
     Written,
 };
-use serde_json::{Map, Value};
+use serde_json::Value;
 use std::{collections::BTreeSet, fmt, sync::Arc};
 
 /// Reads and updates that give a [`Hub`], whichever versions an object's workspace has.
@@ -25,7 +27,7 @@ use std::{collections::BTreeSet, fmt, sync::Arc};
 ///
 /// # Assumptions
 /// It may read the workspace's APIBindings, and its CRD or the bound APIResourceSchema. That takes
-/// one or two more requests for each call.
+/// a few more requests for each call.
 pub struct HubClient<H> {
     reader: ApiReader,
     conversions: Arc<Conversions<H>>,
@@ -42,10 +44,15 @@ impl<H: Hub> HubClient<H> {
 
     /// An informer of hubs, at a version that is safe to read in every workspace as it is now.
     ///
-    /// A shard serves whole objects across workspaces only for one export. For plain CRDs, and
-    /// where the workspaces have no such version in common, watch the metadata and [`get`](Self::get).
+    /// It keeps that version, so start a new one when the storage version changes.
+    ///
+    /// # Errors
+    /// [`NotServed`](ErrorKind::NotServed) while no workspace has the resource.
+    /// [`Rejected`](ErrorKind::Rejected) where the workspaces have no such version in common, and
+    /// for plain CRDs across workspaces, which a shard serves only as metadata. Then watch the
+    /// metadata, and [`get`](Self::get) each object.
     pub async fn informer(&self) -> Result<InformerBuilder<Full<AsHub<H>>>> {
-        let scan = Scan::start(&self.reader).await?;
+        let scan = Scan::of_definitions(&self.reader).await?;
         if let Some(gap) = scan.gaps.first() {
             return Err(gap.clone());
         }
@@ -69,8 +76,8 @@ impl<H: Hub> HubClient<H> {
     /// Reads `object` as it is now.
     ///
     /// # Errors
-    /// [`Conflict`](ErrorKind::Conflict) if only its stored version is safe to read, and it has
-    /// changed since it was observed. Its informer is about to bring the new state.
+    /// [`Conflict`](ErrorKind::Conflict) if it is stored at an old version, and changes during the
+    /// call.
     pub async fn get(&self, object: &impl AsRef<Object>) -> Result<Lookup<Full<AsHub<H>>>> {
         let object = object.as_ref();
         let api = self
@@ -83,7 +90,7 @@ impl<H: Hub> HubClient<H> {
 
     /// Reads `object`, runs `edit` on its hub, and writes the change back; again after a conflict.
     /// An object that is known to be stored at an old version is first converted to the storage
-    /// version, as a migration would.
+    /// version. It keeps all its old fields that this version has.
     ///
     /// # Errors
     /// As [`get`](Self::get), and if the workspace's version cannot hold what `edit` has set.
@@ -136,36 +143,56 @@ impl<H: Hub> HubClient<H> {
         self.conversions.at(storage).map(|_| storage)
     }
 
+    async fn get_at<K>(&self, object: &Object, version: &str) -> Result<Lookup<Full<K>>>
+    where
+        K: serde::de::DeserializeOwned + Send + Sync + 'static,
+    {
+        let get = self.reader.client.get(object);
+        get.versions([version]).full::<K>().await
+    }
+
     async fn read<K>(&self, api: &WorkspaceApi, object: &Object) -> Result<Lookup<Full<K>>>
     where
         K: serde::de::DeserializeOwned + Send + Sync + 'static,
     {
-        let get = |version: &str| {
-            self.reader
-                .client
-                .get(object)
-                .versions([version])
-                .full::<K>()
-        };
-        let stored = stored_version(object);
-        let version = self.safe_version(api, stored)?;
-        let lookup = get(version).await?;
-        let Lookup::Found(live) = &lookup else {
-            return Ok(lookup);
-        };
+        let definition = api.definition()?;
+        let stored = stored_version(object).filter(|_| !definition.has_webhook);
+        let mut version = self.safe_version(api, stored)?;
         // A workspace's own answer has the annotation only if a tenant has stored it.
-        let is_persisted = live.object().annotation(ANNOTATION).is_some();
-        let has_changed = live.object().resource_version() != object.resource_version();
-        if stored.is_none() || !(is_persisted || (has_changed && stored != api.storage())) {
-            return Ok(lookup);
+        let is_forged = |live: &Object| stored.is_some() && live.annotation(ANNOTATION).is_some();
+        if stored.is_none() || version == definition.storage {
+            return match self.get_at::<K>(object, version).await? {
+                Lookup::Found(live) if is_forged(live.object()) => {
+                    self.get_at(object, self.safe_version(api, None)?).await
+                }
+                lookup => Ok(lookup),
+            };
         }
-        match self.safe_version(api, None) {
-            Ok(version) => get(version).await,
-            Err(error) if is_persisted => Err(error),
-            Err(_) => Err(Error::new(
-                ErrorKind::Conflict,
-                "it has changed since it was observed, so its stored version is unknown",
-            )),
+        // As JSON, since an object that has moved on may no longer fit the type of this version.
+        let Some(live) = self.get_at::<Value>(object, version).await?.found() else {
+            return self.get_at(object, version).await;
+        };
+        if is_forged(live.object()) {
+            return self.get_at(object, self.safe_version(api, None)?).await;
+        }
+        let resource_version = live.object().resource_version();
+        // A write has moved it to the storage version, unless that was before the switch.
+        if resource_version != object.resource_version()
+            && definition
+                .pruned_by_storage(version, Some(&live))
+                .is_empty()
+        {
+            version = &definition.storage;
+        }
+        match self.get_at::<K>(object, version).await? {
+            Lookup::Found(now)
+                if version != definition.storage
+                    && now.object().resource_version() != resource_version =>
+            {
+                let why = "it changed while it was read, so its stored version is unknown";
+                Err(Error::new(ErrorKind::Conflict, why))
+            }
+            lookup => Ok(lookup),
         }
     }
 
@@ -184,7 +211,9 @@ impl<H: Hub> HubClient<H> {
             } else {
                 &definition.storage
             };
-            if !definition.has_webhook && api.on_record.iter().any(|it| it != version) {
+            let on_record = api.on_record.iter().map(String::as_str);
+            let mut may_be_stored = on_record.chain(stored_version(object));
+            if !definition.has_webhook && may_be_stored.any(|it| it != version) {
                 self.bring_to_storage(&api, object).await?;
             }
             self.conversions.at(version)
@@ -213,12 +242,13 @@ impl<H: Hub> HubClient<H> {
         let spoke = self.conversions.at(old)?;
         let hub = (spoke.to_hub)(&raw)?;
         let known = (spoke.from_hub)(hub.clone())?;
-        expect_carried_over(definition, old, &raw, &known)?;
         let storage = self.conversions.at(&definition.storage)?;
-        let converted = (storage.from_hub)(hub)?;
+        let converted = without_nulls((storage.from_hub)(hub)?);
         let back = (spoke.from_hub)((storage.to_hub)(&converted)?)?;
-        expect_carried_over(definition, old, &known, &back)?;
-        let patch = convert::content_patch(&known, &converted);
+        for (whole, part) in [(&*raw, &known), (&known, &back)] {
+            expect_carried_over(definition, old, remainder(whole, part), &converted)?;
+        }
+        let patch = convert::content_patch(&Value::Null, &converted);
         let written = convert::write(&self.reader.client, definition, raw.object(), patch, false);
         written.await?.or_error().map(drop)
     }
@@ -254,79 +284,30 @@ fn expect_representable<H: Hub>(spoke: &Spoke<H>, before: &H, after: &H) -> Resu
     let changed = remainder(&json(after), &json(before));
     match changed.and_then(|changed| remainder(&changed, &json(&back))) {
         None => Ok(()),
-        Some(lost) => Err(refusal("the workspace's version cannot hold", &lost)),
+        Some(lost) => {
+            let why = format!("the workspace's version cannot hold {}", first_path(&lost));
+            Err(Error::new(ErrorKind::Rejected, why))
+        }
     }
 }
 
-/// Fails if writing the conversion of `known` would lose something of `raw`. What `known` lacks
-/// survives a merge patch if the storage version has it, and it is not inside a list.
+/// Fails if writing `converted` would lose `rest`, which the conversions have left behind. It
+/// survives if the storage version has it, and `converted` has nothing else in its place.
 fn expect_carried_over(
     definition: &Definition,
     old: &str,
-    raw: &Value,
-    known: &Value,
+    rest: Option<Value>,
+    converted: &Value,
 ) -> Result<()> {
-    let Some(rest) = remainder(raw, known) else {
+    let Some(rest) = rest else {
         return Ok(());
     };
-    let is_overwritten = overlaps(&rest, known);
-    if is_overwritten || !definition.pruned_by_storage(old, Some(&rest)).is_empty() {
-        return Err(refusal("the conversions do not carry over", &rest));
-    }
-    Ok(())
-}
-
-/// The content of `whole` that `part` lacks or has otherwise.
-fn remainder(whole: &Value, part: &Value) -> Option<Value> {
-    let mut rest = difference(whole, part)?;
-    let fields = rest.as_object_mut()?;
-    fields.retain(|key, _| !ALWAYS_KEPT.contains(&key.as_str()));
-    (!fields.is_empty()).then_some(rest)
-}
-
-fn difference(whole: &Value, part: &Value) -> Option<Value> {
-    let differs = match (whole, part) {
-        (Value::Object(fields), _) => {
-            let rest = fields
-                .iter()
-                .filter_map(|(key, it)| Some((key.clone(), difference(it, &part[key])?)));
-            let rest = Map::from_iter(rest);
-            return (!rest.is_empty()).then_some(rest.into());
-        }
-        (Value::Array(items), Value::Array(others)) => {
-            items.len() != others.len()
-                || items
-                    .iter()
-                    .zip(others)
-                    .any(|(a, b)| difference(a, b).is_some())
-        }
-        (Value::Array(items), Value::Null) => !items.is_empty(),
-        _ => !whole.is_null() && whole != part,
+    let pruned = definition.pruned_by_storage(old, Some(&rest));
+    let lost = match overwritten(&rest, converted) {
+        Some(lost) => first_path(&lost),
+        None if pruned.is_empty() => return Ok(()),
+        None => join(pruned),
     };
-    differs.then(|| whole.clone())
-}
-
-/// Whether `known` has a value of its own where `rest` has one.
-fn overlaps(rest: &Value, known: &Value) -> bool {
-    match rest.as_object() {
-        Some(fields) => fields.iter().any(|(key, it)| overlaps(it, &known[key])),
-        None => !known.is_null(),
-    }
-}
-
-/// Names the first field of `lost`, and never its value.
-fn refusal(why: &str, lost: &Value) -> Error {
-    let first = |value: &'_ Value| {
-        value
-            .as_object()?
-            .iter()
-            .next()
-            .map(|(key, it)| (key.clone(), it.clone()))
-    };
-    let path = std::iter::successors(first(lost), |(_, value)| first(value)).map(|(key, _)| key);
-    let path = Vec::from_iter(path).join(".");
-    Error::new(
-        ErrorKind::Rejected,
-        format!("{why} {}", path.escape_debug()),
-    )
+    let why = format!("the conversions do not carry over {lost}");
+    Err(Error::new(ErrorKind::Rejected, why))
 }

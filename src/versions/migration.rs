@@ -2,16 +2,17 @@
 
 use super::{
     api::{ApiReader, WorkspaceApi},
-    definition::join,
     pass::{Shared, WorkspaceProgress},
     report::{MigrationEvent, MigrationReport, MigrationResult},
     rewrite::RewriteOptions,
     scan::{Scan, WORKSPACES_AT_ONCE},
+    text::join,
+    trim::trim_all,
 };
 use crate::{BoxError, ClusterName, Error, ErrorKind, Result};
 use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
-use serde_json::{Value, json};
+use serde_json::Value;
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
@@ -22,7 +23,9 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-const PAUSE: Duration = Duration::from_secs(1);
+/// After a pass that got no further. It doubles, since each pass lists again.
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(4);
 
 /// Rewrites every object that is not stored at its workspace's storage version; see
 /// [`Versions::migration`](super::Versions::migration).
@@ -87,7 +90,8 @@ impl Migration {
 
     /// Converts each outdated object in the client, where no webhook does. `conversion` gets the
     /// object at its old version and the storage version's name, as
-    /// [`Conversions::convert`](super::Conversions::convert) does. What it leaves out is dropped.
+    /// [`Conversions::convert`](super::Conversions::convert) does. What it leaves out is dropped,
+    /// and its changes to the metadata are ignored.
     ///
     /// Without a shard's admin, only objects with a field that the storage version lacks are known
     /// to be outdated, and converted. A status subresource is converted in a second write; if the
@@ -158,23 +162,22 @@ impl Migration {
             emit: &emit,
         };
         let (mut scan, mut workspaces) = (self.scan().await?, BTreeMap::new());
-        let mut moved_at = Instant::now();
+        let (mut moved_at, mut pause) = (Instant::now(), FIRST_PAUSE);
         loop {
             workspaces = pass_over(&shared, &scan, workspaces).await;
-            let has_moved = workspaces.values().any(|it| it.has_moved);
-            if has_moved {
-                moved_at = Instant::now();
-            }
-            let may_move = scan.gaps.iter().any(Error::is_retryable)
-                || workspaces.values().any(|it| it.may_move());
-            if !may_move
-                || self.options.dry_run
-                || (!has_moved && moved_at.elapsed() >= self.patience)
-            {
+            let gap = scan.gaps.iter().find(|it| it.is_retryable()).cloned();
+            let obstacle = gap.or_else(|| workspaces.values().find_map(|it| it.obstacle()));
+            let Some(obstacle) = obstacle.filter(|_| !self.options.dry_run) else {
                 break;
-            }
-            if !has_moved {
-                sleep(PAUSE).await;
+            };
+            if workspaces.values().any(|it| it.has_moved) {
+                (moved_at, pause) = (Instant::now(), FIRST_PAUSE);
+            } else if moved_at.elapsed() >= self.patience {
+                break;
+            } else {
+                emit(MigrationEvent::Waiting(obstacle));
+                sleep(pause).await;
+                pause = LONGEST_PAUSE.min(pause * 2);
             }
             match self.scan().await {
                 Ok(fresh) => scan = fresh,
@@ -232,84 +235,6 @@ async fn pass_over(shared: &Shared<'_>, scan: &Scan, mut earlier: Workspaces) ->
         }
     }
     workspaces
-}
-
-async fn trim_all(scan: &Scan, report: &mut MigrationReport) {
-    if !report.is_verified() {
-        let why = "no record was trimmed, since the migration is not verified";
-        return report.problems.push(Error::new(ErrorKind::Conflict, why));
-    }
-    let due = scan
-        .apis
-        .iter()
-        .filter(|api| api.on_record.iter().any(|it| Some(&**it) != api.storage()));
-    let trims = Vec::from_iter(due.map(|api| async move {
-        let trimmed = trim(scan, api).await;
-        trimmed.map_err(|error| {
-            error.context(format_args!(
-                "trim the record of workspace {}",
-                api.cluster()
-            ))
-        })
-    }));
-    let mut trims = stream::iter(trims).buffered(WORKSPACES_AT_ONCE);
-    while let Some(trimmed) = trims.next().await {
-        match trimmed {
-            Ok(()) => report.trimmed += 1,
-            Err(error) => report.problems.push(error),
-        }
-    }
-}
-
-async fn trim(scan: &Scan, api: &WorkspaceApi) -> Result<()> {
-    let (client, storage) = (&scan.reader.client, &api.definition()?.storage);
-    let keep_serving =
-        "only a shard's admin can trim a binding; until one has, keep serving the old versions";
-    if api.workspace.endpoint().is_virtual_workspace() {
-        return Err(Error::new(ErrorKind::Forbidden, keep_serving));
-    }
-    // At its preferred version, which loses nothing in conversion.
-    let read = api.workspace.get(
-        api.object.resource().group_resource(),
-        None,
-        api.object.name(),
-    );
-    let live = read
-        .await?
-        .found()
-        .filter(|live| live.object().uid() == api.object.uid());
-    let changed = || {
-        Error::new(
-            ErrorKind::Conflict,
-            "its schema has changed since it was verified",
-        )
-    };
-    let update = client.update(&live.ok_or_else(changed)?, |json, _| {
-        let record = match &api.bound {
-            None if json["metadata"]["generation"].as_i64() == api.object.generation() => {
-                json.pointer_mut("/status/storedVersions")
-            }
-            None => None,
-            Some(_) => {
-                let resources = json
-                    .pointer_mut("/status/boundResources")
-                    .and_then(Value::as_array_mut);
-                let verified = resources
-                    .into_iter()
-                    .flatten()
-                    .find(|it| it["schema"]["UID"] == *api.revision);
-                verified.and_then(|it| it.get_mut("storageVersions"))
-            }
-        };
-        *record.ok_or_else(changed)? = json!([storage]);
-        Ok(())
-    });
-    match update.status().await {
-        Err(error) if error.kind() == ErrorKind::Forbidden && api.bound.is_some() => {
-            Err(error.context(keep_serving))
-        }
-        written => written?.or_error().map(drop),
-    }
 }
 
 impl fmt::Debug for Migration {

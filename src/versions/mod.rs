@@ -6,25 +6,32 @@
 
 // In layers: a module uses only those of earlier groups.
 mod schema;
+mod settle;
+mod text;
 
 mod definition;
+mod remainder;
 
 mod api;
-
 mod convert;
+mod hub;
+mod managed_fields;
+
+mod exports;
+mod stored;
+
+mod rewrite;
 mod scan;
 
 mod census;
-mod check;
-mod hub;
-mod rewrite;
-
 mod hub_client;
 mod report;
-mod retirement;
 
 mod pass;
+mod retirement;
+mod trim;
 
+mod check;
 mod migration;
 
 mod entry;

@@ -5,7 +5,8 @@ use super::{
     api::WorkspaceApi,
     report::{MigrationEvent, MigrationResult},
     rewrite::{RewriteOptions, Rewriter, Rewritten},
-    scan::{ObjectState, Scan},
+    scan::Scan,
+    stored::{ObjectState, StoredVersions},
 };
 use crate::{Bulk, Error, ErrorKind, Object, Result};
 use futures_util::StreamExt;
@@ -21,6 +22,8 @@ const SETTLE: Duration = Duration::from_secs(1);
 const WRITES_PER_OBJECT: u8 = 6;
 /// What is created after this many passes is created at the storage version.
 const PASSES_THAT_ADD: usize = 2;
+/// The definition is read again after this many objects.
+const BATCH: usize = 100;
 
 /// What all passes of a migration share.
 pub(super) struct Shared<'a> {
@@ -40,14 +43,16 @@ pub(super) struct WorkspaceProgress {
     passes: usize,
     /// By UID; `None` once the object is done.
     objects: HashMap<String, Option<Pending>>,
-    pub(super) problem: Option<Error>,
-    pub(super) is_verified: bool,
+    problem: Option<Error>,
+    is_verified: bool,
     /// Whether the last pass got further.
     pub(super) has_moved: bool,
 }
 
+#[derive(Clone)]
 struct Pending {
     object: Object,
+    is_visited: bool,
     writes: u8,
     has_changed: bool,
     is_relabelled: bool,
@@ -57,27 +62,27 @@ struct Pending {
 }
 
 impl WorkspaceProgress {
-    /// Whether a later pass may do more.
-    pub(super) fn may_move(&self) -> bool {
-        self.problem.is_some() || self.objects.values().flatten().any(|it| !it.is_refused)
+    /// Why a later pass is needed; `None` if it could do no more.
+    pub(super) fn obstacle(&self) -> Option<Error> {
+        self.problem.clone().or_else(|| {
+            let open = self.objects.values().flatten().filter(|it| !it.is_refused);
+            let first = open.min_by_key(|it| it.object.uid())?;
+            let failure = first.failure.clone();
+            Some(failure.unwrap_or_else(|| unverified().context(first.object.key())))
+        })
     }
 
     /// Gives the last word on all that is not done.
     pub(super) fn give_up(self, emit: &dyn Fn(MigrationEvent)) -> Option<Error> {
         let mut left = Vec::from_iter(self.objects.into_values().flatten());
         left.sort_by_cached_key(|pending| pending.object.key());
-        for Pending {
-            object, failure, ..
-        } in left
-        {
-            let unverified = || Error::new(ErrorKind::Timeout, "it was written, but not verified");
-            let error = failure
-                .or_else(|| self.problem.clone())
-                .unwrap_or_else(unverified);
+        for pending in left {
+            let error = pending.failure.or_else(|| self.problem.clone());
+            let result = MigrationResult::Failed(error.unwrap_or_else(unverified));
             emit(MigrationEvent::Finished(
-                object,
+                pending.object,
                 self.storage.clone(),
-                MigrationResult::Failed(error),
+                result,
             ));
         }
         self.problem
@@ -92,6 +97,9 @@ impl WorkspaceProgress {
         seen: Instant,
     ) {
         if self.revision != api.revision {
+            // They will be found again, and so have to leave the count of those that wait.
+            let unvisited = self.objects.values().flatten().filter(|it| !it.is_visited);
+            unvisited.for_each(|_| (shared.emit)(MigrationEvent::Visited));
             *self = Self {
                 revision: api.revision.clone(),
                 storage: api.storage().unwrap_or_default().to_owned(),
@@ -100,16 +108,12 @@ impl WorkspaceProgress {
         }
         self.has_moved = false;
         let gate = scan
+            .exports
             .expect_up_to_date(api)
             .and_then(|()| expect_writable(api));
         if gate.is_err() && self.objects.is_empty() {
             // So that each can be named if the workspace never catches up.
-            let objects = scan.objects(api).await.unwrap_or_default();
-            self.objects.extend(
-                objects
-                    .iter()
-                    .map(|it| (it.object.uid().to_owned(), Some(Pending::of(it, 0)))),
-            );
+            self.take_stock(shared, scan.objects(api).await.unwrap_or_default());
         }
         let passed = match gate {
             Ok(()) if self.is_verified => Ok(()),
@@ -130,68 +134,66 @@ impl WorkspaceProgress {
         seen: Instant,
     ) -> Result<()> {
         let rewriter = &Rewriter {
-            client: &scan.reader.client,
+            reader: &scan.reader,
             api,
             definition: api.definition()?,
             options: shared.options,
+            is_contended: false.into(),
         };
         if self.passes == 0 && !shared.options.dry_run {
             sleep_until(seen + SETTLE).await;
         }
-        // A write at a former storage version could prune the fields of the present one.
-        expect_unchanged(scan, api).await?;
         let work = self.take_stock(shared, scan.objects(api).await?);
-        let bulk = Bulk::new(0..work.len()).concurrency(shared.concurrency);
-        let cells = Vec::from_iter(work.into_iter().map(|it| Mutex::new(Some(it))));
-        let mut results = bulk.run(|at| {
-            let work = cells[*at].lock().take();
-            async move {
-                let (state, pending, is_new) = work?;
-                let left = turn(shared, rewriter, &state, pending).await;
-                if is_new {
+        for batch in work.chunks(BATCH) {
+            // What is safe to write was decided under this definition.
+            scan.reader.expect_unchanged(api).await?;
+            let bulk = Bulk::new(0..batch.len()).concurrency(shared.concurrency);
+            let mut results = bulk.run(|at| {
+                let (state, pending) = &batch[*at];
+                turn(shared, rewriter, &scan.stored, state, pending.clone())
+            });
+            while let Some((at, left)) = results.next().await {
+                let (state, before) = &batch[at];
+                if !before.is_visited {
                     (shared.emit)(MigrationEvent::Visited);
                 }
-                Some((state.object.uid().to_owned(), left, is_new))
-            }
-        });
-        while let Some((_, result)) = results.next().await {
-            if let Some((uid, left, is_new)) = result {
-                self.has_moved |= left
-                    .as_ref()
-                    .is_none_or(|it| it.failure.is_none() && (is_new || it.writes == 1));
-                self.objects.insert(uid, left);
+                let is_first_write = !before.is_visited || before.writes == 0;
+                self.has_moved |=
+                    (left.as_ref()).is_none_or(|it| it.failure.is_none() && is_first_write);
+                self.objects.insert(state.object().uid().to_owned(), left);
             }
         }
         self.passes += 1;
-        expect_unchanged(scan, api).await
+        scan.reader.expect_unchanged(api).await
     }
 
-    /// The objects that need a turn, and whether it is their first. Forgets those that are gone.
+    /// The objects that need a turn. Forgets those that are gone.
     fn take_stock(
         &mut self,
         shared: &Shared<'_>,
         listed: Vec<ObjectState>,
-    ) -> Vec<(ObjectState, Pending, bool)> {
-        let (mut earlier, mut work) = (std::mem::take(&mut self.objects), Vec::new());
+    ) -> Vec<(ObjectState, Pending)> {
+        let (mut earlier, mut work, mut found) = (std::mem::take(&mut self.objects), Vec::new(), 0);
         for state in listed {
-            let uid = state.object.uid().to_owned();
+            let uid = state.object().uid().to_owned();
             let is_outdated = state.stored.as_ref().is_some_and(|it| *it != self.storage);
-            match earlier.remove(&uid) {
-                Some(Some(pending)) if !pending.is_refused => {
-                    work.push((state, pending, self.passes == 0))
-                }
-                Some(settled) => drop(self.objects.insert(uid, settled)),
+            let left = match earlier.remove(&uid) {
+                Some(left) => left,
+                // In a later pass, its own creation was its first write.
                 None if self.passes < PASSES_THAT_ADD || is_outdated => {
-                    // Its own creation was its first write.
-                    let pending = Pending::of(&state, u8::from(self.passes > 0));
-                    work.push((state, pending, true));
+                    found += 1;
+                    Some(Pending::of(&state, u8::from(self.passes > 0)))
                 }
-                None => {}
-            }
+                None => continue,
+            };
+            work.extend(
+                left.clone()
+                    .filter(|it| !it.is_refused)
+                    .map(|it| (state, it)),
+            );
+            self.objects.insert(uid, left);
         }
-        (shared.emit)(MigrationEvent::Found(
-            work.iter().filter(|(.., is_new)| *is_new).count(),
-        ));
+        (shared.emit)(MigrationEvent::Found(found));
         work
     }
 }
@@ -199,7 +201,8 @@ impl WorkspaceProgress {
 impl Pending {
     fn of(state: &ObjectState, writes: u8) -> Self {
         Self {
-            object: state.object.clone(),
+            object: state.object().clone(),
+            is_visited: false,
             writes,
             has_changed: false,
             is_relabelled: false,
@@ -213,10 +216,12 @@ impl Pending {
 async fn turn(
     shared: &Shared<'_>,
     rewriter: &Rewriter<'_>,
+    stored: &StoredVersions,
     state: &ObjectState,
     mut pending: Pending,
 ) -> Option<Pending> {
     let storage = &rewriter.definition.storage;
+    pending.is_visited = true;
     let finish = |pending: Pending| {
         let result = if pending.has_changed {
             MigrationResult::Migrated
@@ -232,7 +237,7 @@ async fn turn(
     };
     // Once is enough: whoever still writes at the old version would undo it for ever.
     let relabels =
-        !pending.is_relabelled && state.managed_at.iter().any(|it| rewriter.is_outdated(it));
+        !pending.is_relabelled && state.listed.versions().any(|it| rewriter.is_outdated(it));
     let is_current = state.stored.as_ref() == Some(storage);
     if is_current && !relabels {
         return finish(pending);
@@ -254,6 +259,12 @@ async fn turn(
         due
     };
     sleep_until(due).await;
+    // A tenant's write since the list does as well as ours, and the next pass verifies it.
+    let is_overtaken = state.stored.is_some() && stored.has_changed(state.object());
+    if is_overtaken && !relabels && !shared.options.dry_run {
+        (pending.failure, pending.writes) = (None, pending.writes + 1);
+        return Some(pending);
+    }
     match rewriter.rewrite(state, relabels).await {
         Ok(Rewritten::Gone) => return None,
         Ok(Rewritten::Refused(error)) => {
@@ -264,7 +275,8 @@ async fn turn(
             let is_unchanged = matches!(rewritten, Rewritten::Unchanged);
             let is_confirmed = is_unchanged && state.stored.is_none() && pending.writes > 0;
             pending.has_changed |= !is_unchanged;
-            (pending.failure, pending.is_relabelled) = (None, true);
+            pending.is_relabelled |= relabels;
+            pending.failure = None;
             pending.writes += 1;
             if is_current || is_confirmed || shared.options.dry_run {
                 return finish(pending);
@@ -286,12 +298,6 @@ fn expect_writable(api: &WorkspaceApi) -> Result<()> {
     Err(Error::new(ErrorKind::VersionNotServed, why))
 }
 
-async fn expect_unchanged(scan: &Scan, api: &WorkspaceApi) -> Result<()> {
-    if scan.reader.read(&api.workspace).await?.revision == api.revision {
-        return Ok(());
-    }
-    Err(Error::new(
-        ErrorKind::Conflict,
-        "its schema changed during the migration",
-    ))
+fn unverified() -> Error {
+    Error::new(ErrorKind::Timeout, "it was written, but not verified")
 }

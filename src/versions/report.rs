@@ -7,6 +7,9 @@ use crate::{Error, Object};
 #[non_exhaustive]
 pub enum MigrationResult {
     /// It was rewritten, and is verified. In a dry run: a write would be sent, and accepted.
+    ///
+    /// Without a shard's admin, this includes some that were current already, since kcp stores the
+    /// first write after a create even if it changes nothing.
     Migrated,
     /// It was at the storage version already.
     Current,
@@ -22,6 +25,8 @@ pub enum MigrationEvent {
     Found(usize),
     /// One of them has had its first turn. It may need another to be verified.
     Visited,
+    /// A pass got no further, for this reason among others. It will try again after a pause.
+    Waiting(Error),
     /// The last word on an object, which was to be stored at this version. One that has been
     /// deleted meanwhile gets none; if its schema changes meanwhile, it gets another.
     Finished(Object, String, MigrationResult),

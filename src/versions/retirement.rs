@@ -1,6 +1,9 @@
 //! Whether a version may be unserved and dropped.
 
-use super::census::{Census, WorkspaceCensus};
+use super::{
+    census::{Census, WorkspaceCensus},
+    text::objects,
+};
 use crate::ClusterName;
 use std::fmt;
 
@@ -16,6 +19,8 @@ pub enum BlockerKind {
     OnRecord,
     /// `managedFields` refer to it. Dropping it would break server-side apply.
     ManagedFields,
+    /// A proposed definition changes the kind or the scope, which the stored objects keep.
+    KindOrScope,
     /// Something could not be seen.
     Unknown,
 }
@@ -56,6 +61,9 @@ impl fmt::Display for Blocker {
 
 impl Census {
     /// Everything that keeps `version` from being unserved and dropped. With none, it may go.
+    ///
+    /// Where the stored versions [cannot be seen](WorkspaceCensus::sees_storage), the record stands
+    /// for them, and is trusted to have been trimmed only after a migration.
     pub fn blockers(&self, version: &str) -> Vec<Blocker> {
         let mut blockers = self.unseen();
         blockers.extend(self.workspaces.iter().flat_map(|it| it.blockers(version)));
@@ -64,9 +72,11 @@ impl Census {
 
     /// Where workspaces may be that the census lacks.
     pub(super) fn unseen(&self) -> Vec<Blocker> {
-        let is_bound = self.workspaces.iter().any(|it| it.identity().is_some());
-        let beyond = self.beyond_source.iter().filter(|_| is_bound);
-        let beyond = beyond.map(|why| format!("{why}, and the export may have other consumers"));
+        let beyond = self.beyond_source.iter().map(|why| {
+            format!(
+                "{why}, and the export may have other consumers; its endpoint slice shows them all"
+            )
+        });
         let reasons = self.gaps.iter().map(ToString::to_string).chain(beyond);
         let blocker = |reason| Blocker {
             kind: BlockerKind::Unknown,
@@ -95,24 +105,32 @@ impl WorkspaceCensus {
                 format!("{version} is the storage version; switch that first"),
             ));
         }
-        if let Some(count) = self.stored.get(version) {
+        if let Some(count) = self.stored.get(version).copied().map(objects) {
             found.push((
                 Stored,
-                format!("{count} objects are stored at {version}; migrate them"),
+                format!("{version} is the stored version of {count}; migrate"),
             ));
         }
         if self.persisted > 0 {
-            let count = self.persisted;
             found.push((Unknown, format!(
-                "{count} objects have a persisted kcp.io/original-api-version, so their stored version is unknown; migrate them"
+                "a persisted kcp.io/original-api-version hides the stored version of {}; migrate",
+                objects(self.persisted)
             )));
+        }
+        let untold = self.unknown.unwrap_or(0).saturating_sub(self.persisted);
+        if self.sees_storage && untold > 0 && self.problems.is_empty() {
+            let count = objects(untold);
+            found.push((
+                Unknown,
+                format!("the shard has not told the stored version of {count}; ask again"),
+            ));
         }
         if self.on_record().iter().any(|it| it == version) {
             found.push((OnRecord, self.record_advice(version)));
         }
-        if let Some(count) = self.managed_at.get(version) {
+        if let Some(count) = self.managed_at.get(version).copied().map(objects) {
             found.push((ManagedFields, format!(
-                "the managedFields of {count} objects refer to {version}; stop whatever writes at {version}, and then migrate"
+                "the managedFields of {count} refer to {version}; stop whatever writes at {version}, and then migrate"
             )));
         }
         found
@@ -122,10 +140,9 @@ impl WorkspaceCensus {
     }
 
     fn record_advice(&self, version: &str) -> String {
-        let sees_storage = self.unknown == Some(self.persisted) && !self.stored.is_empty();
         match self.identity() {
             None => format!("{version} is in the CRD's storedVersions; migrate, and trim that"),
-            Some(_) if sees_storage => {
+            Some(_) if self.sees_storage => {
                 format!("{version} is in the binding's storageVersions; migrate, and trim that")
             }
             Some(_) => format!(

@@ -1,16 +1,20 @@
 //! The one write that brings an object to the storage version.
 
 use super::{
-    api::WorkspaceApi,
+    api::{ApiReader, WorkspaceApi},
     convert,
-    definition::{Definition, join},
-    scan::{ANNOTATION, ObjectState, version_of},
+    definition::Definition,
+    managed_fields::{ManagedAt, relabel},
+    stored::{ANNOTATION, ObjectState},
+    text::join,
 };
-use crate::{
-    BoxError, Client, Error, ErrorKind, Full, Lookup, Object, Outcome, Patch, Result, Written,
-};
+use crate::{BoxError, Error, ErrorKind, Full, Lookup, Object, Outcome, Patch, Result, Written};
 use kube::core::Version;
 use serde_json::{Value, json};
+use std::{
+    collections::BTreeSet,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 /// Tries on an object that its tenant keeps changing, before it waits for the next pass.
 const ATTEMPTS: usize = 8;
@@ -34,10 +38,12 @@ pub(super) enum Rewritten {
 }
 
 pub(super) struct Rewriter<'a> {
-    pub(super) client: &'a Client,
+    pub(super) reader: &'a ApiReader,
     pub(super) api: &'a WorkspaceApi,
     pub(super) definition: &'a Definition,
     pub(super) options: &'a RewriteOptions,
+    /// Once tenants are seen to have outdated the list, a read comes before each write.
+    pub(super) is_contended: AtomicBool,
 }
 
 impl Rewriter<'_> {
@@ -51,27 +57,46 @@ impl Rewriter<'_> {
     }
 
     pub(super) async fn rewrite(&self, state: &ObjectState, relabels: bool) -> Result<Rewritten> {
-        let (mut object, mut stored) = (state.object.clone(), state.stored.clone());
-        for _ in 0..ATTEMPTS {
-            let plan = self.plan(&object, stored.as_deref(), relabels).await?;
-            let outcome = match plan {
+        let (mut object, mut stored) = (state.object().clone(), state.stored.as_deref());
+        for attempt in 0..ATTEMPTS {
+            // The write that came between may have been made under a newer definition, whose
+            // fields ours would prune.
+            if attempt > 0 {
+                self.is_contended.store(true, Relaxed);
+                self.reader.expect_unchanged(self.api).await?;
+            }
+            let mut entries = None;
+            if relabels || self.is_contended.load(Relaxed) {
+                // A 404 is believed only after this read.
+                let Some(live) = self.read(&object, &self.definition.storage).await? else {
+                    return Ok(Rewritten::Gone);
+                };
+                if live.object().resource_version() != object.resource_version() {
+                    if attempt == 0 {
+                        continue;
+                    }
+                    (object, stored) = (live.object().clone(), None);
+                }
+                entries = relabel(&live, |version| relabels && self.is_outdated(version));
+            }
+            let mut patch = match self.plan(&object, stored).await? {
+                Plan::Send(patch) => patch,
+                Plan::Reread => continue,
                 Plan::Refuse(error) => return Ok(Rewritten::Refused(error)),
-                Plan::Reread => Outcome::Changed,
-                Plan::Send(patch) => self.send(&object, patch).await?.outcome(),
             };
-            match outcome {
-                Outcome::Updated => return Ok(Rewritten::Changed),
-                Outcome::Unchanged => return Ok(Rewritten::Unchanged),
-                _ => {}
+            if let Some(entries) = entries {
+                patch["metadata"]["managedFields"] = entries.into();
             }
-            // A 404 is believed only after a read.
-            let Some(live) = self.read(&object, &self.definition.storage).await? else {
-                return Ok(Rewritten::Gone);
+            if object.annotation(ANNOTATION).is_some() {
+                patch["metadata"]["annotations"] = json!({ANNOTATION: null});
+            }
+            let written = self.send(&object, patch).await?;
+            let rewritten = match written.outcome() {
+                Outcome::Updated => Rewritten::Changed,
+                Outcome::Unchanged => Rewritten::Unchanged,
+                _ => continue,
             };
-            if live.object().resource_version() != object.resource_version() {
-                stored = None;
-            }
-            object = live.object().clone();
+            return self.expect_tidy(&written, relabels).map(|()| rewritten);
         }
         Err(Error::new(
             ErrorKind::Conflict,
@@ -79,20 +104,34 @@ impl Rewriter<'_> {
         ))
     }
 
+    /// An admission webhook can undo a part of a write that it accepts.
+    fn expect_tidy(&self, written: &Written, relabels: bool) -> Result<()> {
+        let managed: ManagedAt = written.parse()?;
+        let kept = if relabels && managed.versions().any(|it| self.is_outdated(it)) {
+            "managedFields of an old version"
+        } else if (written.object()).is_some_and(|it| it.annotation(ANNOTATION).is_some()) {
+            ANNOTATION
+        } else {
+            return Ok(());
+        };
+        let why = format!("the server accepted the write, and kept {kept}");
+        Err(Error::new(ErrorKind::Conflict, why))
+    }
+
     async fn send(&self, object: &Object, patch: Value) -> Result<Written> {
-        let (definition, dry_run) = (self.definition, self.options.dry_run);
-        let storage = &definition.storage;
+        let (client, definition) = (&self.reader.client, self.definition);
+        let (storage, dry_run) = (&definition.storage, self.options.dry_run);
         if !(self.options.via_status && patch == json!({}) && definition.has_status(storage)) {
-            return convert::write(self.client, definition, object, patch, dry_run).await;
+            return convert::write(client, definition, object, patch, dry_run).await;
         }
-        let request = self.client.patch(object, Patch::merge(storage, patch));
+        let request = client.patch(object, Patch::merge(storage, patch));
         let request = request.status().if_unchanged();
         if dry_run { request.dry_run() } else { request }.await
     }
 
     /// `None` is proof that it is gone.
     async fn read(&self, object: &Object, version: &str) -> Result<Option<Full<Value>>> {
-        match self.client.get(object).versions([version]).await? {
+        match self.reader.client.get(object).versions([version]).await? {
             Lookup::Found(live) => Ok(Some(live)),
             lookup if lookup.is_gone() => Ok(None),
             _ => Err(Error::new(
@@ -102,41 +141,31 @@ impl Rewriter<'_> {
         }
     }
 
-    /// `None` if it is no longer as `object` shows it.
-    async fn read_unchanged(&self, object: &Object, version: &str) -> Result<Option<Full<Value>>> {
-        let live = self.read(object, version).await?;
-        Ok(live.filter(|live| live.object().resource_version() == object.resource_version()))
-    }
-
-    async fn plan(&self, object: &Object, stored: Option<&str>, relabels: bool) -> Result<Plan> {
-        let Self {
-            definition,
-            options,
-            ..
-        } = self;
+    /// What the write has to say about the object's content.
+    async fn plan(&self, object: &Object, stored: Option<&str>) -> Result<Plan> {
+        let (definition, options) = (self.definition, self.options);
         let storage = definition.storage.as_str();
+        let conversion = (options.conversion.as_ref()).filter(|_| !definition.has_webhook);
+        let must_convert = conversion.is_some() && stored.is_some();
+        let may_prune = options.allows_loss && conversion.is_none();
+        // A record can be trimmed by hand, so it does not name all that may be stored.
         let on_record = self.api.on_record.iter().map(String::as_str);
-        let candidates = stored.map_or_else(|| on_record.collect(), |stored| vec![stored]);
-        let mut patch = json!({});
+        let candidates = match stored {
+            Some(stored) => BTreeSet::from([stored]),
+            None => on_record.chain(definition.served()).collect(),
+        };
         for old in candidates.into_iter().filter(|old| *old != storage) {
-            let at_risk = definition.pruned_by_storage(old, None);
-            let conversion = options
-                .conversion
-                .as_ref()
-                .filter(|_| !definition.has_webhook);
-            let must_convert = conversion.is_some() && stored.is_some();
-            if !must_convert
-                && (at_risk.is_empty() || (options.allows_loss && conversion.is_none()))
-            {
+            if !must_convert && (may_prune || definition.pruned_by_storage(old, None).is_empty()) {
                 continue;
             }
             if !definition.serves(old) {
-                let why = format!(
+                return Ok(Plan::refuse(format!(
                     "it may be stored at {old}, which has to be served to tell what a write would lose"
-                );
-                return Ok(Plan::refuse(why));
+                )));
             }
-            let Some(body) = self.read_unchanged(object, old).await? else {
+            let is_same =
+                |it: &Full<Value>| it.object().resource_version() == object.resource_version();
+            let Some(body) = self.read(object, old).await?.filter(is_same) else {
                 return Ok(Plan::Reread);
             };
             // Where the stored version is unknown, only such a field shows that it is the old one.
@@ -150,67 +179,13 @@ impl Rewriter<'_> {
                     join(lost)
                 )));
             };
-            match conversion(Value::clone(&body), storage) {
-                Ok(converted) if converted.is_object() => {
-                    patch = convert::content_patch(&body, &converted)
-                }
-                Ok(_) => {
-                    return Ok(Plan::refuse(
-                        "the conversion gave no JSON object".to_owned(),
-                    ));
-                }
-                Err(error) => {
-                    return Ok(Plan::Refuse(Error::callback(error).context("convert it")));
-                }
-            }
-            break;
+            return Ok(match conversion(Value::clone(&body), storage) {
+                Ok(new) if new.is_object() => Plan::Send(convert::content_patch(&body, &new)),
+                Ok(_) => Plan::refuse("the conversion gave no JSON object".to_owned()),
+                Err(error) => Plan::Refuse(Error::callback(error).context("convert it")),
+            });
         }
-        if relabels {
-            let Some(mut body) = self
-                .read_unchanged(object, storage)
-                .await?
-                .map(|it| Value::clone(&it))
-            else {
-                return Ok(Plan::Reread);
-            };
-            let entries = body["metadata"]["managedFields"].take();
-            if let Some(entries) = self.relabel(entries, &body["apiVersion"]) {
-                patch["metadata"]["managedFields"] = entries.into();
-            }
-        }
-        if object.annotation(ANNOTATION).is_some() {
-            patch["metadata"]["annotations"] = json!({ANNOTATION: null});
-        }
-        Ok(Plan::Send(patch))
-    }
-
-    /// The entries at the storage version; `None` if there is nothing to change.
-    fn relabel(&self, entries: Value, api_version: &Value) -> Option<Vec<Value>> {
-        let Value::Array(entries) = entries else {
-            return None;
-        };
-        let (mut relabelled, mut has_changed) = (Vec::<Value>::new(), false);
-        for mut entry in entries {
-            if entry["apiVersion"]
-                .as_str()
-                .is_some_and(|it| self.is_outdated(version_of(it)))
-            {
-                entry["apiVersion"] = api_version.clone();
-                has_changed = true;
-            }
-            // Of two entries with one identity, the server would keep only the last.
-            let identity = ["manager", "operation", "apiVersion", "subresource"];
-            let is_twin = |other: &&mut Value| identity.iter().all(|key| other[key] == entry[key]);
-            match relabelled
-                .iter_mut()
-                .find(is_twin)
-                .and_then(|twin| twin.get_mut("fieldsV1"))
-            {
-                Some(fields) => union(fields, &entry["fieldsV1"]),
-                None => relabelled.push(entry),
-            }
-        }
-        has_changed.then_some(relabelled)
+        Ok(Plan::Send(json!({})))
     }
 }
 
@@ -223,13 +198,5 @@ enum Plan {
 impl Plan {
     fn refuse(why: String) -> Self {
         Self::Refuse(Error::new(ErrorKind::Rejected, why))
-    }
-}
-
-fn union(fields: &mut Value, more: &Value) {
-    if let (Some(fields), Some(more)) = (fields.as_object_mut(), more.as_object()) {
-        for (key, more) in more {
-            union(fields.entry(key).or_insert_with(|| json!({})), more);
-        }
     }
 }

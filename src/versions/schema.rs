@@ -7,7 +7,8 @@ const PRESERVE: &str = "x-kubernetes-preserve-unknown-fields";
 /// The server keeps these of a resource, whatever its schema says.
 pub(super) const ALWAYS_KEPT: [&str; 3] = ["apiVersion", "kind", "metadata"];
 
-static ANYTHING: LazyLock<Value> = LazyLock::new(|| json!({PRESERVE: true}));
+pub(super) static ANYTHING: LazyLock<Value> = LazyLock::new(|| json!({PRESERVE: true}));
+static SCALAR: LazyLock<Value> = LazyLock::new(|| json!({}));
 
 /// The fields that `from` allows and `to` does not, such as `spec.ports[].name`; with an `object`,
 /// only those that it has. A `*` stands for keys that `from` does not name, which are tenants' text.
@@ -76,7 +77,8 @@ fn fields<'a>(schema: &'a Value, value: Option<&'a Value>) -> Vec<(&'a str, Opti
 
 fn map_values(schema: &Value) -> Option<&Value> {
     match &schema["additionalProperties"] {
-        Value::Bool(true) => Some(&ANYTHING),
+        // The keys stay, and objects below them are emptied.
+        Value::Bool(true) => Some(&SCALAR),
         values => values.is_object().then_some(values),
     }
 }
@@ -111,6 +113,13 @@ mod tests {
             (&ab, &map(&text), &both, vec![]),
             (&open, &a, &both, vec!["spec.*"]),
             (&open, &open, &both, vec![]),
+            (&ab, &map(&json!(true)), &both, vec![]),
+            (
+                &map(&a),
+                &map(&json!(true)),
+                &json!({"key": {"a": "1"}}),
+                vec!["spec.*.a"],
+            ),
             (&map(&text), &a, &both, vec!["spec.*"]),
             (
                 &list(&ab),

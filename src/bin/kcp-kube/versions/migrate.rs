@@ -1,11 +1,11 @@
-use super::Api;
+use super::{Api, LOGS, with_flag};
 use crate::{
     process::{self, Status},
     sweep::output::{News, Output, Row},
 };
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use kcp_kube::{
-    ErrorKind, Object,
+    Object,
     versions::{MigrationEvent, MigrationResult},
 };
 
@@ -31,7 +31,7 @@ pub(crate) struct MigrateArgs {
 }
 
 pub(crate) async fn migrate(args: &MigrateArgs) -> Status {
-    process::start_logs("warn");
+    process::start_logs(LOGS);
     Status::report(run(args).await)
 }
 
@@ -51,11 +51,15 @@ async fn run(args: &MigrateArgs) -> Result<bool> {
     }
     let mut output = Output::new(args.api.output);
     output.begin_progress("migrating", Some(0));
-    let (mut visited, mut printed) = (0, Ok(()));
+    let (mut visited, mut printed, mut awaited) = (0, Ok(()), String::new());
     let report = migration.run(|event| {
         match event {
             MigrationEvent::Found(objects) => output.progress.inc_length(objects as u64),
             MigrationEvent::Visited => visited += 1,
+            MigrationEvent::Waiting(reason) if reason.to_string() != awaited => {
+                awaited = reason.to_string();
+                output.note(format_args!("waiting: {awaited}"));
+            }
             MigrationEvent::Finished(object, version, result) if printed.is_ok() => {
                 printed = output.row(&row(&object, &version, &result));
             }
@@ -65,15 +69,12 @@ async fn run(args: &MigrateArgs) -> Result<bool> {
     });
     let report = report.await;
     output.end_progress();
-    let report = report.map_err(|error| match error.kind() {
-        ErrorKind::InvalidInput => anyhow!("{error} (--identity HASH or --all)"),
-        _ => error.into(),
-    })?;
+    let report = report.map_err(with_flag)?;
     for problem in report.problems() {
         output.note(problem);
     }
     output.note(format_args!(
-        "{} migrated, {} current, {} failed; {} records trimmed",
+        "{} migrated, {} current, {} failed; records trimmed: {}",
         report.migrated(),
         report.current(),
         report.failed(),

@@ -1,5 +1,6 @@
 //! The subcommands `versions` and `migrate`.
 
+mod manifest;
 mod migrate;
 mod report;
 mod table;
@@ -8,15 +9,18 @@ pub(crate) use migrate::{MigrateArgs, migrate};
 pub(crate) use report::{VersionsArgs, report};
 
 use crate::{connection::Connection, sweep::args::Format};
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use kcp_kube::{Resource, versions::Versions};
+
+/// An informer's warnings would repeat what these subcommands report.
+const LOGS: &str = "kcp_kube::versions=warn";
 
 #[derive(clap::Args)]
 struct Api {
     /// A custom resource, such as widgets.example.io
     resource: Resource,
     /// Only the workspaces that are bound to the APIExport with this status.identityHash
-    #[arg(long, value_name = "HASH")]
+    #[arg(long, value_name = "HASH", value_parser = identity)]
     identity: Option<String>,
     /// The format; json is one object per line
     #[arg(short, long, default_value = "table")]
@@ -32,5 +36,29 @@ impl Api {
             resource = resource.with_identity(hash)?;
         }
         Ok(Versions::new(&self.connection.connect().await?, resource)?)
+    }
+}
+
+fn identity(hash: &str) -> kcp_kube::Result<String> {
+    any_resource()?.with_identity(hash).map(|_| hash.to_owned())
+}
+
+fn version(name: &str) -> kcp_kube::Result<String> {
+    any_resource()?.with_version(name).map(|_| name.to_owned())
+}
+
+fn any_resource() -> kcp_kube::Result<Resource> {
+    Resource::new("example.io", "widgets")
+}
+
+/// Names the flag for what the library's message advises.
+fn with_flag(error: kcp_kube::Error) -> anyhow::Error {
+    let message = error.to_string();
+    if message.contains("single-cluster source") {
+        anyhow!("{message} (--single)")
+    } else if message.contains("pin one identity") {
+        anyhow!("{message} (--identity HASH or --all)")
+    } else {
+        error.into()
     }
 }

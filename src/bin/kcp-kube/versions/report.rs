@@ -1,16 +1,19 @@
-use super::{Api, table};
+use super::{Api, LOGS, manifest, table, version, with_flag};
 use crate::{
     process::{self, Status},
-    sweep::{args::Format, output::Output},
+    sweep::{
+        args::Format,
+        output::{Closed, Output},
+    },
 };
-use anyhow::{Result, anyhow};
-use kcp_kube::versions::{Census, Definition, WorkspaceCensus};
+use anyhow::Result;
+use kcp_kube::versions::{Census, WorkspaceCensus};
 use serde_json::{Value, json};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 /// Counts, in each workspace, the objects that are stored at each version
 ///
-/// Exits with 1 if --check finds a loss, --retire finds a blocker, or a shard was not reached.
+/// Exits with 1 if --check finds a loss, --retire finds a blocker, or not all objects were counted.
 #[derive(clap::Args)]
 pub(crate) struct VersionsArgs {
     #[command(flatten)]
@@ -19,25 +22,23 @@ pub(crate) struct VersionsArgs {
     #[arg(long, value_name = "FILE")]
     check: Option<PathBuf>,
     /// Say whether this version may be unserved and dropped
-    #[arg(long, value_name = "VERSION")]
+    #[arg(long, value_name = "VERSION", value_parser = version)]
     retire: Option<String>,
 }
 
 pub(crate) async fn report(args: &VersionsArgs) -> Status {
-    process::start_logs("warn");
+    process::start_logs(LOGS);
     Status::report(run(args).await)
 }
 
 async fn run(args: &VersionsArgs) -> Result<bool> {
+    let read = |path| manifest::read(path, &args.api.resource);
     let proposed = args.check.as_deref().map(read).transpose()?;
-    if let Some(version) = &args.retire {
-        args.api.resource.clone().with_version(version)?;
-    }
     let versions = args.api.connect().await?;
     let (mut findings, mut passes) = (Vec::new(), true);
     let census = match &proposed {
         Some(proposed) => {
-            let check = versions.check(proposed).await?;
+            let check = versions.check(proposed).await.map_err(with_flag)?;
             findings.extend(check.pruned().iter().map(ToString::to_string));
             findings.extend(check.blockers().iter().map(ToString::to_string));
             passes = check.is_safe();
@@ -47,42 +48,41 @@ async fn run(args: &VersionsArgs) -> Result<bool> {
             ));
             check.census().clone()
         }
-        None => versions.census().await?,
+        None => versions.census().await.map_err(with_flag)?,
     };
     if let Some(version) = &args.retire {
         let blockers = census.blockers(version);
         findings.extend(blockers.iter().map(ToString::to_string));
         passes &= blockers.is_empty();
-        let verdict = if blockers.is_empty() {
-            "may be unserved and dropped"
-        } else {
-            "has to stay"
-        };
-        findings.push(format!("{version} {verdict}"));
+        findings.push(verdict(&census, version, blockers.is_empty()));
     }
-    print(
-        &Output::new(args.api.output),
-        args.api.output,
-        &census,
-        findings,
-    )?;
-    Ok(passes && census.gaps().is_empty())
+    match print(args.api.output, &census, findings) {
+        // A reader may stop when it has seen enough.
+        Err(error) if !error.is::<Closed>() => Err(error),
+        _ => Ok(passes && table::is_complete(&census)),
+    }
 }
 
-fn read(path: &Path) -> Result<Definition> {
-    let parse = || -> Result<Definition> {
-        let manifest: Value = serde_saphyr::from_str(&std::fs::read_to_string(path)?)?;
-        Ok(Definition::new(&manifest)?)
-    };
-    parse().map_err(|error| anyhow!("{}: {error}", path.display()))
+fn verdict(census: &Census, version: &str, may_go: bool) -> String {
+    let workspaces = || census.workspaces().iter();
+    if !may_go {
+        format!("{version} has to stay")
+    } else if !workspaces().any(|it| it.served().any(|served| served == version)) {
+        format!("no workspace serves {version}, and it may be dropped")
+    } else if workspaces().all(WorkspaceCensus::sees_storage) {
+        format!("{version} may be unserved and dropped")
+    } else {
+        format!(
+            "{version} may be unserved and dropped, going by the records; only a shard's admin can count what is stored"
+        )
+    }
 }
 
-fn print(
-    output: &Output,
-    format: Format,
-    census: &Census,
-    mut findings: Vec<String>,
-) -> Result<()> {
+fn print(format: Format, census: &Census, mut findings: Vec<String>) -> Result<()> {
+    let output = Output::new(format);
+    if let Some(why) = census.beyond_source() {
+        output.note(format_args!("the export may have other consumers: {why}"));
+    }
     for gap in census.gaps() {
         output.note(format_args!("workspaces may be missing: {gap}"));
     }
