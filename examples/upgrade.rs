@@ -56,6 +56,15 @@ async fn main() -> anyhow::Result<()> {
         census.stored()
     );
     anyhow::ensure!(report.is_verified() && census.blockers("v1").is_empty());
-    println!("5. Nothing keeps v1 any more.");
+
+    let only_v2 = v2.versions(["v2"]);
+    let check = widgets.check(&Definition::new(&only_v2.to_json())?).await?;
+    anyhow::ensure!(check.is_safe());
+    publish(&only_v2)?;
+    let widget = kcp.workspace("root:red")?.get("widgets.example.io", "a")?;
+    println!(
+        "5. v1 is dropped. A widget is now {} with {}",
+        widget["apiVersion"], widget["spec"]
+    );
     Ok(())
 }

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::sync::OnceCell;
 
 use super::apiserver::{ApiServer, Tokens};
-use super::etcd::Etcd;
+use super::etcd::{Etcd, Gateway};
 use super::polling::eventually_ok;
 use super::process::{Process, scratch};
 use super::programs::program;
@@ -53,6 +53,22 @@ impl Bare {
     pub fn unprivileged(&self) -> Space {
         let server = &self.servers.0;
         Space::new(server.config(Some(&server.tokens().nobody))).on_real_server()
+    }
+
+    /// The objects of a custom resource, as they lie in etcd.
+    pub async fn stored(&self, group: &str, plural: &str) -> Vec<Value> {
+        let (etcd, prefix) = (
+            Gateway::new(self.servers.1.url()),
+            format!("/registry/{group}/{plural}"),
+        );
+        // `0` follows `/`, and the revision 0 is the newest.
+        let entries = etcd
+            .range(&format!("{prefix}/"), &format!("{prefix}0"), 0, 0)
+            .await;
+        let entries = entries.expect("etcd's answer").into_iter();
+        entries
+            .map(|entry| serde_json::from_slice(&entry.value).expect("JSON"))
+            .collect()
     }
 
     /// Ends the kube-apiserver abruptly. Its etcd keeps running.

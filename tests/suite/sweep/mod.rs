@@ -4,7 +4,7 @@
 mod failures;
 mod kcp;
 mod listing;
-mod program;
+pub(crate) mod program;
 mod subcommands;
 mod usage;
 mod writing;

@@ -1,93 +1,55 @@
-//! One type for a v1 with `spec.size` and a v2 with `spec.replicas` and `spec.colour`.
+//! One reconciler's type for two versions: it loses no field, or refuses and says why.
 
-use crate::versions::fixture::{schema, v1, v2, widget};
-use kcp_kube::testing::{Crd, Kcp, Workspace};
-use kcp_kube::versions::{Conversions, Hub, HubClient};
+use crate::support::{Space, World, kcp_scenarios, only};
+use crate::versions::fixture::{Tenant, assert_says, provider, publish, schema, v1, v2};
+use crate::versions::types::{HUB_GROUP, V2, V2Spec, grow};
+use kcp_kube::testing::{Crd, ExportSpec};
+use kcp_kube::versions::HubClient;
 use kcp_kube::{Client, ErrorKind, Object, Source};
-use kube::core::ObjectMeta;
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-const GROUP: &str = "example.io";
-const WIDGETS: &str = "widgets.example.io";
+kcp_scenarios!(
+    a_workspace_at_v1_is_read_watched_and_written_as_the_hub,
+    an_old_object_is_converted_where_its_stored_version_is_known,
+    a_provider_has_the_hub_only_where_v2_keeps_v1s_fields,
+);
 
-macro_rules! widget_type {
-    ($name:ident, $spec:ident, $version:literal, $($field:ident),*) => {
-        #[derive(Clone, Debug, Serialize, Deserialize)]
-        struct $name { metadata: ObjectMeta, spec: $spec }
+/// No type knows `extra`, and only that of v2 knows `shape`.
+const V1_FIELDS: [&str; 3] = ["size", "extra", "shape"];
 
-        #[derive(Clone, Debug, Serialize, Deserialize)]
-        struct $spec { $(#[serde(skip_serializing_if = "Option::is_none")] $field: Option<i64>),* }
-
-        impl k8s_openapi::Resource for $name {
-            const API_VERSION: &str = concat!("example.io/", $version);
-            const GROUP: &str = GROUP;
-            const KIND: &str = "Widget";
-            const VERSION: &str = $version;
-            const URL_PATH_SEGMENT: &str = "widgets";
-            type Scope = k8s_openapi::NamespaceResourceScope;
-        }
-
-        impl k8s_openapi::Metadata for $name {
-            type Ty = ObjectMeta;
-            fn metadata(&self) -> &ObjectMeta { &self.metadata }
-            fn metadata_mut(&mut self) -> &mut ObjectMeta { &mut self.metadata }
-        }
-    };
+fn with_extras(crd: Crd) -> Crd {
+    crd.schema("v1", schema(&V1_FIELDS))
 }
-widget_type!(V1, V1Spec, "v1", size);
-widget_type!(V2, V2Spec, "v2", replicas, colour);
 
-impl TryFrom<V1> for V2 {
-    type Error = &'static str;
-
-    fn try_from(V1 { metadata, spec }: V1) -> Result<Self, Self::Error> {
-        if spec.size < Some(0) {
-            return Err("the size is missing or negative");
-        }
-        Ok(Self {
-            metadata,
-            spec: V2Spec {
-                replicas: spec.size,
-                colour: None,
-            },
-        })
+async fn fill(space: &Space) -> Tenant {
+    let tenant = Tenant::new(space, HUB_GROUP);
+    for name in ["a", "b"] {
+        tenant
+            .apply("v1", name, json!({"size": 3, "extra": 7, "shape": 1}))
+            .await
+            .ok();
     }
+    tenant
 }
 
-impl From<V2> for V1 {
-    fn from(V2 { metadata, spec }: V2) -> Self {
-        Self {
-            metadata,
-            spec: V1Spec {
-                size: spec.replicas,
-            },
-        }
-    }
+async fn at_v1(world: &World) -> Tenant {
+    let space = world.new_workspace().await;
+    space.install(with_extras(v1(HUB_GROUP)).to_json()).await;
+    fill(&space).await
 }
 
-impl Hub for V2 {
-    fn conversions() -> Conversions<Self> {
-        Conversions::new().spoke::<V1>()
-    }
+fn single(space: &Space) -> Client {
+    let client = Client::from_config(space.config()).unwrap();
+    client.with_source(Source::single()).unwrap()
 }
 
-/// The widget `a` at v1, with a field `extra` that no type knows.
-async fn at_v1() -> (Kcp, Workspace, Crd) {
-    let kcp = Kcp::start_strict().await.unwrap();
-    let (team, crd) = (
-        kcp.create_workspace("team").unwrap(),
-        v1(GROUP).schema("v1", schema(&["size", "extra"])),
-    );
-    team.install(&crd).unwrap();
-    let mut widget = widget(GROUP, "a");
-    widget["spec"]["extra"] = 7.into();
-    team.create(widget).unwrap();
-    (kcp, team, crd)
-}
-
-async fn observe(client: &Client) -> (HubClient<V2>, Object) {
-    let informer = client.informer(WIDGETS).start().unwrap();
+/// The widget `name`, as a metadata informer shows it.
+pub(crate) async fn observe(client: &Client, name: &str) -> (HubClient<V2>, Object) {
+    let informer = client
+        .informer(format!("widgets.{HUB_GROUP}"))
+        .name(name)
+        .start()
+        .unwrap();
     informer.synced().await.unwrap();
     (
         HubClient::new(client).unwrap(),
@@ -95,94 +57,144 @@ async fn observe(client: &Client) -> (HubClient<V2>, Object) {
     )
 }
 
-fn grow(widget: &mut V2) -> Result<(), kcp_kube::BoxError> {
-    widget.spec.replicas = widget.spec.replicas.map(|it| it + 1);
-    Ok(())
+pub(crate) async fn replicas(hub: &HubClient<V2>, object: &Object) -> Option<i64> {
+    hub.get(object)
+        .await
+        .unwrap()
+        .found()
+        .unwrap()
+        .spec
+        .replicas
 }
 
-#[tokio::test]
-async fn a_workspace_at_v1_is_read_watched_and_written_as_the_hub() {
-    let (kcp, team, _) = at_v1().await;
-    let client = kcp
-        .client()
-        .unwrap()
-        .with_source(Source::workspace(team.cluster()))
-        .unwrap();
-    let (hub, seen) = observe(&client).await;
-    assert_eq!(
-        hub.get(&seen).await.unwrap().found().unwrap().spec.replicas,
-        Some(3)
-    );
-    hub.update(&seen, grow).await.unwrap();
+async fn watched(hub: &HubClient<V2>) -> Vec<Option<i64>> {
     let informer = hub.informer().await.unwrap().start().unwrap();
     informer.synced().await.unwrap();
-    assert_eq!(informer.store().list()[0].spec.replicas, Some(4));
+    let mut replicas = Vec::from_iter(informer.store().list().iter().map(|it| it.spec.replicas));
+    replicas.sort();
+    replicas
+}
+
+async fn a_workspace_at_v1_is_read_watched_and_written_as_the_hub(world: World) {
+    let tenant = at_v1(&world).await;
+    let (hub, seen) = observe(&single(&tenant.space), "a").await;
+    assert_eq!(replicas(&hub, &seen).await, Some(3));
+    let adopt = |widget: &mut V2| {
+        widget.metadata.finalizers = Some(vec!["example.io/hub".to_owned()]);
+        grow(widget)
+    };
+    hub.update(&seen, adopt).await.unwrap();
+    let report = |widget: &mut V2| {
+        widget.status = Some(V2Spec {
+            replicas: Some(1),
+            colour: None,
+            shape: None,
+        });
+        Ok(())
+    };
+    hub.update_status(&seen, report).await.unwrap();
+    assert_eq!(watched(&hub).await, [Some(3), Some(4)]);
 
     let paint = hub.update(&seen, |widget| {
         widget.spec.colour = Some(1);
         Ok(())
     });
-    let error = paint.await.unwrap_err();
-    assert!(
-        error.to_string().contains("cannot hold spec.colour"),
-        "{error}"
-    );
+    assert_says(paint.await.unwrap_err(), "cannot hold spec.colour");
+    let a = tenant.get("v1", "a").await;
     assert_eq!(
-        team.get(WIDGETS, "a").unwrap()["spec"],
-        json!({"size": 4, "extra": 7})
+        json!([a["spec"], a["status"], a["metadata"]["finalizers"]]),
+        json!([{"size": 4, "extra": 7, "shape": 1}, {"size": 1}, ["example.io/hub"]])
+    );
+    tenant
+        .merge("v1", "a", json!({"metadata": {"finalizers": null}}))
+        .await;
+    tenant.space.delete(&tenant.at("v1", "a")).await;
+    assert!(hub.get(&seen).await.unwrap().is_gone());
+}
+
+async fn an_old_object_is_converted_where_its_stored_version_is_known(world: World) {
+    let tenant = at_v1(&world).await;
+    tenant.forge("b", "v2").await;
+    let switch = async |fields| tenant.install(with_extras(v2(HUB_GROUP, fields))).await;
+    let shard = Client::from_config(world.config()).unwrap();
+    let shard = shard.with_cluster_filter(only([&tenant.space]));
+    switch(&["replicas", "shape"]).await;
+    let (hub, seen) = observe(&shard, "a").await;
+    assert_eq!(replicas(&hub, &seen).await, Some(3));
+    assert_says(
+        hub.update(&seen, grow).await.unwrap_err(),
+        "do not carry over spec.extra",
+    );
+
+    switch(&["replicas", "shape", "extra"]).await;
+    for (hub, unknown) in [
+        observe(&single(&tenant.space), "a").await,
+        observe(&shard, "b").await,
+    ] {
+        assert_says(hub.get(&unknown).await.unwrap_err(), "whose spec.size");
+        assert_eq!(
+            hub.update(&unknown, grow).await.unwrap_err().kind(),
+            ErrorKind::Rejected
+        );
+        assert_eq!(
+            hub.informer().await.err().unwrap().kind(),
+            ErrorKind::Rejected
+        );
+    }
+    // The second call comes before the informer has told of the first.
+    for _ in 0..2 {
+        hub.update(&seen, grow).await.unwrap();
+    }
+    assert_eq!(replicas(&hub, &seen).await, Some(5));
+    assert_eq!(
+        tenant.get("v2", "a").await["spec"],
+        json!({"replicas": 5, "extra": 7, "shape": 1})
+    );
+
+    // What v2 has a place for stays, for those who still read v1.
+    tenant
+        .install(with_extras(v2(HUB_GROUP, &["replicas", "shape", "extra", "size"])).storage("v1"))
+        .await;
+    tenant.apply("v1", "c", json!({"size": 3})).await.ok();
+    switch(&["replicas", "shape", "extra", "size"]).await;
+    hub.update(&observe(&shard, "c").await.1, grow)
+        .await
+        .unwrap();
+    assert_eq!(
+        tenant.get("v2", "c").await["spec"],
+        json!({"replicas": 4, "size": 3})
     );
 }
 
-#[tokio::test]
-async fn an_old_object_is_converted_only_where_nothing_is_lost() {
-    let (kcp, team, _) = at_v1().await;
-    let switch = |fields| {
-        team.install(v2(GROUP, fields).schema("v1", schema(&["size", "extra"])))
-            .unwrap()
-    };
-    let client = kcp.client().unwrap();
-    switch(&["replicas", "colour"]);
-    let (hub, seen) = observe(&client).await;
-    let error = hub.update(&seen, grow).await.unwrap_err();
-    assert!(
-        error.to_string().contains("do not carry over spec.extra"),
-        "{error}"
-    );
+async fn a_provider_has_the_hub_only_where_v2_keeps_v1s_fields(world: World) {
+    let spec = ExportSpec::new("widgets").resource(with_extras(v1(HUB_GROUP)));
+    let export = world.new_workspace().await.export(spec).await;
+    let space = world.new_workspace_on(1).await;
+    space.bind(&export).await;
+    let (tenant, client) = (fill(&space).await, provider(&world, &export).await);
+    let (hub, seen) = observe(&client, "a").await;
+    hub.update(&seen, grow).await.unwrap();
+    assert_eq!(watched(&hub).await, [Some(3), Some(4)]);
 
-    switch(&["replicas", "colour", "extra"]);
-    let (blind, unseen) = observe(
-        &client
-            .with_source(Source::workspace(team.cluster()))
-            .unwrap(),
+    publish(
+        &export,
+        with_extras(v2(HUB_GROUP, &["replicas"])),
+        &[&tenant],
     )
     .await;
-    assert_eq!(
-        blind.get(&unseen).await.unwrap_err().kind(),
-        ErrorKind::Rejected
+    assert_says(
+        hub.update(&seen, grow).await.unwrap_err(),
+        "no webhook converts",
     );
-    assert_eq!(
-        blind.update(&unseen, grow).await.unwrap_err().kind(),
-        ErrorKind::Rejected
-    );
-    hub.update(&seen, grow).await.unwrap();
-    let stored = team.get("widgets.v2.example.io", "a").unwrap();
-    assert_eq!(stored["spec"], json!({"replicas": 4, "extra": 7}));
-}
 
-#[test]
-fn a_review_is_answered_with_the_same_conversions() {
-    let answer = |size: i64| {
-        let mut object = widget(GROUP, "a");
-        object["spec"]["size"] = size.into();
-        let request =
-            json!({"uid": "1", "desiredAPIVersion": "example.io/v2", "objects": [object]});
-        let review = json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "ConversionReview", "request": request});
-        json!(V2::conversions().review(serde_json::from_value(review).unwrap()))["response"].take()
+    let superset = v2(HUB_GROUP, &["size", "extra", "shape", "replicas"]);
+    publish(&export, with_extras(superset), &[&tenant]).await;
+    let scale = |widget: &mut V2| {
+        widget.spec.replicas = Some(2);
+        Ok(())
     };
-    let converted = json!({"apiVersion": "example.io/v2", "kind": "Widget", "metadata": {"name": "a"}, "spec": {"replicas": 3}});
-    assert_eq!(
-        (&answer(3)["uid"], &answer(3)["convertedObjects"]),
-        (&json!("1"), &json!([converted]))
-    );
-    assert_eq!(answer(-1)["result"]["status"], "Failure");
+    hub.update(&seen, scale).await.unwrap();
+    assert_eq!(watched(&hub).await, [None, Some(2)]);
+    let spec = json!({"size": 4, "extra": 7, "shape": 1, "replicas": 2});
+    assert_eq!(tenant.get("v2", "a").await["spec"], spec);
 }

@@ -1,183 +1,440 @@
-//! From v1 to v2, as a shard's admin and as a provider.
+//! The whole way from v1 to v2 with the program, which is killed twice while tenants keep writing.
+//!
+//! A real kcp gets 20 workspaces with 2,000 objects. A bare kube-apiserver gets that many objects
+//! with `KCP_KUBE_TEST_LONG` set. Otherwise the size is small.
 
-use crate::support::{APPLY, World, kcp_scenarios};
-use crate::versions::fixture::{await_switch, bound, path, publish, run, schema, v1, v2, widget};
-use kcp_kube::testing::Crd;
-use kcp_kube::versions::{BlockerKind, Census, Definition, Versions};
-use kcp_kube::{Client, Source};
+use crate::support::{
+    Bare, Export, Fault, MERGE_PATCH, Space, Tap, World, elements, eventually_ok, kcp_scenarios,
+    text, unique,
+};
+use crate::sweep::program::Ran;
+use crate::versions::fixture::{Tenant, path, publish, schema};
+use crate::versions::program::Program;
+use futures_util::{StreamExt, future::join_all, stream};
+use kcp_kube::testing::{Crd, ExportSpec};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
+use std::collections::BTreeMap;
+use std::process::Stdio;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+use tokio::{sync::Notify, time::timeout};
 
-kcp_scenarios!(
-    an_admin_retires_v1,
-    a_provider_rewrites_and_keeps_serving,
-    the_program_on_a_plain_crd
-);
+kcp_scenarios!(an_export_retires_v1, a_plain_crd_retires_v1);
 
-async fn as_admin(world: &World) -> Versions {
-    let builder = Client::builder().endpoint_config(world.shard_config(1).await);
-    let client = builder.config(world.shard_config(0).await).unwrap();
-    Versions::new(
-        &client.with_source(Source::shards()).unwrap(),
-        world.widgets(),
-    )
-    .unwrap()
+/// For a run of the program over all objects.
+const LONG_DEADLINE: Duration = Duration::from_secs(600);
+
+fn at_v1(group: &str) -> Crd {
+    let crd = Crd::new(group, "widgets", "Widget").status();
+    crd.schema("v1", schema(&["size", "serial"]))
 }
 
-fn blockers(census: &Census) -> Vec<BlockerKind> {
-    census.blockers("v1").iter().map(|it| it.kind()).collect()
+fn at_v2(group: &str) -> Crd {
+    let both = at_v1(group).versions(["v1", "v2"]).storage("v2");
+    both.schema("v2", schema(&["size", "serial", "replicas"]))
 }
 
-async fn an_admin_retires_v1(world: World) {
-    use BlockerKind::{ManagedFields, OnRecord, Stored};
-    let (group, (export, tenant)) = (world.group(), bound(&world).await);
-    let apply = async |version, body: Value| {
-        let path = format!("{}/c?fieldManager=tenant", path(group, version));
-        tenant.raw("PATCH", &path, APPLY, body).await.ok()
-    };
-    apply("v1", widget(group, "c")).await;
-    let widgets = as_admin(&world).await;
-    let check = async |crd: Crd| {
-        widgets
-            .check(&Definition::new(&crd.to_json()).unwrap())
-            .await
-            .unwrap()
-    };
-    let renamed = check(v2(group, &["replicas"])).await;
-    let field = &renamed.pruned()[0];
-    assert_eq!(
-        (renamed.is_safe(), field.path(), field.objects()),
-        (false, "spec.size", Some(3))
-    );
-    let both = v2(group, &["size", "replicas"]);
-    assert!(check(both.clone()).await.is_safe());
-    let only_v2 = Crd::new(group, "widgets", "Widget")
-        .versions(["v2"])
-        .schema("v2", schema(&["size", "replicas"]));
-    assert!(!check(only_v2.clone()).await.is_safe());
-
-    publish(&export, &tenant, both).await;
-    await_switch(&tenant, group).await;
-    let census = widgets.census().await.unwrap();
-    assert_eq!(Vec::from_iter(census.stored()), [("v1", 3)]);
-    assert_eq!(blockers(&census), [Stored, OnRecord, ManagedFields]);
-    let (_, lines) = run(widgets.migration().dry_run()).await;
-    assert_eq!(lines, ["a migrated", "b migrated", "c migrated"]);
-    assert_eq!(widgets.census().await.unwrap().stored()["v1"], 3);
-
-    let (report, lines) = run(widgets.migration().trim()).await;
-    assert_eq!(lines, ["a migrated", "b migrated", "c migrated"]);
-    assert!(report.is_verified() && report.trimmed() == 1, "{report:?}");
-    assert_eq!(
-        run(widgets.migration()).await.1,
-        ["a current", "b current", "c current"]
-    );
-    assert_eq!(blockers(&widgets.census().await.unwrap()), []);
-    assert!(check(only_v2.clone()).await.is_safe());
-
-    publish(&export, &tenant, only_v2).await;
-    let mut body = widget(group, "c");
-    (body["apiVersion"], body["spec"]["replicas"]) = (format!("{group}/v2").into(), 2.into());
-    assert_eq!(
-        apply("v2", body).await["spec"],
-        json!({"size": 3, "replicas": 2})
-    );
-    world.delete_workspace(&tenant).await;
+/// How many workspaces, and how many objects in each.
+fn size(world: &World) -> (usize, usize) {
+    if world.real_kcp().is_some() {
+        (20, 100)
+    } else {
+        (4, 30)
+    }
 }
 
-async fn a_provider_rewrites_and_keeps_serving(world: World) {
-    let (group, (export, tenant)) = (world.group(), bound(&world).await);
-    publish(&export, &tenant, v2(group, &["replicas"])).await;
-    await_switch(&tenant, group).await;
-    let client = Client::from_config(world.provider_config(export.workspace()).await).unwrap();
-    let client = client
-        .with_source(Source::endpoint_slice("widgets"))
-        .unwrap();
-    let widgets = Versions::new(&client, world.widgets()).unwrap();
-    let census = widgets.census().await.unwrap();
-    assert!(census.stored().is_empty() && census.workspaces()[0].unknown() == Some(2));
-
-    let (report, lines) = run(widgets.migration()).await;
-    assert!(
-        report.failed() == 2 && lines[0].contains("would prune spec.size"),
-        "{lines:?}"
-    );
-    let rename = |mut widget: Value, _: &str| {
-        widget["spec"]["replicas"] = widget["spec"]["size"].take();
-        Ok(widget)
-    };
-    assert_eq!(
-        run(widgets.migration().convert(rename)).await.1,
-        ["a migrated", "b migrated"]
-    );
-    // A second run must not convert what has been converted.
-    let (report, lines) = run(widgets.migration().convert(rename).trim()).await;
-    assert_eq!(lines, ["a current", "b current"]);
-    assert!(
-        report.problems()[0].to_string().contains("keep serving"),
-        "{report:?}"
-    );
-    let stored = tenant
-        .get(&format!("{}/a", path(group, "v2")))
-        .await
-        .unwrap();
-    assert_eq!(stored["spec"], json!({"replicas": 3}));
-    assert_eq!(
-        Vec::from_iter(as_admin(&world).await.census().await.unwrap().stored()),
-        [("v2", 2)]
-    );
-    let blockers = widgets.census().await.unwrap().blockers("v1");
-    assert!(
-        blockers[0].reason().ends_with("keep serving v1"),
-        "{blockers:?}"
-    );
+/// Workspaces on both shards, in turn.
+async fn workspaces(world: &World, prepare: impl AsyncFn(&Space)) -> Vec<Tenant> {
+    let tenants = stream::iter(0..size(world).0).map(async |index| {
+        let space = world.new_workspace_on(index % 2).await;
+        prepare(&space).await;
+        Tenant::new(&space, world.group())
+    });
+    tenants.buffered(4).collect().await
 }
 
-async fn the_program_on_a_plain_crd(world: World) {
-    let (group, space) = (world.group(), world.new_workspace().await);
-    space.install(v1(group).to_json()).await;
-    space.create(&path(group, "v1"), widget(group, "a")).await;
-    let program = async |verb: &str, rest: &[&str]| {
-        let mut command = tokio::process::Command::new(env!("CARGO_BIN_EXE_kcp-kube"));
-        command
-            .args([verb, &world.widgets()])
-            .args(rest)
-            .env("KUBECONFIG", world.kubeconfig());
-        let output = command.output().await.unwrap();
-        (
-            output.status.code().unwrap(),
-            String::from_utf8(output.stdout).unwrap(),
-        )
-    };
-    let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, v2(group, &["replicas"]).to_json().to_string()).unwrap();
-    let (code, text) = program("versions", &["--check", file.path().to_str().unwrap()]).await;
-    assert!(
-        code == 1 && text.contains("spec.size of v1 would be pruned"),
-        "{text}"
-    );
+async fn on_shards(world: &World) -> Migrator {
+    let admins = join_all((0..world.shard_count()).map(|shard| world.shard_config(shard)));
+    Migrator::new(admins.await, &world.widgets())
+}
 
-    space
-        .install(v2(group, &["size", "replicas"]).to_json())
+async fn an_export_retires_v1(world: World) {
+    let spec = ExportSpec::new("widgets").resource(at_v1(world.group()));
+    let export = world.new_workspace().await.export(spec).await;
+    let tenants = workspaces(&world, async |space| drop(space.bind(&export).await)).await;
+    let upgrade = Upgrade::new(tenants, size(&world).1, Some(export.clone())).await;
+    let migrator = on_shards(&world).await;
+    // No one shard shows all consumers.
+    let provider = Program::new(
+        world.provider_config(export.workspace()).await,
+        format!("{} --endpoint-slice widgets", world.widgets()),
+    );
+    upgrade.migrate_as_admin(&migrator, &[provider]).await;
+    upgrade.drop_v1().await;
+    world.delete_workspace(&upgrade.tenants[0].space).await;
+    upgrade.tenants[1].space.unbind(&export).await;
+}
+
+async fn a_plain_crd_retires_v1(world: World) {
+    let crd = at_v1(world.group()).to_json();
+    let tenants = workspaces(&world, async |space| space.install(&crd).await).await;
+    let upgrade = Upgrade::new(tenants, size(&world).1, None).await;
+    let migrator = on_shards(&world).await;
+    upgrade
+        .migrate_as_admin(&migrator, &migrator.programs)
         .await;
-    let (code, text) = program("versions", &["-ojson", "--retire", "v1"]).await;
-    let line: Value = serde_json::from_str(&text).unwrap();
-    let fields = ["cluster", "storage", "stored", "unknown"].map(|field| line[field].clone());
-    assert_eq!(
-        (code, json!(fields)),
-        (1, json!([space.cluster(), "v2", {"v1": 1}, 0]))
-    );
-    assert!(
-        program("versions", &[])
-            .await
-            .1
-            .contains("Next: run `migrate`")
-    );
+    upgrade.drop_v1().await;
+    world.delete_workspace(&upgrade.tenants[0].space).await;
+}
 
-    let (code, text) = program("migrate", &["-ojson", "--trim"]).await;
-    let line: Value = serde_json::from_str(&text).unwrap();
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_plain_crd_retires_v1_on_a_bare_apiserver() {
+    let Some(bare) = Bare::shared().await else {
+        return;
+    };
+    let group = unique("g") + ".example.io";
+    let objects = if std::env::var_os("KCP_KUBE_TEST_LONG").is_some() {
+        2000
+    } else {
+        100
+    };
+    bare.install(at_v1(&group).to_json()).await;
+    let upgrade = Upgrade::new(vec![Tenant::new(&bare, &group)], objects, None).await;
+    let in_etcd = async |version| {
+        let api_version = format!("{group}/{version}");
+        let stored = bare.stored(&group, "widgets").await;
+        stored
+            .iter()
+            .filter(|it| it["apiVersion"] == api_version)
+            .count()
+    };
+    assert_eq!(in_etcd("v1").await, objects);
+
+    let migrator = Migrator::new(vec![bare.config()], &format!("widgets.{group} --single"));
+    let (last_run, rows) = upgrade.migrate(&migrator, &migrator.programs).await;
+    // Without a shard's word, each run writes to all objects anew.
+    println!("{last_run} writes in the last run, for {rows} objects");
+    assert!(last_run * 10 <= rows * 22);
     assert_eq!(
-        (code, &line["name"], &line["result"]),
-        (0, &json!("a"), &json!("migrated"))
+        (in_etcd("v1").await, in_etcd("v2").await),
+        (0, upgrade.expected.lock().len())
     );
-    assert_eq!(program("versions", &["--retire", "v1"]).await.0, 0);
+    upgrade.drop_v1().await;
+    bare.uninstall(&format!("widgets.{group}")).await;
+}
+
+/// The program on each shard, behind taps that count its writes to widgets.
+struct Migrator {
+    programs: Vec<Program>,
+    writes: Arc<Writes>,
+    _taps: Vec<Tap>,
+}
+
+#[derive(Default)]
+struct Writes {
+    sent: AtomicUsize,
+    /// Those past this number hang, so that a kill always comes in the middle.
+    limit: AtomicUsize,
+    is_over_limit: Mutex<Arc<Notify>>,
+}
+
+impl Migrator {
+    fn new(admins: Vec<kube::Config>, arguments: &str) -> Self {
+        let (writes, taps) = (
+            Arc::<Writes>::default(),
+            Vec::from_iter(admins.into_iter().map(Tap::new)),
+        );
+        for tap in &taps {
+            let writes = writes.clone();
+            tap.inject(move |request| {
+                if request.method == "GET" || !request.path.contains("/default/widgets/") {
+                    return None;
+                }
+                if writes.sent.load(SeqCst) < writes.limit.load(SeqCst) {
+                    writes.sent.fetch_add(1, SeqCst);
+                    return None;
+                }
+                writes.is_over_limit.lock().notify_one();
+                Some(Fault::hang())
+            });
+        }
+        let programs = taps.iter().map(|tap| Program::new(tap.config(), arguments));
+        Self {
+            programs: programs.collect(),
+            writes,
+            _taps: taps,
+        }
+    }
+
+    async fn kill_after(&self, writes: usize) {
+        let is_over_limit = Arc::new(Notify::new());
+        *self.writes.is_over_limit.lock() = is_over_limit.clone();
+        self.writes
+            .limit
+            .store(self.writes.sent.load(SeqCst) + writes, SeqCst);
+        let start = |program: &Program| {
+            let mut command = program.command("migrate", "--trim");
+            command
+                .stdout(Stdio::null())
+                .stderr(Stdio::inherit())
+                .spawn()
+                .unwrap()
+        };
+        let children = Vec::from_iter(self.programs.iter().map(start));
+        timeout(LONG_DEADLINE, is_over_limit.notified())
+            .await
+            .expect("enough writes");
+        for mut child in children {
+            child.kill().await.unwrap();
+        }
+    }
+
+    /// Returns the number of its writes, and that of its rows.
+    async fn finish(&self) -> (usize, usize) {
+        self.writes.limit.store(usize::MAX, SeqCst);
+        let before = self.writes.sent.load(SeqCst);
+        let rows = join_all(self.programs.iter().map(async |program| {
+            let output = program.command("migrate", "--trim -o json").output();
+            let output = timeout(LONG_DEADLINE, output)
+                .await
+                .expect("its end")
+                .unwrap();
+            let [stdout, stderr] =
+                [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
+            let ran = Ran {
+                code: output.status.code(),
+                stdout,
+                stderr,
+            };
+            let failed = ran.rows().into_iter().find(|row| row["result"] == "failed");
+            assert_eq!((ran.code, failed), (Some(0), None), "{}", ran.stderr);
+            ran.rows().len()
+        }));
+        let rows = rows.await.into_iter().sum();
+        (self.writes.sent.load(SeqCst) - before, rows)
+    }
+}
+
+struct Upgrade {
+    tenants: Vec<Tenant>,
+    each: usize,
+    export: Option<Export>,
+    /// The spec and the status of each widget, by its tenant's index and its name.
+    expected: Mutex<BTreeMap<(usize, String), Value>>,
+}
+
+impl Upgrade {
+    /// Fills each workspace at v1. One widget in ten has a status, `w1` has a persisted annotation,
+    /// and `w2` is terminating.
+    async fn new(tenants: Vec<Tenant>, each: usize, export: Option<Export>) -> Self {
+        let upgrade = Self {
+            tenants,
+            each,
+            export,
+            expected: Mutex::default(),
+        };
+        let fill = async |number: usize| {
+            let (index, name) = (number / each, format!("w{}", number % each));
+            let tenant = &upgrade.tenants[index];
+            let mut widget = tenant
+                .apply("v1", &name, json!({"size": number}))
+                .await
+                .ok();
+            if number.is_multiple_of(10) {
+                let status = json!({"status": {"size": number}});
+                widget = tenant.merge("v1", &format!("{name}/status"), status).await;
+            }
+            if name == "w1" {
+                tenant.forge(&name, "v2").await;
+            } else if name == "w2" {
+                tenant
+                    .merge(
+                        "v1",
+                        &name,
+                        json!({"metadata": {"finalizers": ["example.io/hold"]}}),
+                    )
+                    .await;
+                tenant.space.delete(&tenant.at("v1", &name)).await;
+            }
+            upgrade
+                .expected
+                .lock()
+                .insert((index, name), content(&widget));
+        };
+        stream::iter(0..upgrade.objects())
+            .for_each_concurrent(8, fill)
+            .await;
+        upgrade
+    }
+
+    fn objects(&self) -> usize {
+        self.tenants.len() * self.each
+    }
+
+    /// Does not wait for an export's bindings.
+    async fn define(&self, crd: &Crd) {
+        match &self.export {
+            Some(export) => publish(export, crd.clone(), &[]).await,
+            None => drop(join_all(self.tenants.iter().map(|it| it.install(crd.clone()))).await),
+        }
+    }
+
+    async fn await_bindings(&self) {
+        for (export, tenant) in self
+            .export
+            .iter()
+            .flat_map(|it| self.tenants.iter().map(move |tenant| (it, tenant)))
+        {
+            tenant.space.bind(export).await;
+        }
+    }
+
+    /// Tenants change, create and delete widgets until `stop`, at v2 as soon as they have it.
+    async fn keep_writing(&self, stop: &AtomicBool) -> usize {
+        let (mut random, mut serial) = (fastrand::Rng::with_seed(14), 0_usize);
+        let mut pace = tokio::time::interval(Duration::from_millis(50));
+        pace.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        while !stop.load(SeqCst) {
+            pace.tick().await;
+            serial += 1;
+            let index = random.usize(..self.tenants.len());
+            // Most widgets are left to the migration.
+            let name = match random.usize(..4) {
+                0 => format!("new{}", random.usize(..3)),
+                _ => format!("w{}", random.usize(..self.each / 5) * 5 + 3),
+            };
+            let (tenant, key) = (&self.tenants[index], (index, name.clone()));
+            let known = self.expected.lock().remove(&key);
+            let (method, body) = match &known {
+                None => ("APPLY", json!({"serial": serial})),
+                Some(_) if name.starts_with("new") => ("DELETE", json!({})),
+                Some(_) => ("PATCH", json!({"spec": {"serial": serial}})),
+            };
+            let send = async |version| match method {
+                "APPLY" => tenant.apply(version, &name, body.clone()).await,
+                "DELETE" => {
+                    tenant
+                        .space
+                        .raw(method, &tenant.at(version, &name), "", "")
+                        .await
+                }
+                _ => {
+                    tenant
+                        .space
+                        .raw(method, &tenant.at(version, &name), MERGE_PATCH, &body)
+                        .await
+                }
+            };
+            eventually_ok(async || {
+                let mut reply = send("v2").await;
+                if reply.status == 404 {
+                    reply = send("v1").await;
+                }
+                // A server that takes up a new definition turns requests away for a moment.
+                if matches!(reply.status, 404 | 429 | 503) {
+                    return Err(reply.body);
+                }
+                Ok(reply.ok())
+            })
+            .await;
+            if method != "DELETE" {
+                let mut widget = known.unwrap_or(json!([{}, null]));
+                widget[0]["serial"] = serial.into();
+                self.expected.lock().insert(key, widget);
+            }
+        }
+        serial
+    }
+
+    /// Checks, switches and migrates, and asks `judges` whether v1 may go. Returns the number of
+    /// the last run's writes, and that of its rows.
+    async fn migrate(&self, migrator: &Migrator, judges: &[Program]) -> (usize, usize) {
+        let (stop, crd) = (AtomicBool::new(false), at_v2(&self.tenants[0].group));
+        let work = async {
+            for judge in judges {
+                judge
+                    .check_manifest(&crd.to_json())
+                    .await
+                    .says(0, &["is safe"]);
+            }
+            self.define(&crd).await;
+            for _ in 0..2 {
+                migrator.kill_after(self.objects() / 4).await;
+            }
+            self.await_bindings().await;
+            for judge in judges {
+                judge
+                    .versions("--retire v1")
+                    .await
+                    .says(1, &["v1 has to stay"]);
+            }
+            let began = Instant::now();
+            let last_run = migrator.finish().await;
+            println!(
+                "the last run took {:.0?} for {} writes",
+                began.elapsed(),
+                last_run.0
+            );
+            for judge in judges {
+                judge
+                    .versions("--retire v1")
+                    .await
+                    .says(0, &["v1 may be unserved and dropped"]);
+            }
+            stop.store(true, SeqCst);
+            last_run
+        };
+        let (last_run, tenants) = tokio::join!(work, self.keep_writing(&stop));
+        println!("tenants wrote {tenants} times meanwhile");
+        last_run
+    }
+
+    async fn migrate_as_admin(&self, migrator: &Migrator, judges: &[Program]) {
+        self.migrate(migrator, judges).await;
+        let (writes, objects) = (migrator.writes.sent.load(SeqCst), self.objects());
+        println!("{writes} writes in three runs, for {objects} objects");
+        assert!(writes * 10 <= objects * 11);
+        for tenant in &self.tenants {
+            let stored = tenant.stored().await;
+            assert!(
+                stored.len() >= self.each && stored.iter().all(|it| it == "v2"),
+                "{stored:?}"
+            );
+        }
+    }
+
+    /// Afterwards no field is lost, and tenants can apply.
+    async fn drop_v1(&self) {
+        let group = &self.tenants[0].group;
+        for crd in [at_v2(group).retired("v1"), at_v2(group).versions(["v2"])] {
+            self.define(&crd).await;
+            self.await_bindings().await;
+        }
+        let mut found = BTreeMap::new();
+        for (index, tenant) in self.tenants.iter().enumerate() {
+            assert_eq!(tenant.space.get(&path(group, "v1")).await, None);
+            let list = tenant.space.get(&path(group, "v2")).await.unwrap();
+            for widget in elements(&list["items"]) {
+                found.insert(
+                    (index, text(&widget["metadata"]["name"]).to_owned()),
+                    content(widget),
+                );
+            }
+            // The tenant still owns the size, so leaving it out removes it.
+            let applied = tenant.apply("v2", "w0", json!({"replicas": 1})).await.ok();
+            assert_eq!(applied["spec"], json!({"replicas": 1}));
+            tenant
+                .merge("v2", "w2", json!({"metadata": {"finalizers": null}}))
+                .await;
+        }
+        let expected = self.expected.lock();
+        let differs = expected.iter().find(|(key, it)| found.get(key) != Some(it));
+        assert_eq!((differs, found.len()), (None, expected.len()));
+    }
+}
+
+fn content(widget: &Value) -> Value {
+    json!([widget["spec"], widget["status"]])
 }
