@@ -3,6 +3,7 @@
 mod api;
 mod controllers;
 mod crd;
+mod either;
 mod error;
 mod export_spec;
 mod handles;
@@ -14,6 +15,7 @@ mod state;
 mod wire;
 
 pub use crd::Crd;
+pub use either::{TestKcp, TestWorkspace};
 pub use error::{Error, Result};
 pub use export_spec::{Claim, ExportSpec};
 pub use handles::export::Export;

@@ -4,6 +4,7 @@
 //! | --- | --- |
 //! | the embedded server, kube-apiservers and kcp alike | [`scenarios!`] and [`World`] |
 //! | the embedded server and kcp, with exports or shards | [`kcp_scenarios!`] |
+//! | the same two, through the public API alone | [`on_both_servers!`] |
 //! | a kcp that may be killed and restarted | [`World::private_kcp`] |
 //! | kube-apiservers that may be killed or compacted | [`World::private`] |
 //! | a kube-apiserver with nothing in between | [`Bare`] |
@@ -46,6 +47,7 @@ pub use kcp_kube::testing::Fault;
 pub use log::Log;
 pub use polling::{DEADLINE, eventually, eventually_ok, holds_within, try_eventually};
 pub use programs::{program, skip};
+pub use real_kcp::real_test_kcp;
 pub use shard::Shard;
 pub use space::{Space, only};
 pub use tap::{Request, Tap};
@@ -80,6 +82,19 @@ macro_rules! kcp_scenarios {
     )*};
 }
 
+/// For each `async fn name(kcp: TestKcp)`, makes the tests `name::embedded` and `name::kcp`.
+macro_rules! on_both_servers {
+    ($($name:ident),* $(,)?) => {$(
+        mod $name {
+            use $crate::support::{real_test_kcp, scenario};
+            use kcp_kube::testing::TestKcp;
+
+            scenario!($name, embedded, Some(TestKcp::embedded().await.unwrap()));
+            scenario!($name, kcp, real_test_kcp().await);
+        }
+    )*};
+}
+
 macro_rules! scenario {
     ($name:ident, $server:ident, $world:expr) => {
         #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -90,4 +105,4 @@ macro_rules! scenario {
         }
     };
 }
-pub(crate) use {kcp_scenarios, scenario, scenarios};
+pub(crate) use {kcp_scenarios, on_both_servers, scenario, scenarios};

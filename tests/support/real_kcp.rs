@@ -3,14 +3,13 @@
 use std::sync::{Arc, Weak};
 use std::{env, io};
 
-use kcp_kube::testing::{RealKcp, RealWorkspace};
+use kcp_kube::testing::{RealKcp, RealWorkspace, TestKcp};
 use parking_lot::Mutex;
 use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
 
 use super::programs::announce;
 use super::tasks::{BACKGROUND, unique};
 
-const KUBECONFIG: &str = "KCP_KUBE_TEST_KUBECONFIG";
 const SHARDS: &str = "KCP_KUBE_TEST_SHARDS";
 const REQUIRE: &str = "KCP_KUBE_TEST_REQUIRE_KCP";
 
@@ -32,7 +31,6 @@ pub struct Tenancy {
 
 struct Host {
     kcp: Arc<RealKcp>,
-    is_attached: bool,
     /// Making a workspace costs kcp seconds, so scenarios share two.
     pair: tokio::sync::Mutex<Weak<Workspaces>>,
     /// Keeps the pair between tests. On an attached kcp the last test has to delete it instead.
@@ -42,10 +40,9 @@ struct Host {
 type Shared = OnceCell<io::Result<Arc<Host>>>;
 
 impl Host {
-    fn new(kcp: RealKcp, is_attached: bool) -> Arc<Self> {
+    fn new(kcp: impl Into<Arc<RealKcp>>) -> Arc<Self> {
         Arc::new(Self {
-            kcp: Arc::new(kcp),
-            is_attached,
+            kcp: kcp.into(),
             pair: Default::default(),
             keeper: OnceCell::new(),
         })
@@ -54,7 +51,7 @@ impl Host {
     fn workspaces(&self) -> Workspaces {
         Workspaces {
             list: Mutex::default(),
-            to_clean: self.is_attached.then(|| self.kcp.clone()),
+            to_clean: self.kcp.is_attached().then(|| self.kcp.clone()),
         }
     }
 
@@ -76,7 +73,7 @@ impl Host {
         }
         *pair.list.lock() = list;
         *current = Arc::downgrade(&pair);
-        if !self.is_attached {
+        if !self.kcp.is_attached() {
             let _ = self.keeper.set(pair.clone());
         }
         pair
@@ -87,12 +84,7 @@ impl Tenancy {
     /// The kcp that the environment names, or else one that runs as long as this test binary.
     pub async fn shared() -> Option<Self> {
         static SHARED: Shared = OnceCell::const_new();
-        let shared = SHARED.get_or_init(async || {
-            if let Some(path) = variable(KUBECONFIG) {
-                return Ok(Host::new(RealKcp::attach(path).await?, true));
-            }
-            start(shard_count(), &[]).await
-        });
+        let shared = SHARED.get_or_init(async || RealKcp::shared().await.map(Host::new));
         Self::new(shared.await, None)
     }
 
@@ -170,6 +162,11 @@ impl Drop for Workspaces {
     }
 }
 
+/// The shared kcp, as a user's test gets it. `None`: the test has been reported as skipped.
+pub async fn real_test_kcp() -> Option<TestKcp> {
+    or_skip(TestKcp::real().await.as_ref()).cloned()
+}
+
 fn shard_count() -> usize {
     variable(SHARDS).map_or(1, |count| count.parse().expect(SHARDS))
 }
@@ -181,7 +178,7 @@ async fn start(shards: usize, flags: &[&str]) -> io::Result<Arc<Host>> {
         2 => RealKcp::start_sharded_with_flags(flags).await?,
         _ => panic!("a real kcp has one shard or two, not {shards}"),
     };
-    Ok(Host::new(kcp, false))
+    Ok(Host::new(kcp))
 }
 
 fn variable(name: &str) -> Option<String> {

@@ -42,7 +42,7 @@ pub(super) fn client(
 }
 
 /// A kubeconfig with one context per name and URL. The first is the current one.
-pub(super) fn kubeconfig(contexts: &[(&str, &str)], token: Option<&str>) -> String {
+pub(crate) fn kubeconfig(contexts: &[(&str, &str)], token: Option<&str>) -> String {
     let each = |entry: fn(&str, &str) -> Value| {
         contexts
             .iter()

@@ -1,6 +1,6 @@
 //! What a test holds in its hands.
 
-mod connect;
+pub(super) mod connect;
 pub(super) mod export;
 mod instance;
 pub(super) mod kcp;

@@ -37,7 +37,7 @@ const SHARDS: &str = "/clusters/root/apis/core.kcp.io/v1alpha1/shards";
 pub struct RealKcp {
     /// Never empty, and `root` comes first.
     shards: Vec<RealShard>,
-    kubeconfig: Kubeconfig,
+    pub(crate) kubeconfig: Kubeconfig,
     _others: Vec<Server>,
 }
 
@@ -133,6 +133,11 @@ impl RealKcp {
     /// [`config`](Self::config).
     pub fn write_kubeconfig(&self, path: impl AsRef<Path>) -> io::Result<()> {
         fs::write(path, serde_json::to_vec_pretty(&self.kubeconfig)?)
+    }
+
+    /// Whether it was [attached](Self::attach), and so outlives the tests with all that they leave.
+    pub fn is_attached(&self) -> bool {
+        self.root_shard().server.is_none()
     }
 
     /// The shard `root`.

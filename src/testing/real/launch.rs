@@ -77,7 +77,7 @@ pub(super) async fn two_shards(flags: Vec<String>) -> io::Result<Launched> {
 }
 
 /// One context of `kubeconfig`.
-pub(super) async fn context(kubeconfig: &Kubeconfig, name: &str) -> io::Result<kube::Config> {
+pub(crate) async fn context(kubeconfig: &Kubeconfig, name: &str) -> io::Result<kube::Config> {
     let options = KubeConfigOptions {
         context: Some(name.into()),
         ..Default::default()

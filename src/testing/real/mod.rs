@@ -8,8 +8,13 @@ mod launch;
 pub mod process;
 mod server;
 mod shard;
+mod shared;
 mod workspace;
 
 pub use kcp::RealKcp;
 pub use shard::RealShard;
 pub use workspace::RealWorkspace;
+
+pub(super) use launch::context;
+pub(super) use shared::{KUBECONFIG, variable};
+pub(super) use workspace::{create_in_root, delete_from_root};

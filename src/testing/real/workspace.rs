@@ -40,43 +40,55 @@ impl RealWorkspace {
         shard: &str,
         shard_admin: &kube::Config,
     ) -> io::Result<Self> {
-        let (front, patience) = (Http::new(admin)?, Patience::new());
-        let spec = json!({
-            "type": {"name": "universal", "path": "root"},
-            "location": {"selector": {"matchLabels": {"name": shard}}},
-        });
-        let workspace = json!({
-            "apiVersion": "tenancy.kcp.io/v1alpha1", "kind": "Workspace",
-            "metadata": {"name": name}, "spec": spec,
-        });
-        let mut workspace = front.post(WORKSPACES, &workspace).await?;
-        while workspace["status"]["phase"] != "Ready" {
-            let obstacle = format!("workspace {name} is not ready: {}", workspace["status"]);
-            patience.wait(obstacle).await?;
-            workspace = front.get(&format!("{WORKSPACES}/{name}")).await?;
-        }
-
-        // A ready workspace may still answer 403, or be unknown to the front proxy.
-        let path = format!("root:{name}");
-        let probe = format!("/clusters/{path}/api/v1/namespaces/default");
-        while let Err(error) = front.get(&probe).await {
-            patience.wait(error.to_string()).await?;
-        }
-        let cluster = workspace["spec"]["cluster"].text();
+        let cluster = create_in_root(admin, name, shard).await?;
         Ok(Self {
             name: name.into(),
-            cluster: cluster.into(),
-            path,
-            config: within(shard_admin, cluster)?,
+            path: format!("root:{name}"),
+            config: within(shard_admin, &cluster)?,
+            cluster,
         })
     }
 
     pub(super) async fn delete(&self, admin: &kube::Config) -> io::Result<()> {
-        let path = format!("{WORKSPACES}/{}", self.name);
-        match Http::new(admin)?.delete(&path).await {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
-            _ => Ok(()),
-        }
+        delete_from_root(admin, &self.name).await
+    }
+}
+
+/// Creates `root:<name>` through the API, waits until it can be used, and returns its cluster's name.
+pub(crate) async fn create_in_root(
+    admin: &kube::Config,
+    name: &str,
+    shard: &str,
+) -> io::Result<String> {
+    let (front, patience) = (Http::new(admin)?, Patience::new());
+    let spec = json!({
+        "type": {"name": "universal", "path": "root"},
+        "location": {"selector": {"matchLabels": {"name": shard}}},
+    });
+    let workspace = json!({
+        "apiVersion": "tenancy.kcp.io/v1alpha1", "kind": "Workspace",
+        "metadata": {"name": name}, "spec": spec,
+    });
+    let mut workspace = front.post(WORKSPACES, &workspace).await?;
+    while workspace["status"]["phase"] != "Ready" {
+        let obstacle = format!("workspace {name} is not ready: {}", workspace["status"]);
+        patience.wait(obstacle).await?;
+        workspace = front.get(&format!("{WORKSPACES}/{name}")).await?;
+    }
+
+    // A ready workspace may still answer 403, or be unknown to the front proxy.
+    let probe = format!("/clusters/root:{name}/api/v1/namespaces/default");
+    while let Err(error) = front.get(&probe).await {
+        patience.wait(error.to_string()).await?;
+    }
+    Ok(workspace["spec"]["cluster"].text().into())
+}
+
+pub(crate) async fn delete_from_root(admin: &kube::Config, name: &str) -> io::Result<()> {
+    let path = format!("{WORKSPACES}/{name}");
+    match Http::new(admin)?.delete(&path).await {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
+        _ => Ok(()),
     }
 }
 
