@@ -4,12 +4,12 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
-use super::claims;
 use super::collection::Collection;
+use super::{claims, tenancy};
 use crate::testing::error::{Error, Result};
 use crate::testing::json::{CLUSTER_ANNOTATION, Json, now};
 use crate::testing::state::builtin::{
-    BINDINGS, CRDS, EXPORTS, NAMESPACES, SCHEMAS, SECRETS, SLICES,
+    BINDINGS, CRDS, EXPORTS, NAMESPACES, SCHEMAS, SECRETS, SLICES, WORKSPACES,
 };
 use crate::testing::state::exports::export_reference;
 use crate::testing::state::world::World;
@@ -57,6 +57,13 @@ pub(super) fn check_new(world: &World, collection: &Collection, object: &Value) 
         SCHEMAS if strict && spec["names"]["listKind"].text().is_empty() => {
             Some("[spec.names.listKind: Required value]".into())
         }
+        SCHEMAS if strict => {
+            let (name, plural) = (object.meta("name"), spec["names"]["plural"].text());
+            let group = Some(spec["group"].text()).filter(|group| !group.is_empty());
+            let ending = format!(".{plural}.{}", group.unwrap_or("core"));
+            let why = format!("[metadata.name: Invalid value: {name:?}: must end in {ending}]");
+            (!name.ends_with(&ending)).then_some(why)
+        }
         _ => None,
     };
     why.map_or(Ok(()), |why| {
@@ -85,10 +92,25 @@ pub(super) fn admit(
         collection.cluster(),
     );
     fill_in(collection, old, object);
+    let strict = world.settings.strict;
     match collection.resource().parts() {
         CRDS => establish(object),
         BINDINGS => label_binding(world, collection, object),
+        WORKSPACES if strict && old.is_none() => {
+            tenancy::admit_workspace(world, collection, object)?
+        }
+        SCHEMAS if strict && old.is_some_and(|old| old["spec"] != object["spec"]) => {
+            let why = "[spec: Invalid value: is immutable]";
+            return Err(collection.forbidden(object.meta("name"), why));
+        }
         _ => {}
+    }
+    let hook = collection
+        .forwarded
+        .as_ref()
+        .and_then(|it| it.hook.as_deref());
+    if let (Some((hook, name)), Some(old)) = (hook, old) {
+        tenancy::check_release(*hook, name, old, object)?;
     }
     if status {
         return Ok(());

@@ -10,6 +10,7 @@ use crate::testing::json::Json;
 use crate::testing::state::builtin::{self, Name};
 use crate::testing::state::definition::{Definition, GroupResource};
 use crate::testing::state::store::{Key, Scope, Stored};
+use crate::testing::state::tenancy::Hook;
 use crate::testing::state::world::{ShardId, World};
 
 /// One resource at one version, in one logical cluster or in all of a shard.
@@ -36,6 +37,8 @@ pub(crate) struct Forwarded {
     pub(crate) visible: Selector,
     /// The selector of the consumer's claim, which written and deleted objects must match. Null for no claim.
     pub(crate) claim_selector: Value,
+    /// The initializer or terminator whose URL this is.
+    pub(crate) hook: Option<Box<(Hook, String)>>,
 }
 
 impl Collection {

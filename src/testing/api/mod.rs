@@ -11,6 +11,7 @@ mod ownership;
 pub(crate) mod patch;
 mod schema;
 pub(crate) mod selector;
+pub(crate) mod tenancy;
 mod validation;
 pub(crate) mod view;
 pub(crate) mod watch;

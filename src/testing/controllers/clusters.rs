@@ -2,17 +2,19 @@
 
 use std::sync::Arc;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::contents;
 use crate::testing::api::collection::Collection;
+use crate::testing::api::tenancy::check_workspace_name;
 use crate::testing::api::write::Write;
-use crate::testing::error::{Cause, Error, Result};
+use crate::testing::error::{Error, Result};
 use crate::testing::json::{Json, random_text};
-use crate::testing::names::is_dns_label;
 use crate::testing::state::builtin::{self, LOGICAL_CLUSTERS, NAMESPACES};
 use crate::testing::state::definition::GroupResource;
 use crate::testing::state::store::Stored;
+use crate::testing::state::tenancy::{Hook, SHARD_ANNOTATION, TYPE_ANNOTATION, phase};
+use crate::testing::state::workspace_types::Blueprint;
 use crate::testing::state::world::{Location, ROOT, ShardId, World};
 
 /// Creates the workspace `<parent>:<name>`, and returns its cluster's name and its path.
@@ -21,23 +23,16 @@ pub(super) fn create_workspace(
     shard: ShardId,
     parent: &str,
     name: &str,
+    blueprint: &Blueprint,
 ) -> Result<(String, String)> {
     let path = format!("{parent}:{name}");
-    if !is_dns_label(name) {
-        let cause = Cause::invalid("metadata.name", "must be a lowercase RFC 1123 label");
-        return Err(Error::invalid(
-            "tenancy.kcp.io",
-            "Workspace",
-            name,
-            &[cause],
-        ));
-    }
+    check_workspace_name(name)?;
     if world.paths.contains_key(&path) {
         return Err(Error::new(409, format!("workspace {path} already exists"))
             .with_reason("AlreadyExists"));
     }
     let cluster = random_text(b"0123456789abcdefghijklmnopqrstuvwxyz", 16);
-    initialize(world, shard, &cluster, &path)?;
+    initialize(world, shard, &cluster, &path, blueprint)?;
     Ok((cluster, path))
 }
 
@@ -46,6 +41,7 @@ pub(super) fn initialize(
     shard: ShardId,
     cluster: &str,
     path: &str,
+    blueprint: &Blueprint,
 ) -> Result<()> {
     world.clusters.insert(
         cluster.into(),
@@ -60,24 +56,51 @@ pub(super) fn initialize(
         "apiVersion": "core.kcp.io/v1alpha1", "kind": "LogicalCluster",
         "metadata": {"name": "cluster", "annotations": {"kcp.io/path": path}}, "spec": {},
     });
+    if world.settings.strict {
+        describe(&mut logical_cluster, &world.shards[shard].name, blueprint);
+        if cluster == ROOT {
+            logical_cluster.unset(&["metadata", "annotations", "kcp.io/path"]);
+        }
+    }
     logical_cluster = Write::new(world, &logical_clusters)
         .create(logical_cluster)?
         .value
         .clone();
     logical_cluster["status"] =
-        json!({"phase": "Ready", "URL": format!("{}/clusters/{cluster}", world.shards[shard].url)});
+        json!({"URL": format!("{}/clusters/{cluster}", world.shards[shard].url)});
+    for list in Hook::ALL.map(Hook::list) {
+        let names = logical_cluster["spec"][list].clone();
+        logical_cluster.set_or_omit(&["status", list], names);
+    }
+    logical_cluster["status"]["phase"] = phase(&logical_cluster).into();
     Write::new(world, &logical_clusters)
         .status()
         .update("cluster", logical_cluster)?;
-    let namespaces = Collection::builtin(shard, cluster, NAMESPACES);
-    Write::new(world, &namespaces).create(json!({"metadata": {"name": "default"}}))?;
+    if blueprint.is_universal() {
+        let namespaces = Collection::builtin(shard, cluster, NAMESPACES);
+        Write::new(world, &namespaces).create(json!({"metadata": {"name": "default"}}))?;
+    }
     if world.settings.strict {
         if cluster == ROOT {
             contents::export_root_apis(world)?;
         }
-        contents::fill_workspace(world, shard, cluster)?;
+        contents::fill_workspace(world, shard, cluster, blueprint)?;
     }
     Ok(())
+}
+
+fn describe(cluster: &mut Value, shard: &str, blueprint: &Blueprint) {
+    cluster.set(&["metadata", "annotations", SHARD_ANNOTATION], shard);
+    cluster.set(
+        &["metadata", "annotations", TYPE_ANNOTATION],
+        blueprint.type_id(),
+    );
+    let creator = blueprint.creator.as_deref().unwrap_or_default();
+    let creator: Value = serde_json::from_str(creator).unwrap_or_default();
+    cluster.set_or_omit(&["spec", "createdBy"], creator);
+    for hook in Hook::ALL {
+        cluster.set_or_omit(&["spec", hook.list()], blueprint.hooks(hook));
+    }
 }
 
 /// Removes a workspace and those below it at once, whatever finalizers their objects have.
@@ -133,6 +156,9 @@ pub(crate) fn copy_to(world: &mut World, cluster: &str, target: ShardId) -> Resu
                 &["status", "URL"],
                 format!("{}/clusters/{cluster}", world.shards[target].url),
             );
+            if let Some(shard) = value["metadata"]["annotations"].get_mut(SHARD_ANNOTATION) {
+                *shard = world.shards[target].name.as_str().into();
+            }
         }
         world.shards[target]
             .store

@@ -1,5 +1,7 @@
 //! What kcp itself puts into a shard, a workspace and a namespace.
 
+use std::collections::BTreeSet;
+
 use serde_json::json;
 
 use crate::testing::api::collection::Collection;
@@ -13,9 +15,10 @@ use crate::testing::state::builtin::{
     WORKSPACES,
 };
 use crate::testing::state::store::Key;
+use crate::testing::state::workspace_types::Blueprint;
 use crate::testing::state::world::{ROOT, ROOT_SHARD, ShardId, World};
 
-/// The exports of `root` that every workspace binds, each named after its group.
+/// The exports of `root` that the type `universal` binds, each named after its group.
 const ROOT_APIS: [&[(Name, &str)]; 2] = [
     &[
         (WORKSPACES, "Workspace"),
@@ -51,16 +54,22 @@ pub(super) fn fill_shard(world: &mut World, shard: ShardId) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn fill_workspace(world: &mut World, shard: ShardId, cluster: &str) -> Result<()> {
-    let namespaces = Collection::builtin(shard, cluster, NAMESPACES);
-    Write::new(world, &namespaces).create(json!({"metadata": {"name": "kube-system"}}))?;
-    for resources in ROOT_APIS {
-        let export = resources[0].0.0;
+pub(super) fn fill_workspace(
+    world: &mut World,
+    shard: ShardId,
+    cluster: &str,
+    blueprint: &Blueprint,
+) -> Result<()> {
+    if blueprint.is_universal() {
+        let namespaces = Collection::builtin(shard, cluster, NAMESPACES);
+        Write::new(world, &namespaces).create(json!({"metadata": {"name": "kube-system"}}))?;
+    }
+    for (path, export) in BTreeSet::from_iter(blueprint.exports()) {
         let suffix = random_text(b"0123456789abcdefghijklmnopqrstuvwxyz", 5);
         Write::new(world, &Collection::builtin(shard, cluster, BINDINGS)).create(json!({
             "apiVersion": "apis.kcp.io/v1alpha2", "kind": "APIBinding",
             "metadata": {"name": format!("{export}-{suffix}")},
-            "spec": {"reference": {"export": {"path": ROOT, "name": export}}},
+            "spec": {"reference": {"export": {"path": path, "name": export}}},
         }))?;
     }
     Ok(())

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use super::{clusters, contents, exports};
+use super::{clusters, contents, exports, workspaces};
 use crate::testing::api::collection::Collection;
 use crate::testing::api::write::Write;
 use crate::testing::crd::Crd;
@@ -14,6 +14,7 @@ use crate::testing::names::is_dns_label;
 use crate::testing::state::builtin::{self, CRDS};
 use crate::testing::state::definition::GroupResource;
 use crate::testing::state::exports::{BOUND_CRDS, bound_definition};
+use crate::testing::state::workspace_types::Blueprint;
 use crate::testing::state::world::{ROOT, ROOT_SHARD, ShardId, ShardState, World};
 
 /// Adds a shard with its system CRDs and its Shard object. The first one also gets the workspace `root`.
@@ -38,7 +39,7 @@ pub(crate) fn add(world: &mut World, name: &str, url: &str) -> Result<ShardId> {
         contents::fill_shard(world, shard)?;
     }
     if shard == ROOT_SHARD {
-        clusters::initialize(world, shard, ROOT, ROOT)?;
+        clusters::initialize(world, shard, ROOT, ROOT, &Blueprint::universal())?;
         serve_shards(world)?;
     }
     let shards = shard_objects(world)?;
@@ -48,6 +49,7 @@ pub(crate) fn add(world: &mut World, name: &str, url: &str) -> Result<ShardId> {
         "spec": {"baseURL": url, "externalURL": url, "virtualWorkspaceURL": url},
     }))?;
     exports::reconcile_all(world);
+    workspaces::follow_shards(world);
     Ok(shard)
 }
 
@@ -73,6 +75,7 @@ pub(crate) fn remove(world: &mut World, shard: ShardId) -> Result<()> {
         .store
         .remove(shards.resource(), &key);
     exports::reconcile_all(world);
+    workspaces::follow_shards(world);
     Ok(())
 }
 

@@ -4,18 +4,22 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use super::conditions::set_condition;
 use super::{cleanup, clusters};
 use crate::testing::api::collection::Collection;
 use crate::testing::api::delete::{DeleteOptions, delete};
 use crate::testing::api::write::Write;
-use crate::testing::error::{Error, Result};
+use crate::testing::error::Result;
 use crate::testing::json::Json;
 use crate::testing::state::builtin::{
     LOGICAL_CLUSTERS, NAMESPACES, Name, WORKSPACE_TYPES, WORKSPACES,
 };
 use crate::testing::state::definition::GroupResource;
-use crate::testing::state::store::{Change, Stored};
-use crate::testing::state::tenancy::{Hook, PHASE_LABEL};
+use crate::testing::state::store::{Change, Scope, Stored};
+use crate::testing::state::tenancy::{
+    CREATOR_ANNOTATION, Hook, PHASE_LABEL, SHARD_ANNOTATION, phase,
+};
+use crate::testing::state::workspace_types::Blueprint;
 use crate::testing::state::world::{ROOT, ShardId, World};
 
 const WORKSPACE_FINALIZER: &str = "core.kcp.io/logicalcluster";
@@ -28,11 +32,12 @@ pub(crate) fn create(
     parent: &str,
     name: &str,
 ) -> Result<(String, String)> {
-    let (cluster, path) = clusters::create_workspace(world, shard, parent, name)?;
+    let (cluster, path) =
+        clusters::create_workspace(world, shard, parent, name, &Blueprint::universal())?;
     if let Some(workspaces) = root_api(world, parent, WORKSPACES) {
         Write::new(world, &workspaces).create(json!({
             "apiVersion": "tenancy.kcp.io/v1alpha1", "kind": "Workspace",
-            "metadata": {"name": name}, "spec": {"cluster": cluster},
+            "metadata": {"name": name}, "spec": {"cluster": cluster, "type": {"path": ROOT, "name": "universal"}},
         }))?;
     }
     Ok((cluster, path))
@@ -62,12 +67,8 @@ pub(super) fn observe(
     let hosted = world.hosts(shard, cluster);
     match (resource.parts(), &change.old, &change.new) {
         (WORKSPACE_TYPES, _, Some(_)) if hosted => publish_urls(world, shard, resource, object),
-        (WORKSPACES, None, _) if hosted => {
-            if let Err(error) = schedule(world, shard, resource, object) {
-                tracing::warn!(%error, "the embedded kcp could not schedule a workspace");
-            }
-        }
-        (WORKSPACES, ..) if hosted && object.value.is_deleting() => {
+        (WORKSPACES, None, _) if hosted => schedule(world, shard, resource, object),
+        (WORKSPACES, ..) if hosted && is_due_for_deletion(&object.value) => {
             let child = object.value["spec"]["cluster"].text();
             if let Ok(location) = world.location(child) {
                 let clusters = Collection::builtin(location.shard, child, LOGICAL_CLUSTERS);
@@ -93,6 +94,29 @@ pub(super) fn observe(
     if change.new.is_none() && hosted {
         release_if_empty(world, shard, cluster);
     }
+}
+
+/// For when a shard comes or goes.
+pub(super) fn follow_shards(world: &mut World) {
+    for (group, plural) in [WORKSPACE_TYPES, WORKSPACES] {
+        let resource = GroupResource::new(group, plural);
+        for shard in 0..world.shards.len() {
+            let objects = world.shards[shard].store.scan(&resource, Scope::default());
+            for object in Vec::from_iter(objects.filter(|_| world.settings.strict).cloned()) {
+                if (group, plural) == WORKSPACE_TYPES {
+                    publish_urls(world, shard, &resource, &object);
+                } else if object.value["spec"]["cluster"].text().is_empty() {
+                    schedule(world, shard, &resource, &object);
+                }
+            }
+        }
+    }
+}
+
+/// kcp keeps the logical cluster for as long as somebody else's finalizer holds the Workspace.
+fn is_due_for_deletion(workspace: &Value) -> bool {
+    let mut finalizers = workspace.finalizers().iter();
+    workspace.is_deleting() && finalizers.all(|name| name == WORKSPACE_FINALIZER)
 }
 
 /// One of the resources that `root` exports, in the workspace at `path`. Only a strict server has them.
@@ -163,45 +187,49 @@ fn publish_urls(world: &mut World, shard: ShardId, resource: &GroupResource, kin
     });
 }
 
-/// Gives a new Workspace its logical cluster, with the initializer and terminator of its type.
-fn schedule(
+/// Gives a new Workspace its logical cluster, or says that no shard can take it.
+fn schedule(world: &mut World, shard: ShardId, resource: &GroupResource, workspace: &Stored) {
+    let placed = place(world, shard, workspace).unwrap_or_else(|error| {
+        tracing::warn!(%error, "the embedded kcp could not schedule a workspace");
+        None
+    });
+    edit(world, shard, resource, workspace, |value| {
+        let failure = placed.is_none().then_some("Unschedulable");
+        set_condition(value, "WorkspaceScheduled", failure);
+        value.set(&["status", "phase"], "Unavailable");
+        if let Some((_, cluster)) = &placed {
+            value.set(&["spec", "cluster"], cluster.as_str());
+            hold(value, WORKSPACE_FINALIZER);
+        }
+    });
+    if let Some((target, cluster)) = placed {
+        reconcile(world, target, &cluster);
+    }
+}
+
+/// The workspace's shard and cluster. Unless it names a shard, it gets its parent's.
+fn place(
     world: &mut World,
     shard: ShardId,
-    resource: &GroupResource,
     workspace: &Stored,
-) -> Result<()> {
+) -> Result<Option<(ShardId, String)>> {
     let spec = &workspace.value["spec"];
-    let mut cluster = spec["cluster"].text().to_owned();
-    if cluster.is_empty() {
-        let target = match spec["location"]["selector"]["matchLabels"]["name"].as_str() {
-            Some(name) => (world.shard_named(name))
-                .ok_or_else(|| Error::not_found("core.kcp.io", "shards", name))?,
-            None => shard,
-        };
-        let parent = world.location(&workspace.key.cluster)?.path.clone();
-        cluster = clusters::create_workspace(world, target, &parent, &workspace.key.name)?.0;
-        let path = spec["type"]["path"].as_str().unwrap_or(ROOT);
-        let kind = root_api(world, path, WORKSPACE_TYPES)
-            .and_then(|types| types.find(world, spec["type"]["name"].text()));
-        if let Some(kind) = kind {
-            let clusters = Collection::builtin(target, &cluster, LOGICAL_CLUSTERS);
-            let object = clusters.get(world, "cluster")?;
-            edit(world, target, clusters.resource(), &object, |value| {
-                for hook in Hook::ALL {
-                    if kind.value["spec"][hook.noun()] == true {
-                        value.set(&["spec", hook.list()], vec![Hook::name(&kind)]);
-                        value.set(&["status", hook.list()], vec![Hook::name(&kind)]);
-                    }
-                }
-            });
-        }
+    if let Some(cluster) = spec["cluster"].as_str().filter(|name| !name.is_empty()) {
+        return Ok(Some((world.location(cluster)?.shard, cluster.into())));
     }
-    edit(world, shard, resource, workspace, |value| {
-        value.set(&["spec", "cluster"], cluster.as_str());
-        hold(value, WORKSPACE_FINALIZER);
-    });
-    reconcile(world, world.location(&cluster)?.shard, &cluster);
-    Ok(())
+    let named = spec["location"]["selector"]["matchLabels"]["name"].as_str();
+    let Some(target) = named.map_or(Some(shard), |name| world.shard_named(name)) else {
+        return Ok(None);
+    };
+    let creator = workspace.value["metadata"]["annotations"][CREATOR_ANNOTATION].as_str();
+    let blueprint = Blueprint {
+        types: world.type_lineage(&spec["type"]),
+        creator: creator.map(Into::into),
+    };
+    let parent = world.location(&workspace.key.cluster)?.path.clone();
+    let name = &workspace.key.name;
+    let (cluster, _) = clusters::create_workspace(world, target, &parent, name, &blueprint)?;
+    Ok(Some((target, cluster)))
 }
 
 /// Sets a LogicalCluster's phase and labels, shows them on its Workspace, and empties it once it is being deleted.
@@ -221,7 +249,9 @@ fn reconcile(world: &mut World, shard: ShardId, cluster: &str) {
     let path = object.value["metadata"]["annotations"]["kcp.io/path"].text();
     if let Some((workspaces, workspace)) = workspace_object(world, path) {
         let url = format!("{}/clusters/{path}", world.shards[shard].url);
+        let host = world.shards[shard].name.clone();
         let show = |value: &mut Value| {
+            value.set(&["metadata", "annotations", SHARD_ANNOTATION], host);
             value.set(&["spec", "URL"], url);
             value.set(&["status", "phase"], phase);
             for list in Hook::ALL.map(Hook::list) {
@@ -241,21 +271,6 @@ fn reconcile(world: &mut World, shard: ShardId, cluster: &str) {
             cleanup::delete_all(world, &collection);
         }
         release_if_empty(world, shard, cluster);
-    }
-}
-
-fn phase(cluster: &Value) -> &'static str {
-    let waits_for = |hook: Hook| !cluster["status"][hook.list()].items().is_empty();
-    if cluster.is_deleting() && waits_for(Hook::Terminator) {
-        "Terminating"
-    } else if cluster.is_deleting() {
-        "Deleting"
-    } else if waits_for(Hook::Initializer) {
-        "Initializing"
-    } else if cluster["metadata"]["annotations"]["core.kcp.io/inactive"] == "true" {
-        "Inactive"
-    } else {
-        "Ready"
     }
 }
 

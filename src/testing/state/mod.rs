@@ -7,4 +7,5 @@ pub(crate) mod exports;
 pub(crate) mod store;
 pub(crate) mod tenancy;
 pub(crate) mod watchers;
+pub(crate) mod workspace_types;
 pub(crate) mod world;

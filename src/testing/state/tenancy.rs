@@ -7,6 +7,9 @@ use super::store::Stored;
 use crate::testing::json::{Json, hex};
 
 pub(crate) const PHASE_LABEL: &str = "tenancy.kcp.io/phase";
+pub(crate) const SHARD_ANNOTATION: &str = "core.kcp.io/shard";
+pub(crate) const TYPE_ANNOTATION: &str = "internal.tenancy.kcp.io/type";
+pub(crate) const CREATOR_ANNOTATION: &str = "experimental.tenancy.kcp.io/owner";
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Hook {
@@ -65,5 +68,21 @@ impl Hook {
 
     fn label_prefix(self) -> String {
         format!("{}.internal.kcp.io/", self.noun())
+    }
+}
+
+/// The phase that a LogicalCluster should be in.
+pub(crate) fn phase(cluster: &Value) -> &'static str {
+    let waits_for = |hook: Hook| !cluster["status"][hook.list()].items().is_empty();
+    if cluster.is_deleting() && waits_for(Hook::Terminator) {
+        "Terminating"
+    } else if cluster.is_deleting() {
+        "Deleting"
+    } else if waits_for(Hook::Initializer) {
+        "Initializing"
+    } else if cluster["metadata"]["annotations"]["core.kcp.io/inactive"] == "true" {
+        "Inactive"
+    } else {
+        "Ready"
     }
 }

@@ -112,6 +112,8 @@ pub(crate) struct World {
     pub(crate) withdrawn: HashSet<(String, String)>,
     /// The change under way comes from a request, and not from a shortcut.
     pub(crate) serving_request: bool,
+    /// The latest request came from a shard's admin.
+    pub(crate) by_shard_admin: bool,
 }
 
 impl World {

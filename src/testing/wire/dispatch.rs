@@ -18,6 +18,7 @@ pub(super) fn dispatch(
         request,
         shard.and_then(|shard| world.shards[shard].token.as_deref()),
     )?;
+    world.by_shard_admin = matches!(user, User::Admin);
     let (shard, segment) = match shard {
         Some(shard) => (shard, request.cluster.as_deref()),
         None => proxy(world, request)?,

@@ -7,6 +7,7 @@ use super::{discovery, in_cluster, routing};
 use crate::testing::api::collection::{Collection, Forwarded};
 use crate::testing::api::selector::Selector;
 use crate::testing::error::{Error, Result};
+use crate::testing::json::Json;
 use crate::testing::names::is_cluster_name;
 use crate::testing::state::builtin::{self, LOGICAL_CLUSTERS};
 use crate::testing::state::tenancy::{Hook, PHASE_LABEL};
@@ -28,7 +29,7 @@ pub(super) fn serve(
     let own = address.is_some_and(|address| address.resource.parts() == LOGICAL_CLUSTERS)
         || hook == Hook::Terminator && request.verb == Verb::Discovery;
     if let Some(cluster) = cluster.filter(|_| !own) {
-        check_waiting(world, shard, cluster, hook, name)?;
+        check_access(world, shard, cluster, hook, name)?;
         return in_cluster::serve(world, shard, Some(cluster.into()), request);
     }
     let served = [builtin::definition(LOGICAL_CLUSTERS).clone()];
@@ -48,6 +49,7 @@ pub(super) fn serve(
     let collection = Collection {
         forwarded: Some(Forwarded {
             visible: waiting_for(hook, name),
+            hook: Some(Box::new((hook, name.into()))),
             ..Forwarded::default()
         }),
         ..routing::collection(world, place, address, request.verb, false)?
@@ -65,7 +67,7 @@ fn waiting_for(hook: Hook, name: &str) -> Selector {
     listed.and(&Selector::label_in(PHASE_LABEL.into(), vec![phase.into()]))
 }
 
-fn check_waiting(
+fn check_access(
     world: &World,
     shard: ShardId,
     cluster: &str,
@@ -80,9 +82,19 @@ fn check_waiting(
             format!("error getting logicalcluster {cluster}|cluster: {why}"),
         )
     })?;
-    if waiting_for(hook, name).matches(&object.value) {
-        return Ok(());
+    if !waiting_for(hook, name).matches(&object.value) {
+        let message = format!("{} {name:?} cannot access this workspace", hook.noun());
+        return Err(Error::text(403, message));
     }
-    let message = format!("{} {name:?} cannot access this workspace", hook.noun());
-    Err(Error::text(403, message))
+    // Unless the type grants rights of its own, kcp acts as the workspace's creator.
+    let (home, kind) = name.rsplit_once(':').unwrap_or_default();
+    let rules = format!("{}Permissions", hook.noun());
+    let kind = world.workspace_type(home, kind);
+    if object.value["spec"]["createdBy"].is_null()
+        && kind.is_none_or(|kind| kind.spec[&rules].items().is_empty())
+    {
+        let message = format!("LogicalCluster {cluster}|cluster had no createdBy recorded");
+        return Err(Error::text(500, message));
+    }
+    Ok(())
 }

@@ -258,6 +258,7 @@ fn restriction(
         claim_selector: accepted
             .map(|claim| claim["selector"].clone())
             .unwrap_or_default(),
+        hook: None,
     }
 }
 
