@@ -1,5 +1,5 @@
 use crate::{
-    cache::endpoints::EndpointSource,
+    cache::endpoints::{EndpointSource, Hook},
     model::{ClusterName, ClusterScope, Endpoint, EndpointKind, Error, Result, syntax},
 };
 
@@ -11,6 +11,7 @@ use crate::{
 /// | --- | --- |
 /// | [`wildcard`](Self::wildcard), [`shards`](Self::shards) | a shard's admin credentials |
 /// | [`endpoint_slice`](Self::endpoint_slice), [`virtual_workspace`](Self::virtual_workspace) | rights on `apiexports/content` |
+/// | [`initializer`](Self::initializer), [`terminator`](Self::terminator) | the verb `initialize` or `terminate` on the WorkspaceType |
 /// | [`workspace`](Self::workspace), [`single`](Self::single) | ordinary RBAC there |
 #[derive(Clone, Debug)]
 pub struct Source(Result<Kind>);
@@ -28,7 +29,7 @@ enum Kind {
 #[derive(Clone, Debug)]
 pub(super) enum Resolved {
     Fixed(ClusterScope),
-    /// The slice, or the Shards, lie in this scope.
+    /// The slice, the type or the Shards lie in this scope.
     EndpointSource(EndpointSource, ClusterScope),
 }
 
@@ -75,6 +76,37 @@ impl Source {
         Self::slice(workspace.try_into().map(Some).map_err(Into::into), name)
     }
 
+    /// The new workspaces, on all shards, that wait for the initializer of the WorkspaceType of this
+    /// name in the client's own workspace. Informers can watch only their
+    /// `logicalclusters.core.kcp.io`, and wait while the type is missing.
+    pub fn initializer(workspace_type: &str) -> Self {
+        Self::hook(Ok(None), workspace_type, Hook::Initializer)
+    }
+
+    /// As [`initializer`](Self::initializer), for a type in another workspace.
+    pub fn initializer_in(
+        workspace: impl TryInto<ClusterName, Error: Into<Error>>,
+        workspace_type: &str,
+    ) -> Self {
+        let workspace = workspace.try_into().map(Some).map_err(Into::into);
+        Self::hook(workspace, workspace_type, Hook::Initializer)
+    }
+
+    /// As [`initializer`](Self::initializer), for the workspaces whose deletion waits for the
+    /// type's terminator.
+    pub fn terminator(workspace_type: &str) -> Self {
+        Self::hook(Ok(None), workspace_type, Hook::Terminator)
+    }
+
+    /// As [`terminator`](Self::terminator), for a type in another workspace.
+    pub fn terminator_in(
+        workspace: impl TryInto<ClusterName, Error: Into<Error>>,
+        workspace_type: &str,
+    ) -> Self {
+        let workspace = workspace.try_into().map(Some).map_err(Into::into);
+        Self::hook(workspace, workspace_type, Hook::Terminator)
+    }
+
     /// All workspaces of all Shards listed in `root`. Give each shard's own credentials to
     /// [`ClientBuilder::endpoint_config`](crate::ClientBuilder::endpoint_config).
     pub fn shards() -> Self {
@@ -99,6 +131,15 @@ impl Source {
                 workspace,
             )
         }))
+    }
+
+    fn hook(workspace: Result<Option<ClusterName>>, name: &str, hook: Hook) -> Self {
+        if !syntax::is_dns_subdomain(name) {
+            let message = format!("{name:?} is not the name of a WorkspaceType");
+            return Self(Err(Error::invalid(message)));
+        }
+        let source = EndpointSource::Type(name.to_owned(), hook);
+        Self(workspace.map(|workspace| Kind::EndpointSource(source, workspace)))
     }
 
     /// `home` is the client's own URL; it has no cluster if the URL ends in `/clusters/*`.

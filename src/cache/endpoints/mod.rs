@@ -1,8 +1,12 @@
-//! The URLs behind an APIExportEndpointSlice or a list of Shards, as they come and go.
+//! The URLs behind an APIExportEndpointSlice, a WorkspaceType or a list of Shards, as they come and go.
 
+mod url_list;
 mod withdrawn;
 
+pub(crate) use url_list::Hook;
+
 use crate::{
+    apis::{APIExportEndpointSlice, Shard, WorkspaceType},
     cache::{
         informer::{EndpointSet, Endpoints, Informer, InformerBuilder, Registry},
         watch::{State, WatchContext},
@@ -10,54 +14,67 @@ use crate::{
     model::{ClusterScope, Endpoint, Error, ErrorKind, Full, Result},
 };
 use futures_util::StreamExt;
-use serde_json::Value;
 use std::collections::BTreeSet;
 use tokio::sync::watch;
+use url_list::UrlList;
 use withdrawn::{DropReason, WithdrawnUrls};
 
 /// Objects on the server that name the endpoints to watch.
 #[derive(Clone, Debug)]
 pub(crate) enum EndpointSource {
-    Slice { name: String },
+    Slice {
+        name: String,
+    },
+    /// The WorkspaceType of this name.
+    Type(String, Hook),
     Shards,
 }
 
 impl EndpointSource {
-    /// Follows the slice, or the Shards, in `scope`.
+    /// Follows the slice, the type or the Shards in `scope`.
     pub(crate) fn follow(self, context: WatchContext, scope: ClusterScope) -> Endpoints {
         Endpoints::following(|endpoints| async move {
-            match self.informer(&context, &scope) {
-                Ok(informer) => self.publish(&context, &scope, informer, endpoints).await,
-                Err(error) => endpoints.send_modify(|set| set.state = State::Failing(error)),
+            let (context, scope) = (&context, &scope);
+            match self {
+                Self::Slice { .. } => {
+                    self.publish::<APIExportEndpointSlice>(context, scope, endpoints)
+                        .await
+                }
+                Self::Type(..) => {
+                    self.publish::<WorkspaceType>(context, scope, endpoints)
+                        .await
+                }
+                Self::Shards => self.publish::<Shard>(context, scope, endpoints).await,
             }
         })
     }
 
-    fn informer(
+    fn informer<L: UrlList>(
         &self,
         context: &WatchContext,
         scope: &ClusterScope,
-    ) -> Result<Informer<Full<Value>>> {
+    ) -> Result<Informer<Full<L>>> {
         let registry = Registry::for_scope(context.clone(), scope.clone());
-        let builder = |resource: &str| InformerBuilder::new(&registry, resource.parse());
+        let builder: InformerBuilder = InformerBuilder::new(&registry, L::RESOURCE.parse());
         match self {
-            Self::Slice { name } => builder("apiexportendpointslices.v1alpha1.apis.kcp.io")
-                .name(name)
-                .start(),
-            Self::Shards => builder("shards.v1alpha1.core.kcp.io").start(),
+            Self::Slice { name } | Self::Type(name, _) => builder.name(name).full().start(),
+            Self::Shards => builder.full().start(),
         }
     }
 
-    async fn publish(
+    async fn publish<L: UrlList>(
         &self,
         context: &WatchContext,
         scope: &ClusterScope,
-        informer: Informer<Full<Value>>,
         endpoints: watch::Sender<EndpointSet>,
     ) {
+        let informer = match self.informer::<L>(context, scope) {
+            Ok(informer) => informer,
+            Err(error) => return endpoints.send_modify(|set| set.state = State::Failing(error)),
+        };
         let mut changes = informer.batches();
         let (mut followed, mut withdrawn) = (BTreeSet::new(), WithdrawnUrls::new());
-        let mut last_departure = None;
+        let (mut last_departure, mut last_mistake) = (None, None);
         loop {
             let departed = tokio::select! {
                 Some(_) = changes.next() => None,
@@ -67,6 +84,11 @@ impl EndpointSource {
                 withdrawn.remove(endpoint);
             }
             let (listed, mut state) = self.read(scope, &informer);
+            let mistake = (informer.store().list().first()).and_then(|it| it.mistake(self));
+            if let Some(mistake) = mistake.filter(|_| mistake != last_mistake) {
+                tracing::warn!("{} {mistake}", self.describe(scope));
+            }
+            last_mistake = mistake;
             let is_known = state.is_synced();
             if let Some((endpoint, departure)) = departed.filter(|_| is_known) {
                 followed.remove(&endpoint);
@@ -82,10 +104,12 @@ impl EndpointSource {
             withdrawn::ask_only(&mut withdrawn, context, &unlisted);
             match &state {
                 State::Synced if followed.is_empty() => {
-                    state = State::Waiting(format!(
-                        "{} has no URLs yet; one appears with the first binding on a shard",
-                        self.describe(scope)
-                    ));
+                    let advice = match self {
+                        Self::Slice { .. } => "; one appears with the first binding on a shard",
+                        Self::Type(..) | Self::Shards => "",
+                    };
+                    let list = self.describe(scope);
+                    state = State::Waiting(format!("{list} has no URLs yet{advice}"));
                 }
                 State::Waiting(reason) if !followed.is_empty() => {
                     let error = Error::new(ErrorKind::Unavailable, reason);
@@ -96,7 +120,7 @@ impl EndpointSource {
             endpoints.send_modify(|set| {
                 set.state = state;
                 set.is_complete = is_known
-                    && (!followed.is_empty() || last_departure == Some(DropReason::NoBinding));
+                    && (!followed.is_empty() || last_departure == Some(DropReason::Unused));
                 set.withdrawn = unlisted;
                 set.replace(
                     context,
@@ -107,24 +131,27 @@ impl EndpointSource {
     }
 
     /// The endpoints that are listed now. Only under `Synced` does a missing one mean anything.
-    fn read(
+    fn read<L: UrlList>(
         &self,
         scope: &ClusterScope,
-        informer: &Informer<Full<Value>>,
+        informer: &Informer<Full<L>>,
     ) -> (BTreeSet<Endpoint>, State) {
         let (status, objects) = (informer.status(), informer.store().list());
         let mut problem = status.undecodable().next().map(|(_, error)| error.clone());
         let mut endpoints = BTreeSet::new();
-        for url in objects.iter().flat_map(|object| self.urls(object)) {
+        let urls = objects.iter().flat_map(|object| object.urls(self));
+        for url in urls.filter(|url| !url.is_empty()) {
             match Endpoint::parse(url) {
                 Ok((endpoint, _)) => drop(endpoints.insert(endpoint)),
                 Err(error) => problem = Some(error.context(self.describe(scope))),
             }
         }
         let waiting = |why: &str| State::Waiting(format!("{} {why}", self.describe(scope)));
-        let false_condition = objects
-            .iter()
-            .find_map(|object| self.false_condition(object));
+        let mut conditions = objects.iter().flat_map(|object| object.conditions());
+        let false_condition = conditions.find(|it| it.status == "False").map(|it| {
+            let (name, reason) = (&it.type_, it.reason.as_deref().unwrap_or_default());
+            format!("has the False condition {name:?}, for the reason {reason:?}")
+        });
         let state = match (status.state(), problem, false_condition) {
             (State::Synced, Some(error), _) => State::Failing(error),
             (State::Synced, None, _) if objects.is_empty() => waiting("does not exist yet"),
@@ -134,35 +161,10 @@ impl EndpointSource {
         (endpoints, state)
     }
 
-    /// kcp empties a slice whose export or partition is missing, while the bindings live on.
-    fn false_condition(&self, object: &Value) -> Option<String> {
-        let Self::Slice { .. } = self else {
-            return None;
-        };
-        let mut conditions = object["status"]["conditions"].as_array()?.iter();
-        let condition = conditions.find(|condition| condition["status"] == "False")?;
-        let [name, reason] =
-            ["type", "reason"].map(|field| condition[field].as_str().unwrap_or_default());
-        Some(format!(
-            "has the False condition {name:?}, for the reason {reason:?}"
-        ))
-    }
-
-    fn urls<'a>(&self, object: &'a Value) -> Vec<&'a str> {
-        match self {
-            Self::Slice { .. } => {
-                let endpoints = object["status"]["endpoints"].as_array();
-                let urls = endpoints.into_iter().flatten().map(|it| &it["url"]);
-                urls.filter_map(Value::as_str).collect()
-            }
-            // `externalURL` may be a front proxy, which refuses wildcards.
-            Self::Shards => Vec::from_iter(object["spec"]["baseURL"].as_str()),
-        }
-    }
-
     fn describe(&self, scope: &ClusterScope) -> String {
         match self {
             Self::Slice { name } => format!("the APIExportEndpointSlice {name:?} in {scope}"),
+            Self::Type(name, _) => format!("the WorkspaceType {name:?} in {scope}"),
             Self::Shards => format!("the list of Shards in {scope}"),
         }
     }

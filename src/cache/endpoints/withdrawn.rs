@@ -1,5 +1,5 @@
-//! Asks each URL that a valid slice no longer lists whether it still shows a binding. An outage
-//! can empty a slice while all its URLs serve.
+//! Asks each URL that is no longer listed whether it still shows a binding, or a workspace that
+//! waits for it. An outage can empty a slice or a type's status while all its URLs serve.
 
 use crate::{
     cache::watch::{REST_FACTOR, WatchContext},
@@ -19,7 +19,7 @@ const FAILURE_TIMEOUT: Duration = Duration::from_secs(300);
 /// Why a withdrawn URL is no longer followed.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum DropReason {
-    NoBinding,
+    Unused,
     /// That proves nothing of its workspaces.
     NoAnswer,
 }
@@ -40,7 +40,7 @@ async fn departure(context: WatchContext, endpoint: Endpoint) -> DropReason {
         tracing::warn!(%endpoint, "a withdrawn URL has no server, and is dropped");
         return DropReason::NoAnswer;
     }
-    let (withdrawn, mut last_binding) = (Instant::now(), None);
+    let (withdrawn, mut last_use) = (Instant::now(), None);
     let mut backoff = Backoff::new(
         FIRST_RECHECK,
         context.options.max_backoff.max(FIRST_RECHECK),
@@ -49,17 +49,17 @@ async fn departure(context: WatchContext, endpoint: Endpoint) -> DropReason {
         let (asked, mut pause) = (Instant::now(), backoff.next_delay());
         let subject = Subject::Endpoint(&endpoint);
         match context.prover().presence(subject).await {
-            Presence::Gone(_) => return DropReason::NoBinding,
+            Presence::Gone(_) => return DropReason::Unused,
             Presence::There(()) => {
-                if last_binding.replace(Instant::now()).is_none() {
-                    tracing::warn!(%endpoint, "a withdrawn URL still shows a binding, and is followed on");
+                if last_use.replace(Instant::now()).is_none() {
+                    tracing::warn!(%endpoint, "a withdrawn URL is still in use, and is followed on");
                 }
                 pause = pause
                     .max(asked.elapsed() * REST_FACTOR)
                     .min(FAILURE_TIMEOUT / 10);
             }
             Presence::Unknown(error)
-                if last_binding.unwrap_or(withdrawn).elapsed() > FAILURE_TIMEOUT =>
+                if last_use.unwrap_or(withdrawn).elapsed() > FAILURE_TIMEOUT =>
             {
                 tracing::warn!(%endpoint, %error, "a withdrawn URL keeps failing, and is dropped");
                 return DropReason::NoAnswer;

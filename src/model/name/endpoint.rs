@@ -112,13 +112,18 @@ impl Endpoint {
     /// Whether requests for `resource` are passed on to the workspace as they are, although
     /// discovery does not list it. An initializer's and a terminator's URL do that for all content.
     pub(crate) fn proxies(&self, resource: &Resource) -> bool {
+        self.is_lifecycle()
+            && (resource.group(), resource.plural()) != ("core.kcp.io", "logicalclusters")
+    }
+
+    /// Whether this is an initializer's or a terminator's URL.
+    pub(crate) fn is_lifecycle(&self) -> bool {
         let mut segments = self.prefix().rsplit('/');
         self.kind() == EndpointKind::Virtual
             && matches!(
                 segments.nth(1),
                 Some("initializingworkspaces" | "terminatingworkspaces")
             )
-            && (resource.group(), resource.plural()) != ("core.kcp.io", "logicalclusters")
     }
 
     /// The cluster and name of the APIExport whose virtual workspace this is.

@@ -4,6 +4,7 @@
 use super::{
     presence::Gone,
     prover::{Prover, Verdict},
+    workspace::LOGICAL_CLUSTERS,
 };
 use crate::{
     model::{
@@ -11,7 +12,7 @@ use crate::{
         FieldSelector, Full, GroupKey, Resource, Result,
     },
     routing::discovery,
-    wire::list::{Encoding, Query},
+    wire::list::{self, Encoding, Query},
 };
 use serde::de::IgnoredAny;
 
@@ -63,9 +64,13 @@ impl Prover<'_> {
 
     pub(super) async fn endpoint(&self, endpoint: &Endpoint) -> Verdict {
         self.expect_ready(endpoint).await?;
-        let bindings = self
-            .bindings(&ClusterScope::wildcard(endpoint.clone()))
-            .await?;
+        let scope = ClusterScope::wildcard(endpoint.clone());
+        if endpoint.is_lifecycle() {
+            let query = Query::all(&scope, LOGICAL_CLUSTERS.parse()?, Encoding::Full);
+            let waiting = list::list_all::<Full<IgnoredAny>>(self.transport, &query).await?;
+            return Ok(waiting.is_empty().then_some(Gone::Api));
+        }
+        let bindings = self.bindings(&scope).await?;
         // A claim on `apibindings` shows those of other exports too.
         let is_ours = |it: &Full<Binding>| endpoint.export().is_none_or(|export| it.is_to(export));
         Ok((!bindings.iter().any(is_ours)).then_some(Gone::Api))

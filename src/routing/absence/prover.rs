@@ -17,7 +17,8 @@ pub(crate) enum Subject<'a> {
     MissingObject(&'a ObjectSource),
     /// An APIBinding that is in no endpoint's fresh list.
     UnlistedBinding(&'a Object),
-    /// A URL that its endpoint slice has withdrawn. It is there while it shows a binding.
+    /// A URL that has been withdrawn. It is there while it shows a binding, or if it is an
+    /// initializer's or a terminator's, a workspace.
     Endpoint(&'a Endpoint),
 }
 

@@ -18,7 +18,7 @@ use crate::{
 use futures_util::{StreamExt, stream};
 use serde_json::Value;
 
-const LOGICAL_CLUSTERS: &str = "logicalclusters.v1alpha1.core.kcp.io";
+pub(super) const LOGICAL_CLUSTERS: &str = "logicalclusters.v1alpha1.core.kcp.io";
 const WORKSPACES: &str = "workspaces.v1alpha1.tenancy.kcp.io";
 const SHARDS: &str = "shards.v1alpha1.core.kcp.io";
 const SHARDS_AT_ONCE: usize = 8;

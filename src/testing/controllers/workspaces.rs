@@ -66,7 +66,8 @@ pub(super) fn observe(
     let cluster = &object.key.cluster;
     let hosted = world.hosts(shard, cluster);
     match (resource.parts(), &change.old, &change.new) {
-        (WORKSPACE_TYPES, _, Some(_)) if hosted => publish_urls(world, shard, resource, object),
+        // A status that a test wrote by hand stays until the shards change.
+        (WORKSPACE_TYPES, None, _) if hosted => publish_urls(world, shard, resource, object),
         (WORKSPACES, None, _) if hosted => schedule(world, shard, resource, object),
         (WORKSPACES, ..) if hosted && is_due_for_deletion(&object.value) => {
             let child = object.value["spec"]["cluster"].text();
