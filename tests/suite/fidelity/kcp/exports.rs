@@ -400,3 +400,83 @@ pub(super) async fn claims(s: &Session<'_>) {
         .only("metadata/name metadata/labels")
         .await;
 }
+
+/// What a provider does that publishes its API, and keeps a Secret and Events for each object.
+pub(super) async fn a_provider_at_work(s: &Session<'_>) {
+    s.workspaces(&["provider", "tenant"]).await;
+    let claims = [Claim::new("", "secrets"), Claim::new("", "events")];
+    let spec = ExportSpec::new("widgets").resource(widgets());
+    let spec = claims.iter().cloned().fold(spec, ExportSpec::claim);
+    let schemas = format!("/clusters/<provider>/{OLD_APIS}/apiresourceschemas");
+    let schema = spec.to_json().remove(0);
+    s.post(&schemas, with(&schema, named("v1.gadgets.<group>")))
+        .await;
+    s.export(spec).await;
+    // The message quotes the whole spec as Go prints it.
+    let change = json!({"spec": {"scope": "Cluster"}});
+    let name = text(&schema["metadata"]["name"]);
+    let refusal = s.merge(format!("{schemas}/{name}"), change).unrecorded();
+    let refusal = refusal.await;
+    assert_eq!(refusal["code"], 403);
+    assert!(text(&refusal["message"]).contains("is immutable"));
+
+    s.bind("tenant", "widgets", json!([])).await;
+    let bound = format!("/clusters/<tenant>/{APIS}/apibindings/widgets");
+    let asked = "status/exportPermissionClaims status/appliedPermissionClaims";
+    s.get(&bound).only(asked).phase("Bound").await;
+    let answers = claims.map(|claim| claim.to_json());
+    s.merge(
+        &bound,
+        json!({"spec": {"permissionClaims": [answers[1], answers[0]]}}),
+    )
+    .setup()
+    .await;
+    s.get(&bound)
+        .only("status/appliedPermissionClaims")
+        .until(|_, it| elements(&it["status"]["appliedPermissionClaims"]).len() == 2)
+        .await;
+
+    let inside = format!("{VIRTUAL}/<tenant>/api/v1/namespaces/default");
+    let owner = s.post(format!("/clusters/<tenant>/{WIDGETS}"), widget("v1", "a"));
+    let uid = owner.setup().await["metadata"]["uid"].take();
+    s.alias("owner", text(&uid));
+    let owner = json!({
+        "apiVersion": "<group>/v1", "kind": "Widget", "name": "a", "uid": "<owner>",
+        "controller": true, "blockOwnerDeletion": true,
+    });
+    let secret = json!({
+        "apiVersion": "v1", "kind": "Secret", "stringData": {"size": "1"},
+        "metadata": {"name": "a", "ownerReferences": [owner]},
+    });
+    let shown = "data type metadata/labels metadata/ownerReferences";
+    s.post(format!("{inside}/secrets"), secret.clone())
+        .only(shown)
+        .code(201)
+        .await;
+    s.post(format!("{inside}/secrets"), secret.clone()).await;
+    let one = format!("{inside}/secrets/a");
+    s.merge(&one, json!({"stringData": {"size": "2"}}))
+        .only(shown)
+        .await;
+    s.put(&one, secret).only(shown).await;
+
+    let event = json!({
+        "apiVersion": "v1", "kind": "Event", "metadata": {"name": "a.1"}, "count": 1,
+        "involvedObject": {"kind": "Widget", "namespace": "default", "name": "a"},
+    });
+    let counted = format!("{inside}/events/a.1");
+    s.post(format!("{inside}/events"), event.clone())
+        .only("count metadata/labels")
+        .await;
+    s.put(&counted, with(&event, json!({"count": 2})))
+        .only("count")
+        .await;
+    s.merge(&counted, json!({"count": 3})).only("count").await;
+    s.merge(format!("{inside}/events/missing"), json!({"count": 3}))
+        .await;
+
+    s.delete(format!("{VIRTUAL}/<tenant>/{WIDGETS}/a"))
+        .setup()
+        .await;
+    s.get(&one).code(404).await;
+}

@@ -6,6 +6,7 @@ mod exports;
 mod normalize;
 mod objects;
 mod session;
+mod types;
 mod wildcards;
 mod workspaces;
 
@@ -43,6 +44,9 @@ const SCRIPTS: &[(&str, Script)] = scripts![
     exports::claims,
     workspaces::life_of_a_workspace,
     workspaces::initializers_and_terminators,
+    types::types_and_shards,
+    types::a_workspace_without_a_creator,
+    exports::a_provider_at_work,
     objects::versions_without_conversion,
     objects::validation_collection_and_reviews,
 ];

@@ -218,6 +218,10 @@ impl<'a> Session<'a> {
         self.ask("POST", path, JSON, body)
     }
 
+    pub(super) fn put(&self, path: impl Into<String>, body: Value) -> Ask<'_> {
+        self.ask("PUT", path, JSON, body)
+    }
+
     pub(super) fn merge(&self, path: impl Into<String>, body: Value) -> Ask<'_> {
         self.ask("PATCH", path, MERGE_PATCH, body)
     }
