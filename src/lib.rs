@@ -112,4 +112,6 @@ mod manual {
     mod versions {}
     #[doc = include_str!("../docs/waiters.md")]
     mod waiters {}
+    #[doc = include_str!("../docs/workspaces.md")]
+    mod workspaces {}
 }

@@ -17,6 +17,7 @@ mod harness;
 mod informers;
 mod janitor;
 mod leases;
+mod provider;
 mod real_kcp;
 mod sweep;
 mod sync;

@@ -1,0 +1,4 @@
+//! The provider's kit.
+
+mod lifecycle;
+mod workspaces;
