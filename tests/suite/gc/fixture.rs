@@ -80,6 +80,14 @@ impl Stage {
         Self { world, one, two }
     }
 
+    /// Both sites are the same, on the last shard.
+    pub(crate) async fn in_one_new_workspace(world: World) -> Self {
+        let space = world.new_workspace_on(1).await;
+        let one = Site::new(&space, world.group(), "v1", world.namespace()).await;
+        let two = one.clone();
+        Self { world, one, two }
+    }
+
     pub(crate) fn client(&self, builder: ClientBuilder) -> Client {
         let mut client = builder.config(self.world.config()).unwrap();
         if self.world.real_kcp().is_some() && self.world.shard_count() == 2 {

@@ -12,10 +12,34 @@ use std::{
     time::{Duration, Instant},
 };
 
-on_all!(
+on_all!(a_late_dependent_still_holds_a_resting_owner);
+
+/// As `on_all!`, in a workspace of the test's own: what others leave in a shared one costs requests
+/// too. The kube-apiservers have no such workspace.
+macro_rules! counted {
+    ($($name:ident),* $(,)?) => {$(
+        mod $name {
+            use crate::{gc::fixture::{SHARED_KCP, Stage}, support::World};
+
+            #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+            async fn embedded() {
+                super::$name(Stage::new(World::embedded().await).await).await;
+            }
+
+            #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+            async fn kcp() {
+                let _turn = SHARED_KCP.lock().await;
+                if let Some(world) = World::on_kcp_without_collector().await {
+                    super::$name(Stage::in_one_new_workspace(world).await).await;
+                }
+            }
+        }
+    )*};
+}
+
+counted!(
     a_blocked_owner_rests,
     an_undeletable_dependent_costs_no_scans,
-    a_late_dependent_still_holds_a_resting_owner,
     a_foreground_chain,
     a_foreground_chain_with_leaves,
     an_owner_of_many,
@@ -48,18 +72,12 @@ impl Meter {
         requests
     }
 
-    /// The start, the watches and the scans cost the same at any size. So they are counted apart
-    /// and spread over the full size, at which this is simply all requests for each.
+    /// The start, the watches and the lists of a whole workspace do not grow with the size. So they
+    /// are counted apart and spread over the full size, at which this is simply all requests for each.
     fn assert_at_most(&self, each: f64, count: usize, full: usize, what: &str) {
         let requests = self.0.lock();
         let is_about_objects = |it: &&Request| {
-            let kinds = [
-                "/widgets",
-                "/configmaps",
-                "/logicalclusters/",
-                "/namespaces/",
-            ];
-            !it.is_watch() && kinds.iter().any(|kind| it.path.contains(kind))
+            it.path.contains("/namespaces/") || it.path.contains("/logicalclusters/")
         };
         let about_objects = requests.iter().filter(is_about_objects).count();
         let fixed = requests.len() - about_objects;
@@ -194,7 +212,7 @@ async fn a_foreground_chain_with_leaves(stage: Stage) {
 }
 
 async fn an_owner_of_many(stage: Stage) {
-    let (site, count) = (&stage.one, size(300, 10_000));
+    let (site, count) = (&stage.one, size(500, 10_000));
     let owner = site.widget("owner", &[]).await;
     let owners = [owner.blocking()];
     let dependents = many(count, async |at| {
