@@ -30,20 +30,27 @@ async fn a_round_over_slightly_more_groups_than_fit_mostly_hits(world: World) {
         }
     }
     let second = world.tap().through(&world.shard_config(1).await);
-    let client = Client::builder()
-        .discovery_capacity(99)
-        .endpoint_config(second);
-    let client = client.config(world.config()).unwrap();
-    let client = client.with_source(Source::shards()).unwrap();
-    let mut widgets = Vec::new();
-    for group in &groups {
-        let informer = client
+    let connect = || {
+        let client = Client::builder()
+            .discovery_capacity(99)
+            .endpoint_config(second.clone());
+        let client = client.config(world.config()).unwrap();
+        client.with_source(Source::shards()).unwrap()
+    };
+    // The informers get a map of their own, since their wildcards would take room.
+    let (reader, client) = (connect(), connect());
+    let informers = Vec::from_iter(groups.iter().map(|group| {
+        reader
             .informer(format!("widgets.{group}").as_str())
             .start()
-            .unwrap();
-        let all = async || Some(informer.store().list()).filter(|all| all.len() == spaces.len());
-        widgets.extend(eventually("a widget of each workspace", all).await);
-    }
+            .unwrap()
+    }));
+    let widgets = eventually("all widgets", async || {
+        let all = informers.iter().flat_map(|it| it.store().list());
+        Some(Vec::from_iter(all)).filter(|all| all.len() == 100)
+    })
+    .await;
+    drop((reader, informers));
     for round in 0..4 {
         world.clear_requests();
         for widget in &widgets {
