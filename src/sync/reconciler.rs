@@ -13,7 +13,7 @@ use super::{
     throttle::Write,
     timers::{LATER, SOON},
 };
-use crate::{Error, ErrorKind, Full, Key, Lookup, Object, Outcome, Result, controller::Action};
+use crate::{ErrorKind, Full, Key, Lookup, Object, Outcome, Result, controller::Action};
 use serde_json::Value;
 
 impl SyncState {
@@ -28,38 +28,36 @@ impl SyncState {
             self.stranded.lock().remove(key);
             return self.orphan(synced, key, copy).await;
         };
-        match self.follow(synced, &source, copy.clone()).await {
-            Err(SyncError::Failed(error)) if self.is_stranded(&source, &error).await => {
-                self.stranded.lock().insert(key.clone());
-                self.orphan(synced, key, copy).await
-            }
-            result => {
-                self.stranded.lock().remove(key);
-                self.departures.reset(key);
-                result
-            }
+        let result = self.follow(synced, &source, copy.clone()).await;
+        if matches!(result, Ok(None)) && self.is_stranded(&source).await {
+            self.stranded.lock().insert(key.clone());
+            return self.orphan(synced, key, copy).await;
         }
+        self.stranded.lock().remove(key);
+        self.departures.reset(key);
+        // Where the store is behind, its next event brings the key back.
+        Ok(result?.unwrap_or_else(Action::await_change))
     }
 
     /// kcp deletes a workspace's CRDs without their objects, which a shard's wildcard goes on listing.
-    async fn is_stranded(&self, source: &Object, error: &Error) -> bool {
-        matches!(error.kind(), ErrorKind::NotServed | ErrorKind::NotFound)
-            && !source.endpoint().is_virtual_workspace()
+    async fn is_stranded(&self, source: &Object) -> bool {
+        !source.endpoint().is_virtual_workspace()
             && self.client.workspace_of(source).presence().await.is_gone()
     }
 
+    /// `None` if a live read does not find `source` as the store has it.
     async fn follow(
         &self,
         synced: &SyncedInformers,
         source: &Object,
         copy: Option<Object>,
-    ) -> SyncResult<Action> {
+    ) -> SyncResult<Option<Action>> {
         if source.is_deleting() {
             return self.finalize(synced, source).await;
         }
         // Before the source is read, so that it cannot be older than the identity on its copy.
         let Some(from) = self.bindings.provenance(source, copy.as_ref())? else {
-            return Ok(Action::requeue(SOON));
+            return Ok(Some(Action::requeue(SOON)));
         };
         let result = self.sync(synced, source, &from, copy).await;
         // A claimed object can leave the view at any time, and then nobody could release it.
@@ -107,7 +105,7 @@ impl SyncState {
         seen: &Object,
         from: &Provenance,
         cached: Option<Object>,
-    ) -> SyncResult<Action> {
+    ) -> SyncResult<Option<Action>> {
         let config = &synced.config;
         // The old copy goes even if the new source cannot be synced.
         if let Some(copy) = &cached
@@ -118,12 +116,11 @@ impl SyncState {
         }
         let source = config.read(&self.client, seen).await?;
         let Some(mut source) = source.filter(|source| !source.object().is_deleting()) else {
-            // The store is behind, and its next event brings the key back.
-            return Ok(Action::await_change());
+            return Ok(None);
         };
         let copy = match self.sync_down(config, &mut source, from).await {
             Ok(Some(copy)) => copy,
-            Ok(None) => return Ok(Action::requeue(LATER)),
+            Ok(None) => return Ok(Some(Action::requeue(LATER))),
             Err(error) => {
                 if cached.is_some() && self.report_status(config, &source).await.is_err() {
                     tracing::debug!("the status cannot travel either");
@@ -136,7 +133,7 @@ impl SyncState {
         for field in &config.fields {
             field.check(&copy.json, has_namespace)?;
         }
-        Ok(Action::await_change())
+        Ok(Some(Action::await_change()))
     }
 
     /// `None` if there is nothing to report from yet.
@@ -253,12 +250,19 @@ impl SyncState {
     }
 
     /// Deletes the copy of a source that is being deleted, and then lets the source go.
-    async fn finalize(&self, synced: &SyncedInformers, source: &Object) -> SyncResult<Action> {
+    async fn finalize(
+        &self,
+        synced: &SyncedInformers,
+        source: &Object,
+    ) -> SyncResult<Option<Action>> {
         let (target, key) = (&self.target, source.key());
         let has_work = source.has_finalizer(&target.format.finalizer())
             || target.cached(&synced.copies, &key).is_some();
-        if !has_work || !self.is_current(source).await? {
-            return Ok(Action::await_change());
+        if !has_work {
+            return Ok(Some(Action::await_change()));
+        }
+        if !self.is_current(source).await? {
+            return Ok(None);
         }
         let copy = target.find(&key).await?.map(|copy| copy.object);
         if let Some(copy) = copy.filter(|copy| self.is_copy_of(copy, source))
@@ -272,7 +276,7 @@ impl SyncState {
             if let Some(source) = synced.config.read(&self.client, source).await? {
                 self.report_status(&synced.config, &source).await?;
             }
-            return Ok(Action::requeue(LATER));
+            return Ok(Some(Action::requeue(LATER)));
         }
         // The workspace may be out of reach once its last source has gone.
         for related in self.related.iter().filter(|related| related.travels_up) {
@@ -285,7 +289,7 @@ impl SyncState {
             }
         }
         self.remove_finalizer(source).await?;
-        Ok(Action::await_change())
+        Ok(Some(Action::await_change()))
     }
 
     /// kcp deletes a binding's objects before the binding.

@@ -92,10 +92,7 @@ impl<'a> RelatedObject<'a> {
                 (self.key.cluster(), self.key.namespace().unwrap_or_default());
             for source in synced.sources.store().in_namespace(cluster, upstream) {
                 let has_copy = (copies.iter()).any(|copy| copy.object().name() == source.name());
-                if has_copy
-                    || source.is_deleting()
-                    || self.state.stranded.lock().contains(&source.key())
-                {
+                if has_copy || source.is_deleting() {
                     continue;
                 }
                 let Some(source) = synced.config.read(&self.state.client, &source).await? else {
