@@ -101,6 +101,16 @@ async fn copies_outlive_a_restart_beside_an_emptied_slice(world: World) {
             "spec": {"export": {"path": home.path(), "name": "widgets"}, "partition": "nowhere"},
         }))
         .await;
+        // A shard may add its URL before it knows of the partition, and then leaves it there.
+        eventually("the slice to stay empty", async || {
+            let path = "/apis/apis.kcp.io/v1alpha1/apiexportendpointslices/empty/status";
+            home.merge(path, json!({"status": {"endpoints": null}}))
+                .await;
+            give_it_time().await;
+            let status = &home.object(SLICES, "empty").await?["status"];
+            (status["shardSelector"] == "no=shard" && status["endpoints"].is_null()).then_some(())
+        })
+        .await;
         "empty"
     };
 
