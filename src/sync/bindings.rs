@@ -28,16 +28,6 @@ impl Bindings {
         bindings
     }
 
-    /// Whether `source` is in view only through a permission claim.
-    pub(super) fn is_claimed(&self, source: &Object) -> bool {
-        let bindings = self.in_cluster(source.cluster());
-        source.endpoint().export().is_some()
-            && !bindings.is_empty()
-            && bindings
-                .iter()
-                .all(|it| it.identity_of(source.resource()).is_none())
-    }
-
     /// Whether the tenant has accepted a claim of the export that `source` came through.
     pub(super) fn accepts(&self, source: &Object, resource: &Resource) -> bool {
         let accepts = |binding: &Full<Binding>| {

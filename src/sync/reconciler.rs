@@ -61,7 +61,7 @@ impl SyncState {
         };
         let result = self.sync(synced, source, &from, copy).await;
         // A claimed object can leave the view at any time, and then nobody could release it.
-        if self.bindings.is_claimed(source) {
+        if is_claimed(source, &from) {
             self.remove_finalizer(source).await?;
         }
         result
@@ -145,7 +145,7 @@ impl SyncState {
     ) -> SyncResult<Option<LiveCopy>> {
         let desired = self.plan(config, source, from).await?;
         let (source, found) = (source.object(), self.target.read(&desired).await?);
-        let is_claimed = self.bindings.is_claimed(source);
+        let is_claimed = is_claimed(source, from);
         // Only now, so that an object which cannot be copied is not held either.
         if !is_claimed && !self.add_finalizer(source).await? {
             return Ok(None);
@@ -303,4 +303,9 @@ impl SyncState {
             read => Ok(read?.is_some_and(|binding| binding.object().is_deleting())),
         }
     }
+}
+
+/// Whether `source` is in view only through a permission claim.
+fn is_claimed(source: &Object, from: &Provenance) -> bool {
+    source.endpoint().export().is_some() && from.identity.is_none()
 }
