@@ -1,13 +1,13 @@
 //! Finds out what has become of a copy's source, when no watch shows it.
 
 use super::{
-    bindings::LiveBinding,
+    bindings::{accepts, is_claim_applied, live_binding},
     endpoints::foreign,
-    format::Provenance,
+    format::{Provenance, export_name},
     informers::SyncState,
     problems::{SyncError, SyncResult},
 };
-use crate::{Error, ErrorKind, Gone, Informer, Key, Object, Presence, Workspace};
+use crate::{Binding, Error, ErrorKind, Full, Gone, Informer, Key, Object, Presence, Workspace};
 use futures_util::{StreamExt, stream::FuturesUnordered};
 
 /// What is proven of a source.
@@ -133,8 +133,8 @@ async fn confirm_gone(
     key: &Key,
     from: &Provenance,
 ) -> SyncResult<SourceState> {
-    let binding = LiveBinding::read(workspace, key.resource()).await?;
-    let Some(binding) = binding.filter(|it| it.export() == from.export) else {
+    let binding = live_binding(workspace, key.resource()).await?;
+    let Some(binding) = binding.filter(|it| it.export().map(export_name) == from.export) else {
         return Err(foreign(from));
     };
     if binding.identity_of(key.resource()) != from.identity.as_deref() {
@@ -151,12 +151,12 @@ async fn judge_claimed(
     sources: &Informer,
     key: &Key,
 ) -> SyncResult<SourceState> {
-    let binding = LiveBinding::read(workspace, key.resource()).await?;
+    let binding = live_binding(workspace, key.resource()).await?;
     let binding =
         binding.filter(|it| !it.object().is_deleting() && it.identity_of(key.resource()).is_none());
     match binding {
-        Some(binding) if !binding.accepts(key.resource()) => Ok(SourceState::ClaimRejected),
-        Some(binding) if binding.has_claim_in_force(key.resource()) => {
+        Some(binding) if !accepts(&binding, key.resource()) => Ok(SourceState::ClaimRejected),
+        Some(binding) if is_claim_applied(workspace, binding.object(), key.resource()).await? => {
             match ask_under(&binding, workspace, sources, key).await? {
                 Presence::Unknown(why) if why.kind() == ErrorKind::NotFound => {
                     Ok(SourceState::Unclaimed)
@@ -173,13 +173,13 @@ async fn judge_claimed(
 
 /// Reads the source, and fails unless the binding stayed as it is meanwhile.
 async fn ask_under(
-    binding: &LiveBinding,
+    binding: &Full<Binding>,
     workspace: &Workspace,
     sources: &Informer,
     key: &Key,
 ) -> SyncResult<Presence<Object>> {
     let presence = ask(workspace, sources, key).await;
-    let after = LiveBinding::read(workspace, key.resource()).await?;
+    let after = live_binding(workspace, key.resource()).await?;
     if after.is_some_and(|it| it.object().resource_version() == binding.object().resource_version())
     {
         return Ok(presence);

@@ -4,8 +4,10 @@ use super::format::{Provenance, export_name, is_of_namesake};
 use crate::{
     Binding, Client, ClusterName, Error, ErrorKind, Full, Informer, Object, Resource, Result,
     State, Workspace,
+    apis::{APIBinding, AcceptablePermissionClaim, Condition},
 };
-use serde_json::Value;
+
+const BINDINGS: &str = "apibindings.apis.kcp.io";
 
 pub(super) struct Bindings {
     pub(super) informer: Informer<Full<Binding>>,
@@ -30,12 +32,8 @@ impl Bindings {
 
     /// Whether the tenant has accepted a claim of the export that `source` came through.
     pub(super) fn accepts(&self, source: &Object, resource: &Resource) -> bool {
-        let accepts = |binding: &Full<Binding>| {
-            let claims = serde_json::from_str(binding.permission_claims()).unwrap_or_default();
-            entries(&claims, resource).any(|claim| claim["state"] == "Accepted")
-        };
-        source.endpoint().export().is_some()
-            && self.in_cluster(source.cluster()).iter().any(accepts)
+        let bindings = self.in_cluster(source.cluster());
+        source.endpoint().export().is_some() && bindings.iter().any(|it| accepts(it, resource))
     }
 
     /// Where `source` comes from, or `None` while its endpoint's bindings are being listed.
@@ -89,68 +87,54 @@ impl Bindings {
     }
 }
 
-/// An APIBinding as its workspace has it now. Deletions rest on this, and never on the cache.
-pub(super) struct LiveBinding(Full<Value>);
-
-impl LiveBinding {
-    /// Through an export, the binding of that export. Elsewhere, the one that binds `resource`.
-    pub(super) async fn read(workspace: &Workspace, resource: &Resource) -> Result<Option<Self>> {
-        let export = workspace.endpoint().export().map(export_name);
-        let bindings = workspace.list("apibindings.apis.kcp.io").await?;
-        Ok(bindings.into_iter().map(Self).find(|it| match export {
-            Some(_) => it.export() == export,
-            None => it.identity_of(resource).is_some(),
-        }))
-    }
-
-    pub(super) fn object(&self) -> &Object {
-        self.0.object()
-    }
-
-    pub(super) fn export(&self) -> Option<String> {
-        let cluster = self.0["status"]["apiExportClusterName"].as_str();
-        cluster
-            .zip(self.0["spec"]["reference"]["export"]["name"].as_str())
-            .map(export_name)
-    }
-
-    pub(super) fn identity_of(&self, resource: &Resource) -> Option<&str> {
-        entries(&self.0["status"]["boundResources"], resource)
-            .find_map(|bound| bound["schema"]["identityHash"].as_str())
-    }
-
-    pub(super) fn accepts(&self, resource: &Resource) -> bool {
-        entries(&self.0["spec"]["permissionClaims"], resource)
-            .any(|claim| claim["state"] == "Accepted")
-    }
-
-    /// Whether the claim is accepted and still made, and kcp has labelled its objects. Until then
-    /// the virtual workspace may hide any of them.
-    pub(super) fn has_claim_in_force(&self, resource: &Resource) -> bool {
-        let status = &self.0["status"];
-        let is_asked = |applied: &Value| {
-            entries(&status["exportPermissionClaims"], resource)
-                .any(|asked| asked["identityHash"] == applied["identityHash"])
-        };
-        let is_unsettled = |condition: &Value| {
-            let kind = condition["type"].as_str();
-            matches!(kind, Some("APIExportValid" | "PermissionClaimsApplied"))
-                && condition["status"] != "True"
-        };
-        self.accepts(resource)
-            && entries(&status["appliedPermissionClaims"], resource).any(is_asked)
-            && !status["conditions"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .any(is_unsettled)
-    }
+/// The APIBinding as its workspace has it now: through an export that of the export, and elsewhere
+/// the one that binds `resource`. Deletions rest on this, and never on the cache.
+pub(super) async fn live_binding(
+    workspace: &Workspace,
+    resource: &Resource,
+) -> Result<Option<Full<Binding>>> {
+    let export = workspace.endpoint().export();
+    let bindings = workspace.list(BINDINGS).full::<Binding>().await?;
+    Ok(bindings.into_iter().find(|it| match export {
+        Some(_) => it.export() == export,
+        None => it.identity_of(resource).is_some(),
+    }))
 }
 
-/// The claims or bound resources in `list` that are about `resource`.
-fn entries<'a>(list: &'a Value, resource: &Resource) -> impl Iterator<Item = &'a Value> {
-    list.as_array().into_iter().flatten().filter(move |entry| {
-        entry["group"].as_str().unwrap_or_default() == resource.group()
-            && entry["resource"] == resource.plural()
-    })
+pub(super) fn accepts(binding: &Binding, resource: &Resource) -> bool {
+    // The cache keeps claims as text, which is smallest. Only refusals and orphans need them.
+    let claims: Vec<AcceptablePermissionClaim> =
+        serde_json::from_str(binding.permission_claims()).unwrap_or_default();
+    (claims.iter()).any(|it| it.state == "Accepted" && is_about(&it.group, &it.resource, resource))
+}
+
+/// Whether the export still makes the claim, and kcp has labelled its objects. Until then the
+/// virtual workspace may hide any of them.
+pub(super) async fn is_claim_applied(
+    workspace: &Workspace,
+    binding: &Object,
+    resource: &Resource,
+) -> Result<bool> {
+    let read = workspace
+        .get(BINDINGS, None, binding.name())
+        .full::<APIBinding>();
+    let found = read.await?.found();
+    let Some(status) = found.as_ref().and_then(|it| it.status.as_ref()) else {
+        return Ok(false);
+    };
+    let is_asked = |identity: &Option<String>| {
+        let mut asked = status.export_permission_claims.iter();
+        asked.any(|it| is_about(&it.group, &it.resource, resource) && it.identity_hash == *identity)
+    };
+    let is_settled = |it: &Condition| {
+        it.is_true() || !matches!(&*it.type_, "APIExportValid" | "PermissionClaimsApplied")
+    };
+    let mut applied = status.applied_permission_claims.iter();
+    Ok(status.conditions.iter().all(is_settled)
+        && applied
+            .any(|it| is_about(&it.group, &it.resource, resource) && is_asked(&it.identity_hash)))
+}
+
+fn is_about(group: &Option<String>, plural: &str, resource: &Resource) -> bool {
+    group.as_deref().unwrap_or_default() == resource.group() && plural == resource.plural()
 }

@@ -1,7 +1,7 @@
 //! The life of one source and its copy.
 
 use super::{
-    bindings::LiveBinding,
+    bindings::live_binding,
     deletion::MissingSource,
     format::{self, Provenance},
     informers::{SyncState, SyncedInformers},
@@ -294,7 +294,7 @@ impl SyncState {
 
     /// kcp deletes a binding's objects before the binding.
     async fn is_unbinding(&self, source: &Object) -> Result<bool> {
-        match LiveBinding::read(&self.client.workspace_of(source), source.resource()).await {
+        match live_binding(&self.client.workspace_of(source), source.resource()).await {
             Err(error)
                 if error.kind() == ErrorKind::NotServed && source.endpoint().export().is_none() =>
             {
