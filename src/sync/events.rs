@@ -13,7 +13,7 @@ impl SyncState {
     pub(super) async fn announce_refusal(&self, source: &Object, refusal: &Error) -> Result<()> {
         let events = Resource::new("", "events")?;
         let is_refusal = matches!(refusal.kind(), ErrorKind::Rejected | ErrorKind::Forbidden);
-        if !is_refusal || !self.bindings.accepts(source, &events) {
+        if !is_refusal {
             return Ok(());
         }
         let (key, manager, mut message) = (
@@ -25,10 +25,11 @@ impl SyncState {
             message.pop();
         }
         let id = digest(json!([manager, source.uid(), source.generation(), message]));
-        if !matches!(
+        let is_new = matches!(
             self.target.throttle.check(&key, Write::Event, &id),
             Ok(false)
-        ) {
+        );
+        if !is_new || !self.bindings.accepts(source, &events) {
             return Ok(());
         }
         let route = self.client.route(source).await?;
