@@ -6,7 +6,7 @@
 use super::recent::RecentReads;
 use crate::{
     ClusterName, Endpoint, Error, ErrorKind, Factory, Gone, Key, Object, Presence, Resource,
-    Result, ServedApi, Workspace,
+    Result, ServedApi, Workspace, apis::APIBinding,
 };
 use lru::LruCache;
 use parking_lot::Mutex;
@@ -216,14 +216,16 @@ async fn defined_apis(workspace: &Workspace, group: &str) -> Result<Answered<Vec
         .known()?;
     let served = workspace.apis(group).await?;
     let crds = workspace.list(CRDS).metadata().await?;
-    let bindings = match workspace.list("apibindings.apis.kcp.io").await {
+    let bindings = match workspace
+        .list("apibindings.apis.kcp.io")
+        .full::<APIBinding>()
+        .await
+    {
         Err(error) if error.kind() == ErrorKind::NotServed => Vec::new(),
         listed => listed?,
     };
-    let bound = (bindings.iter())
-        .filter_map(|binding| binding["status"]["boundResources"].as_array())
-        .flatten()
-        .filter_map(|bound| bound["resource"].as_str().zip(bound["group"].as_str()));
+    let bound = bindings.iter().flat_map(|it| it.bound_resources());
+    let bound = bound.map(|it| (it.resource.as_str(), it.group.as_str()));
     let mut defined = crds
         .iter()
         .filter_map(|crd| crd.name().split_once('.'))
