@@ -145,8 +145,11 @@ fn blockers(census: &Census, proposed: &Definition) -> Vec<Blocker> {
         match workspace.api.definition() {
             Err(error) => blockers.push(workspace.blocker(BlockerKind::Unknown, error.to_string())),
             Ok(today) if today.shape != proposed.shape => {
-                let why = "the proposed spec.names.kind or spec.scope is not today's, and no object can follow such a change";
-                blockers.push(workspace.blocker(BlockerKind::KindOrScope, why.to_owned()));
+                let ([kind, scope], [new_kind, new_scope]) = (&today.shape, &proposed.shape);
+                let why = format!(
+                    "the kind and the scope would change from {kind} and {scope} to {new_kind} and {new_scope}, which no object can follow"
+                );
+                blockers.push(workspace.blocker(BlockerKind::KindOrScope, why));
             }
             Ok(_) => {}
         }

@@ -128,7 +128,7 @@ async fn beyond_source(client: &Client, bindings: &Status, is_provider: bool) ->
     match root.list(SHARDS).metadata().await {
         Ok(shards) if shards.len() <= seen => None,
         Ok(shards) => Some(format!(
-            "only {seen} of {} shards was looked at",
+            "the source has only {seen} of {} shards",
             shards.len()
         )),
         Err(_) => Some("the other shards, which the workspace root lists, are unknown".to_owned()),

@@ -3,9 +3,9 @@
 
 use crate::support::{World, elements, eventually, kcp_scenarios};
 use crate::versions::fixture::{
-    BINDING, Tenant, blockers, export, only_v2, publish, stored, tapped, v2,
+    BINDING, Tenant, admin, blockers, export, only_v2, publish, stored, tapped, v2,
 };
-use kcp_kube::versions::BlockerKind;
+use kcp_kube::versions::{BlockerKind, Versions};
 use serde_json::json;
 
 kcp_scenarios!(
@@ -20,7 +20,8 @@ async fn dropping_v1_after_mere_rewrites_breaks_apply_and_unbinding(world: World
     for name in ["a", "b"] {
         tenant.merge("v2", name, json!({})).await;
     }
-    let census = tapped(&world).census().await.unwrap();
+    let widgets = Versions::new(&admin(&world).await, world.widgets()).unwrap();
+    let census = widgets.census().await.unwrap();
     assert_eq!(stored(&census), [("v2", 2)]);
     assert_eq!(
         blockers(&census),
