@@ -20,10 +20,12 @@
 //! | Watch one resource, or all of them | [`Informer`], [`Factory`] |
 //! | Read or write an object that was observed | [`Client::get`], [`Client::update`], [`Client::patch`], [`Client::edit_metadata`], [`Client::delete`], [`Bulk`] |
 //! | Work by name in one workspace, or wait for something there | [`Workspace`], [`wait`] |
+//! | Read or write kcp's own objects | [`apis`] |
 //! | Write a controller for an APIExport's consumers | [`controller`], [`Clusters`], [`lease`] |
 //!
-//! The features `gc`, `claims` and `sync` add ready-made reconcilers, `versions` a storage migration, `testing` an embedded kcp,
-//! and `metrics` the `metrics` facade. TLS is chosen as in kube-rs, and the application picks the
+//! The feature `provider` publishes an API and makes workspaces, and `serve` runs a provider's process.
+//! `gc`, `claims` and `sync` add ready-made reconcilers, `versions` a storage migration, `testing` an
+//! embedded kcp, and `metrics` the `metrics` facade. TLS is chosen as in kube-rs, and the application picks the
 //! Kubernetes version through a feature of `k8s-openapi`. The manual is in the crate's `docs` folder.
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
@@ -104,6 +106,8 @@ mod manual {
     mod migrating {}
     #[doc = include_str!("../docs/operations.md")]
     mod operations {}
+    #[doc = include_str!("../docs/providers.md")]
+    mod providers {}
     #[doc = include_str!("../docs/routing.md")]
     mod routing {}
     #[doc = include_str!("../docs/sync.md")]

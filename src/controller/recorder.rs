@@ -50,6 +50,9 @@ pub struct Recorder {
 }
 
 impl Recorder {
+    /// The verbs to claim on `events`.
+    pub const VERBS: &[&str] = &["get", "create", "update"];
+
     /// A recorder whose Events name `component` as their source.
     pub fn new(client: &Client, component: &str) -> Self {
         Self {
@@ -133,7 +136,7 @@ impl Recorder {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
             created => return created.map(drop),
         }
-        // An update, since a virtual workspace may answer a patch of an Event with 404.
+        // An update adds to a count that another replica may be raising too.
         let repeat = async {
             let first = workspace.get("events", Some(namespace), &name).metadata();
             let Some(first) = first.await?.found() else {

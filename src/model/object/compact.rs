@@ -232,6 +232,11 @@ impl Object {
         iter::from_fn(move || Owner::read(&mut types, &mut values))
     }
 
+    /// Whether one of its owner references has the UID of `owner`.
+    pub fn is_owned_by(&self, owner: &impl AsRef<Self>) -> bool {
+        self.owners().any(|it| it.uid() == owner.as_ref().uid())
+    }
+
     /// Whether the labels satisfy `selector`.
     pub fn matches(&self, selector: &Selector) -> bool {
         selector.matches(|key| self.label(key))

@@ -6,6 +6,7 @@ use super::{
     reads::names,
 };
 use crate::{
+    apis::Shard,
     model::{
         CLUSTER_ANNOTATION, ClusterName, ClusterScope, Endpoint, EndpointKind, Error, ErrorKind,
         Full, Result,
@@ -193,7 +194,7 @@ impl Prover<'_> {
         let own_root = ClusterScope::single(denier.clone(), "root".parse()?);
         let root = self.shard_list.unwrap_or(&own_root);
         let query = Query::all(root, SHARDS.parse()?, Encoding::Full);
-        let shards = match list::list_all::<Full<Value>>(self.transport, &query).await {
+        let shards = match list::list_all::<Full<Shard>>(self.transport, &query).await {
             Err(error) if is_out_of_sight(&error) => return Err(unproven()),
             listed => listed?,
         };
@@ -204,8 +205,8 @@ impl Prover<'_> {
         if shards.is_empty() || self.shard_list.is_none() {
             return Err(unproven());
         }
-        let urls = shards.iter().map(|it| it["spec"]["baseURL"].as_str());
-        let asks = Vec::from_iter(urls.map(|url| self.ask_shard(url.unwrap_or_default(), cluster)));
+        let urls = shards.iter().map(|it| &it.spec.base_url);
+        let asks = Vec::from_iter(urls.map(|url| self.ask_shard(url, cluster)));
         let mut answers = stream::iter(asks).buffer_unordered(SHARDS_AT_ONCE);
         // A shard resolves only the paths whose every step it hosts.
         let mut doubt = cluster.is_path().then(unproven);

@@ -1,8 +1,11 @@
 //! Names the cause where kcp's answer does not.
 
 use super::{Request, Transport};
-use crate::model::{ClusterScope, Error, ErrorKind, Resource, Result};
-use serde_json::Value;
+use crate::{
+    apis::APIBinding,
+    model::{Binding, ClusterScope, Error, ErrorKind, Resource, Result, parse},
+};
+use kube::{ResourceExt, core::ObjectList};
 use std::time::Duration;
 
 /// The refusal is known by then, so the caller is not kept waiting long for its cause.
@@ -68,10 +71,11 @@ impl Transport {
             .first_binding(&ClusterScope::single(endpoint.clone(), cluster.clone()))
             .await
         {
-            Ok(Value::Null) => Some(NO_BINDING.to_owned()),
-            Ok(binding) => {
-                let path = binding["metadata"]["annotations"]["kcp.io/path"].as_str();
-                self.paths.record(&cluster, path.unwrap_or_default());
+            Ok(None) => Some(NO_BINDING.to_owned()),
+            Ok(Some(binding)) => {
+                if let Some(path) = binding.annotations().get("kcp.io/path") {
+                    self.paths.record(&cluster, path);
+                }
                 Some(cause_in(&binding, resource))
             }
             // A wildcard needs the same rule, and no binding.
@@ -86,38 +90,31 @@ impl Transport {
         }
     }
 
-    /// Null if there is none. A virtual workspace shows only the bindings to its own export.
-    async fn first_binding(&self, scope: &ClusterScope) -> Result<Value> {
-        let bindings = Resource::new("apis.kcp.io", "apibindings")?;
-        let request = Request::collection(scope, &bindings, "v1alpha1", None)?.param("limit", 1);
+    /// A virtual workspace shows only the bindings to its own export.
+    async fn first_binding(&self, scope: &ClusterScope) -> Result<Option<APIBinding>> {
+        let request = Request::of(scope, &Binding::resource()?)?.param("limit", 1);
         self.admit_request(&request).await;
         let mut response = self
             .attempt(&request)
             .await
             .map_err(|failure| failure.error)?;
         let list = response.collect(self.limits.object_bytes).await?;
-        let list: Value = serde_json::from_slice(&list).map_err(kube::Error::SerdeError)?;
-        Ok(list["items"][0].clone())
+        Ok(parse::<ObjectList<APIBinding>>(&list)?.items.pop())
     }
 }
 
-fn cause_in(binding: &Value, resource: &Resource) -> String {
-    let entry = |list: &Value| {
-        let mut entries = list.as_array()?.iter();
-        let found = entries.find(|entry| {
-            entry["resource"] == resource.plural()
-                && entry["group"].as_str().unwrap_or_default() == resource.group()
-        });
-        found.cloned()
-    };
-    if entry(&binding["status"]["boundResources"]).is_some() {
+fn cause_in(binding: &APIBinding, resource: &Resource) -> String {
+    let is_it =
+        |group: &str, plural: &str| (group, plural) == (resource.group(), resource.plural());
+    let mut bound = binding.bound_resources().iter();
+    if bound.any(|it| is_it(&it.group, &it.resource)) {
         return format!(
             "the workspace has bound this resource, so the user likely lacks this verb in {CONTENT_RULE}"
         );
     }
-    let name = binding["metadata"]["name"].as_str().unwrap_or_default();
-    let claim = entry(&binding["spec"]["permissionClaims"]).unwrap_or_default();
-    let (verdict, advice) = match claim["state"].as_str() {
+    let (name, mut claims) = (binding.name_any(), binding.spec.permission_claims.iter());
+    let claim = claims.find(|it| is_it(it.group.as_deref().unwrap_or_default(), &it.resource));
+    let (verdict, advice) = match claim.map(|it| it.state.as_str()) {
         Some("Rejected") => ("rejected", String::new()),
         Some("Accepted") => (
             "accepted",

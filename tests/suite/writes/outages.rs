@@ -1,6 +1,6 @@
 //! Bulk writes wait for a server that is down or starting.
 
-use crate::support::{World, eventually};
+use crate::support::{Log, World, eventually};
 use futures_util::StreamExt;
 use kcp_kube::testing::{Crd, ExportSpec, Kcp};
 use kcp_kube::{Bulk, Client, ErrorKind, Object};
@@ -54,11 +54,15 @@ async fn a_restart_fails_no_write() {
         .concurrency(4)
         .run(|it| client.delete(it));
     let mut done = Vec::from_iter(results.next().await);
+    let log = Log::capture();
     shard.kill();
     let restart = async {
-        // Longer than the retries of a single request.
-        let gave_up = client.workspace("root").unwrap().groups().await;
-        assert_eq!(gave_up.unwrap_err().kind(), ErrorKind::Unavailable);
+        let paused =
+            |line: &str| line.contains("pausing") && line.contains(&format!("={}", shard.url()));
+        eventually("a write to use up its own retries", async || {
+            log.text().lines().any(paused).then_some(())
+        })
+        .await;
         shard.restart();
         probes(kcp, 8).await;
         shard.finish_startup();

@@ -1,0 +1,81 @@
+//! A small API, published and bound.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kcp_kube::provider::{Export, Published, bind};
+use kcp_kube::testing::{TestKcp, TestWorkspace};
+use kcp_kube::{Full, Workspace};
+use serde::{Deserialize, Serialize};
+
+#[derive(kube::CustomResource, Clone, Debug, Deserialize, Serialize, schemars::JsonSchema)]
+#[kube(group = "kit.example.io", version = "v1", kind = "Bucket")]
+#[kube(namespaced, status = "BucketStatus")]
+pub(super) struct BucketSpec {
+    pub(super) region: Option<String>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, schemars::JsonSchema)]
+pub(super) struct BucketStatus {
+    pub(super) conditions: Option<Vec<Condition>>,
+}
+
+pub(super) const BUCKETS: &str = "buckets.kit.example.io";
+
+pub(super) fn export() -> Export {
+    let export = Export::new("buckets").resource::<Bucket>();
+    export
+        .claim("configmaps", &["*"])
+        .claim("events", kcp_kube::controller::Recorder::VERBS)
+}
+
+/// A provider, and a tenant on the last shard who has bound its [`export`].
+pub(super) struct Served {
+    pub(super) provider: TestWorkspace,
+    pub(super) tenant: TestWorkspace,
+    pub(super) published: Published,
+}
+
+impl Served {
+    pub(super) async fn start(kcp: &TestKcp) -> Self {
+        let (provider, tenant) = tokio::join!(kcp.create_workspace(), kcp.create_workspace_on(1));
+        let (provider, tenant) = (provider.unwrap(), tenant.unwrap());
+        let published = export().publish(provider.workspace()).await.unwrap();
+        let binding = bind(tenant.workspace(), provider.path(), "buckets");
+        binding.accept_all_claims().await.unwrap();
+        Self {
+            provider,
+            tenant,
+            published,
+        }
+    }
+
+    /// A new bucket as the provider sees it, with its workspace through the virtual workspace.
+    pub(super) async fn bucket(&self, name: &str) -> (Full<Bucket>, Workspace) {
+        let consumers = self.published.consumers();
+        let buckets = consumers.informer_for::<Bucket>().start().unwrap();
+        let key = create_bucket(self.tenant.workspace(), name).await;
+        let seen = tokio::time::timeout(
+            crate::support::DEADLINE,
+            buckets.wait_for(&key, |it| it.is_some()),
+        );
+        let seen = seen.await.unwrap().unwrap();
+        let workspace = consumers.workspace_of(&seen);
+        (seen, workspace)
+    }
+}
+
+pub(super) async fn create_bucket(tenant: &Workspace, name: &str) -> kcp_kube::Key {
+    let mut bucket = Bucket::new(
+        name,
+        BucketSpec {
+            region: Some("north".into()),
+        },
+    );
+    bucket.metadata.namespace = Some("default".into());
+    tenant
+        .create(BUCKETS, &bucket)
+        .await
+        .unwrap()
+        .object()
+        .unwrap()
+        .key()
+}
