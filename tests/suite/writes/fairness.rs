@@ -1,13 +1,22 @@
 //! The discovery map under more workspaces than it holds, and beside ones that hang.
 
-use crate::support::{World, eventually, kcp_scenarios};
+use crate::support::{World, eventually};
 use futures_util::future::join_all;
 use kcp_kube::testing::{Crd, ExportSpec, Fault, Kcp};
 use kcp_kube::{Client, RouteReason, Source, Workspace};
 use serde_json::json;
 use std::time::Duration;
 
-kcp_scenarios!(a_round_over_slightly_more_groups_than_fit_mostly_hits);
+/// The embedded server has the test below, at its full size.
+mod a_round_over_slightly_more_groups_than_fit_mostly_hits {
+    use crate::support::{World, scenario};
+
+    scenario!(
+        a_round_over_slightly_more_groups_than_fit_mostly_hits,
+        kcp,
+        World::empty_on_kcp().await
+    );
+}
 
 /// The map has an entry for each group of each workspace, and a real kcp makes groups faster.
 async fn a_round_over_slightly_more_groups_than_fit_mostly_hits(world: World) {
