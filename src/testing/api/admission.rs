@@ -93,6 +93,10 @@ pub(super) fn admit(
     );
     fill_in(collection, old, object);
     let strict = world.settings.strict;
+    let has_claims = collection.is(EXPORTS) || collection.is(BINDINGS);
+    if strict && has_claims && collection.version == "v1alpha2" {
+        fill_in_claims(object);
+    }
     match collection.resource().parts() {
         CRDS => establish(object),
         BINDINGS => label_binding(world, collection, object),
@@ -137,6 +141,17 @@ pub(super) fn admit(
         claims::relabel(world, collection, object);
     }
     Ok(())
+}
+
+fn fill_in_claims(holder: &mut Value) {
+    let claims = holder.pointer_mut("/spec/permissionClaims");
+    for claim in claims.and_then(Value::as_array_mut).into_iter().flatten() {
+        for field in ["group", "identityHash"] {
+            if claim[field].is_null() {
+                claim.set(&[field], "");
+            }
+        }
+    }
 }
 
 fn is_bound(world: &World, crds: &Collection, crd: &Value) -> bool {

@@ -1,5 +1,7 @@
 //! `RealKcp`, and the helpers that make a scenario run on it.
 
+mod choice;
+
 use crate::support::{JSON, Space, World, elements, eventually, kcp_scenarios};
 use kcp_kube::testing::{Claim, Crd, ExportSpec, RealKcp};
 use serde_json::json;
