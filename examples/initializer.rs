@@ -30,6 +30,7 @@ async fn main() -> anyhow::Result<()> {
     let args = Args::parse();
     tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
+        .with_ansi(false)
         .init();
     let Some((kubeconfig, workspace_type)) = args.kubeconfig.zip(args.workspace_type) else {
         return demo().await;
