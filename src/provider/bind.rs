@@ -11,7 +11,7 @@ use crate::{
 use futures_util::future::BoxFuture;
 use std::time::Duration;
 
-const BINDINGS: &str = "apibindings.v1alpha2.apis.kcp.io";
+pub(super) const BINDINGS: &str = "apibindings.v1alpha2.apis.kcp.io";
 
 /// Binds the APIExport `export`, which lies in the workspace with the path `path`, in `workspace`.
 /// It waits until the export's APIs are served there, and the accepted claims are in force.

@@ -1,6 +1,7 @@
 //! Making a workspace.
 
 use super::{
+    bind::BINDINGS,
     deadline::{DEFAULT_TIMEOUT, Deadline},
     tree::{LOGICAL_CLUSTERS, SHARD_ANNOTATION, WORKSPACES},
 };
@@ -12,7 +13,8 @@ use futures_util::future::BoxFuture;
 use std::time::Duration;
 
 /// Creates the workspace `name` below `parent`, and waits until it can be used: its initializers
-/// have released it, and the server lets the caller in. The result is opened by its cluster's name.
+/// have released it, the server lets the caller in, and the APIs that its type binds are served.
+/// The result is opened by its cluster's name.
 ///
 /// With several shards, `parent` has to come from a client that points at the front proxy, or has
 /// [`Source::shards`].
@@ -113,6 +115,13 @@ impl CreateWorkspace {
             let wait = deadline.wait(handle).tolerate_forbidden();
             let cluster = wait.object(LOGICAL_CLUSTERS, None, "cluster");
             cluster.exists().await?;
+        }
+        // kcp calls a workspace ready once its type's bindings are bound, before they are served.
+        for binding in workspace.list(BINDINGS).typed::<apis::APIBinding>().await? {
+            if !binding.bound_resources().is_empty() && !binding.object().is_deleting() {
+                let wait = deadline.wait(&workspace);
+                wait.binding(binding.object().name()).await?;
+            }
         }
         Ok(workspace)
     }

@@ -81,6 +81,13 @@ pub(crate) async fn create_in_root(
     while let Err(error) = front.get(&probe).await {
         patience.wait(error.to_string()).await?;
     }
+    // Its default bindings are served later still, by discovery and by their handlers.
+    let tenancy = format!("/clusters/root:{name}/apis/tenancy.kcp.io");
+    for part in ["", "/v1alpha1/workspaces", "/v1alpha1/workspacetypes"] {
+        while let Err(error) = front.get(&format!("{tenancy}{part}")).await {
+            patience.wait(error.to_string()).await?;
+        }
+    }
     Ok(workspace["spec"]["cluster"].text().into())
 }
 

@@ -242,3 +242,37 @@ async fn a_walk_reports_what_it_cannot_list_and_goes_on() {
     let refused = Err(ErrorKind::Forbidden);
     assert_eq!(rest.collect::<Vec<_>>().await, [b, c, refused, child, up]);
 }
+
+#[tokio::test]
+async fn a_workspace_is_not_done_before_the_apis_of_its_type_are_served() {
+    let kcp = Kcp::start_strict().await.unwrap();
+    let spec = ExportSpec::new("widgets").resource(Crd::new("example.io", "widgets", "Widget"));
+    kcp.create_workspace("provider")
+        .unwrap()
+        .export(spec)
+        .unwrap();
+    let mut kind = serde_json::json!(WorkspaceType::new("tenant"));
+    let export = serde_json::json!({"path": "root:provider", "export": "widgets"});
+    kind["spec"]["defaultAPIBindings"] = vec![export].into();
+    kcp.root().create(kind).unwrap();
+    let root = kcp.client().unwrap().workspace("root").unwrap();
+    let team = || {
+        create_workspace(&root, "team")
+            .of_type("root", "tenant")
+            .ignore_existing()
+    };
+
+    kcp.hold_bindings();
+    eventually("a timeout that names the API", async || {
+        let error = team().timeout(BRIEF).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Timeout, "{error}");
+        error
+            .to_string()
+            .contains("widgets.example.io")
+            .then_some(())
+    })
+    .await;
+    kcp.release_bindings();
+    let widgets = team().await.unwrap().list("widgets.example.io").await;
+    assert!(widgets.unwrap().is_empty());
+}
