@@ -7,6 +7,7 @@ use k8s_openapi::api::{
 use kube::core::ObjectMeta;
 
 const APIS: &str = "apis.kcp.io";
+const COORDINATION: &str = "coordination.k8s.io";
 
 /// A service account, and its rights in an [`Export`](super::Export)'s own workspace. It needs none
 /// in the consumers': binding the export and accepting its claims is their consent.
@@ -18,7 +19,7 @@ pub struct Rbac {
     service_account: String,
     content_verbs: Vec<String>,
     publishes: bool,
-    lease_verbs: &'static [&'static str],
+    lease_rules: Vec<PolicyRule>,
 }
 
 impl Rbac {
@@ -31,7 +32,7 @@ impl Rbac {
                 "get", "list", "watch", "create", "update", "patch", "delete",
             ]),
             publishes: false,
-            lease_verbs: &[],
+            lease_rules: Vec::new(),
         }
     }
 
@@ -48,15 +49,19 @@ impl Rbac {
         self
     }
 
-    /// Also lets it take part in an [`Election`](crate::lease::Election) in its namespace.
-    pub fn election(mut self) -> Self {
-        self.lease_verbs = &["get", "create", "update"];
+    /// Also lets it take part in an [`Election`](crate::lease::Election) on this Lease in its namespace.
+    pub fn election(mut self, lease: &str) -> Self {
+        let own = named(lease, rule(COORDINATION, "leases", &["get", "update"]));
+        self.lease_rules
+            .extend([rule(COORDINATION, "leases", &["create"]), own]);
         self
     }
 
-    /// Also lets it take part in a [`Split`](crate::lease::Split) in its namespace.
+    /// Also lets it take part in a [`Split`](crate::lease::Split) in its namespace. That covers all
+    /// Leases there, since each replica's has a random name.
     pub fn split(mut self) -> Self {
-        self.lease_verbs = &["get", "list", "create", "update", "delete"];
+        let verbs = ["get", "list", "create", "update", "delete"];
+        self.lease_rules.push(rule(COORDINATION, "leases", &verbs));
         self
     }
 
@@ -101,18 +106,14 @@ impl Rbac {
             role_ref: role_ref("ClusterRole"),
             subjects: subjects.clone(),
         })?;
-        if !self.lease_verbs.is_empty() {
+        if !self.lease_rules.is_empty() {
             let metadata = ObjectMeta {
                 name: Some(name.clone()),
                 ..local
             };
             yaml += &document(&Role {
                 metadata: metadata.clone(),
-                rules: Some(vec![rule(
-                    "coordination.k8s.io",
-                    "leases",
-                    self.lease_verbs,
-                )]),
+                rules: Some(self.lease_rules.clone()),
             })?;
             yaml += &document(&RoleBinding {
                 metadata,
@@ -124,10 +125,7 @@ impl Rbac {
     }
 
     fn rules(&self) -> Vec<PolicyRule> {
-        let own = |rule| PolicyRule {
-            resource_names: Some(vec![self.export.clone()]),
-            ..rule
-        };
+        let own = |rule| named(&self.export, rule);
         let mut rules = vec![
             own(rule(APIS, "apiexports/content", &self.content_verbs)),
             own(rule(APIS, "apiexportendpointslices", &["list", "watch"])),
@@ -154,6 +152,13 @@ fn rule(group: &str, resource: &str, verbs: &[impl AsRef<str>]) -> PolicyRule {
         resources: Some(owned(&[resource])),
         verbs: owned(verbs),
         ..PolicyRule::default()
+    }
+}
+
+fn named(name: &str, rule: PolicyRule) -> PolicyRule {
+    PolicyRule {
+        resource_names: Some(owned(&[name])),
+        ..rule
     }
 }
 

@@ -1,8 +1,8 @@
 //! The `database` example, as a process.
 
+use super::fixture::service_account;
 use crate::support::{DEADLINE, eventually, example, on_both_servers, real_test_kcp};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use k8s_openapi::api::{authentication::v1::TokenRequest, core::v1::ServiceAccount};
 use kcp_kube::provider::bind;
 use kcp_kube::testing::{TestKcp, TestWorkspace, process};
 use kcp_kube::{Full, Patch, Workspace};
@@ -189,38 +189,7 @@ mod needs_only_the_rights_that_it_prints {
             .await
             .unwrap();
         let yaml = String::from_utf8(printed.stdout).unwrap();
-        for object in serde_saphyr::from_multiple::<Value>(&yaml).unwrap() {
-            let group = object["apiVersion"]
-                .as_str()
-                .unwrap()
-                .split_once('/')
-                .map_or("", |it| it.0);
-            let api = provider
-                .workspace()
-                .resolve_kind(group, object["kind"].as_str().unwrap());
-            let api = api.await.unwrap().unwrap();
-            provider
-                .workspace()
-                .create(api.resource(), &object)
-                .await
-                .unwrap();
-        }
-        let accounts = kube::Api::<ServiceAccount>::namespaced(
-            provider.workspace().kube_client().unwrap(),
-            "default",
-        );
-        let (params, request) = (Default::default(), TokenRequest::default());
-        let issued = accounts
-            .create_token_request("database", &params, &request)
-            .await
-            .unwrap();
-        let mut config: Value =
-            serde_json::from_slice(&std::fs::read(provider.kubeconfig()).unwrap()).unwrap();
-        for user in config["users"].as_array_mut().unwrap() {
-            user["user"] = json!({"token": issued.status.as_ref().unwrap().token});
-        }
-        let file = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(&file, config.to_string()).unwrap();
+        let file = service_account(&provider, &yaml, "database").await;
         let account = kcp_kube::Client::from_kubeconfig(&file)
             .await
             .unwrap()

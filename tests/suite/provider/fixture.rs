@@ -1,10 +1,12 @@
 //! A small API, published and bound.
 
+use k8s_openapi::api::{authentication::v1::TokenRequest, core::v1::ServiceAccount};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kcp_kube::provider::{Export, Published, bind};
 use kcp_kube::testing::{TestKcp, TestWorkspace};
 use kcp_kube::{Full, Workspace};
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 #[derive(kube::CustomResource, Clone, Debug, Deserialize, Serialize, schemars::JsonSchema)]
 #[kube(group = "kit.example.io", version = "v1", kind = "Bucket")]
@@ -78,4 +80,45 @@ pub(super) async fn create_bucket(tenant: &Workspace, name: &str) -> kcp_kube::K
         .object()
         .unwrap()
         .key()
+}
+
+/// Applies printed RBAC, and gives a kubeconfig for its service account.
+pub(super) async fn service_account(
+    provider: &TestWorkspace,
+    yaml: &str,
+    name: &str,
+) -> tempfile::NamedTempFile {
+    for object in serde_saphyr::from_multiple::<Value>(yaml).unwrap() {
+        let group = object["apiVersion"]
+            .as_str()
+            .unwrap()
+            .split_once('/')
+            .map_or("", |it| it.0);
+        let api = provider
+            .workspace()
+            .resolve_kind(group, object["kind"].as_str().unwrap());
+        let api = api.await.unwrap().unwrap();
+        provider
+            .workspace()
+            .create(api.resource(), &object)
+            .await
+            .unwrap();
+    }
+    let accounts = kube::Api::<ServiceAccount>::namespaced(
+        provider.workspace().kube_client().unwrap(),
+        "default",
+    );
+    let (params, request) = (Default::default(), TokenRequest::default());
+    let issued = accounts
+        .create_token_request(name, &params, &request)
+        .await
+        .unwrap();
+    let mut config: Value =
+        serde_json::from_slice(&std::fs::read(provider.kubeconfig()).unwrap()).unwrap();
+    for user in config["users"].as_array_mut().unwrap() {
+        user["user"] = json!({"token": issued.status.as_ref().unwrap().token});
+    }
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, config.to_string()).unwrap();
+    file
 }

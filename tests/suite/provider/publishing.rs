@@ -192,3 +192,62 @@ fn bad_input_names_its_cause() {
         assert!(error.to_string().contains(cause), "{error}");
     }
 }
+
+/// The embedded server has no RBAC.
+mod the_printed_rights_suffice_for_replicas_and_a_check {
+    use super::*;
+    use crate::{provider::fixture::service_account, support::real_test_kcp};
+    use kcp_kube::lease::{Election, Split, Timing};
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn kcp() {
+        let Some(kcp) = real_test_kcp().await else {
+            return;
+        };
+        let served = Served::start(&kcp).await;
+        served.bucket("a").await;
+        let account = async |name, rbac: kcp_kube::provider::Rbac| {
+            let file = service_account(&served.provider, &rbac.manifests().unwrap(), name).await;
+            let home = kcp_kube::Client::from_kubeconfig(&file)
+                .await
+                .unwrap()
+                .own_workspace()
+                .unwrap();
+            let lease = async || {
+                home.get("leases.coordination.k8s.io", Some("default"), "lock")
+                    .await
+                    .ok()
+            };
+            eventually("the last role to take effect", lease).await;
+            home
+        };
+        let timing = Timing::new(std::time::Duration::from_secs(6));
+
+        let home = account("one", export().rbac("default", "one").election("lock")).await;
+        let candidate = Election::new(&home, "default", "lock")
+            .timing(timing)
+            .start()
+            .unwrap();
+        drop(candidate.lead().await.unwrap());
+        candidate.step_down().await.unwrap();
+        let other = home
+            .get("leases.coordination.k8s.io", Some("default"), "other")
+            .await;
+        assert_eq!(other.unwrap_err().kind(), ErrorKind::Forbidden);
+
+        let home = account("many", export().rbac("default", "many").publish().split()).await;
+        let replica = Split::new(&home, "default", "share")
+            .slots(1)
+            .timing(timing)
+            .start()
+            .unwrap();
+        eventually("a slot", async || replica.slots().pop()).await;
+        replica.leave().await.unwrap();
+        let narrower = changed(|spec| *fields(spec) = json!({"zone": {"type": "string"}}));
+        let refused = narrower.publish(&home).await.unwrap_err().to_string();
+        assert!(
+            refused.contains("spec.region") && refused.contains("1 object"),
+            "{refused}"
+        );
+    }
+}
