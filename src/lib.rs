@@ -27,6 +27,31 @@
 //! `gc`, `claims` and `sync` add ready-made reconcilers, `versions` a storage migration, `testing` an
 //! embedded kcp, and `metrics` the `metrics` facade. TLS is chosen as in kube-rs, and the application picks the
 //! Kubernetes version through a feature of `k8s-openapi`. The manual is in the crate's `docs` folder.
+//!
+//! # Metrics
+//!
+//! With the `metrics` feature, these go to the recorder of the `metrics` crate. Each name begins
+//! with `kcp_kube_`. Names that end in `_total` are counters, those in `_seconds` histograms, and
+//! the rest gauges. None is labelled by workspace.
+//!
+//! | Name | Labels | Measures |
+//! | --- | --- | --- |
+//! | `requests_total` | `method`, `code` | requests; `code` is `error` without a reply |
+//! | `request_duration_seconds` | `method` | their latency |
+//! | `routes_total` | `reason` | route choices, by `RouteReason` |
+//! | `ignored_annotations_total` | | malformed `kcp.io/original-api-version` annotations |
+//! | `discovery_hits_total`, `discovery_misses_total` | | lookups in the discovery map |
+//! | `relists_total` | | watches that could not be resumed |
+//! | `undecodable_objects_total` | | objects that an informer could not decode |
+//! | `queue_depth` | `controller` | keys that wait for their turn; not those on a timer |
+//! | `queue_latency_seconds` | `controller` | how long they waited |
+//! | `active_reconciles` | `controller` | reconciles that are running |
+//! | `stalled_reconciles` | `controller` | those that have run for 10 s or more; the log and the health name them |
+//! | `reconcile_duration_seconds` | `controller` | how long they ran |
+//! | `reconciles_total` | `controller`, `result` | `success`, `error`, `terminal`, `panic` or `revoked` |
+//! | `cleanups_total` | `controller`, `result` | runs of the `on_disengage` hook |
+//! | `controller_restarts_total` | `controller` | failed starts and deaths under a manager |
+//! | `lease_acquisitions_total`, `lease_failures_total` | | Leases taken, and failures to read or write them |
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
 pub mod apis;
@@ -87,7 +112,7 @@ pub use routing::{
     },
 };
 
-/// Compiles and runs the Rust in the manual. Two more pages are the docs of their modules.
+/// Compiles and runs the Rust in the manual.
 #[cfg(doctest)]
 mod manual {
     #[doc = include_str!("../README.md")]
@@ -112,6 +137,10 @@ mod manual {
     mod routing {}
     #[doc = include_str!("../docs/sync.md")]
     mod sync {}
+    #[doc = include_str!("../docs/claims.md")]
+    mod claims {}
+    #[doc = include_str!("../docs/testing.md")]
+    mod testing {}
     #[doc = include_str!("../docs/versions.md")]
     mod versions {}
     #[doc = include_str!("../docs/waiters.md")]

@@ -32,6 +32,48 @@ const FIELD_MANAGER: &str = "kcp-kube";
 ///     .config(config)?;
 /// # Ok(()) }
 /// ```
+///
+/// # Credentials
+///
+/// A user with several credentials sends the first of these: `tokenFile`, `token`, `auth-provider`,
+/// `exec`. A client certificate is shown beside any of the first three, and takes the place of
+/// `exec`.
+///
+/// | Credential | When it is renewed |
+/// | --- | --- |
+/// | `tokenFile` | Every minute, and at once when the server refuses the token. A `token` beside it stands in while the file cannot be read |
+/// | `exec` | When its token or certificate has expired or is refused. One run serves all shards and endpoints of a client |
+/// | `client-certificate` and `client-key` files | When they change |
+/// | `certificate-authority` file | Every minute, with rustls |
+/// | `auth-provider: oidc` | When it has expired, with the feature `oidc`. Without it, the `id-token` is sent as it is |
+///
+/// An exec plugin writes to the program's standard error, and has ten minutes to end. A request may
+/// time out while a person logs in; the login goes on, and serves the next request.
+///
+/// # Other servers
+///
+/// An endpoint slice or a Shard may name other servers than the kubeconfig's. They get its
+/// credentials and its CA if they use https or are on loopback, and
+/// [`allowed_hosts`](Self::allowed_hosts) narrows that down.
+///
+/// `proxy-url` and `tls-server-name` apply only to the host and port of the kubeconfig's `server`.
+/// For any other server, and where there is no `proxy-url`, `HTTPS_PROXY`, `HTTP_PROXY` and
+/// `NO_PROXY` decide by that server's own name, and loopback is reached directly. To give a shard a
+/// proxy, a server name or credentials of its own, use [`endpoint_config`](Self::endpoint_config).
+///
+/// # Differences from kubectl
+///
+/// - A kubeconfig that is missing, empty or broken is an error, also in a pod: falling back to the
+///   pod's own cluster could send writes to the wrong place. The pod's service account reaches its
+///   own cluster without a proxy.
+/// - A context that names an unknown user is an error, and so is a `server` without `https://` or
+///   `http://`.
+/// - Credentials are also sent to a `server` with `http://`.
+/// - A refreshed OIDC token is not written back to the file.
+/// - A server's own certificate serves as the `certificate-authority` only with rustls, and only
+///   directly or through an `http://` proxy.
+/// - An `https://` proxy is checked against the kubeconfig's CA and `tls-server-name`, and a SOCKS5
+///   proxy gets no login.
 #[derive(Clone)]
 #[must_use]
 pub struct ClientBuilder {

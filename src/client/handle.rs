@@ -60,6 +60,30 @@ use std::sync::Arc;
 /// }
 /// # Ok(()) }
 /// ```
+///
+/// # What a write keeps
+///
+/// - The UID guards each write to an observed object. On a subresource the guard is a
+///   resourceVersion that was read with that UID. [`Workspace::create`] and [`Workspace::apply`] go
+///   by name, and have no such guard.
+/// - An update keeps unknown fields and 64-bit integers, also when it is typed.
+/// - An edit of labels, annotations, finalizers or owners keeps what other writers have added.
+/// - A field that the version lacks is an error, and is not dropped.
+/// - `kcp.io/original-api-version` is never written back.
+///
+/// [`Route`] says at which version a request is made, and when kcp prunes fields.
+///
+/// # Retries
+///
+/// Requests are retried with jittered backoff within the client's
+/// [timeout](crate::ClientBuilder::timeout). They get 4 attempts, or 10 while the server throttles,
+/// and honour `Retry-After`. After a lost reply or a 5xx, a write may have taken effect:
+///
+/// | Write | Then |
+/// | --- | --- |
+/// | delete, merge and strategic patch, apply, metadata edit | It is sent again. A delete may then report `Gone`, though it was this call that deleted. |
+/// | update; a patch or metadata edit with `if_unchanged` | It is sent again under its resourceVersion. If that fails, the error is `Uncertain`. |
+/// | create, any other JSON patch | It is not sent again. The error is `Uncertain`. |
 #[derive(Clone)]
 pub struct Client {
     pub(crate) registry: Arc<Registry>,
@@ -122,6 +146,9 @@ impl Client {
 
     /// The APIBindings of this client's source, at the newest version that each endpoint serves.
     /// [`clusters`](Self::clusters), factories and pinned informers read this same informer.
+    ///
+    /// So a client watches them once for each endpoint, and once more for each cluster filter that
+    /// `clusters` or the claims reconciler runs under.
     pub fn bindings(&self) -> Result<Informer<Full<Binding>>> {
         self.registry.bindings()
     }

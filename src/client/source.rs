@@ -13,6 +13,69 @@ use crate::{
 /// | [`endpoint_slice`](Self::endpoint_slice), [`virtual_workspace`](Self::virtual_workspace) | rights on `apiexports/content` |
 /// | [`initializer`](Self::initializer), [`terminator`](Self::terminator) | the verb `initialize` or `terminate` on the WorkspaceType |
 /// | [`workspace`](Self::workspace), [`single`](Self::single) | ordinary RBAC there |
+///
+/// A slice or a WorkspaceType also takes the rights to list and watch it.
+///
+/// # Several shards
+///
+/// Each URL has its own watch and state. A dead shard holds up no other, and its objects stay in
+/// the store. The objects of a workspace that moves are `Modified` if the new shard tells first,
+/// and otherwise `Deleted` and `Added`. If the old shard reports a moved object last and then dies,
+/// that state stays until the shard returns or is withdrawn.
+///
+/// A URL that a WorkspaceType withdraws is followed for as long as a workspace waits behind it.
+///
+/// # Endpoint slices
+///
+/// An outage can empty a slice while all its bindings live on, so a URL that leaves the slice is
+/// not simply dropped.
+///
+/// | The slice | The informer |
+/// | --- | --- |
+/// | is unreadable or missing, or has a False condition | follows the last known URLs, and is `Failing` with the reason; it is `Waiting` if the slice has had no URL |
+/// | withdraws a URL that still shows a binding | follows it on, and names it in `Status::withdrawn` |
+/// | withdraws a URL that shows no binding, or where nothing takes a connection | drops it; its objects are `Deleted` |
+/// | withdraws a URL that fails or times out | follows it on, and drops it after 5 minutes without an answer, since a retired shard never gives one |
+///
+/// A process that starts while a URL is missing from the slice cannot know of that URL.
+///
+/// An export can claim another export's resource that nobody on a shard has bound. kcp then answers
+/// with an empty list without a resourceVersion, and a watch would stay silent for ever. The
+/// informer is `Synced` and empty, and lists with its backoff until the resource is served.
+///
+/// kcp gives the same answer while an export changes its schema. So the informer is `Waiting`
+/// instead if the export provides the resource or the store holds objects, and a one-off list of a
+/// provided resource fails. An informer that starts during a schema change of a claimed resource is
+/// empty until that is over.
+///
+/// # A shard's wildcard
+///
+/// A shard's metadata informer sees every API of that name, a tenant's own CRD included.
+/// `Resource::with_identity` narrows it to the workspaces that have bound one export. It learns of
+/// those from the client's APIBindings, so the objects of a brand-new binding can follow `Synced`.
+/// If an object arrives before its binding, the informer lists just that workspace, and is
+/// `Syncing` until it has. It lists the whole shard only if that read fails, or more than 256
+/// workspaces need one.
+///
+/// The wildcard includes kcp's own `system:*` clusters, which `ClusterFilter::without_system`
+/// drops. kcp's cached resources (alpha) cannot be read across workspaces at all.
+///
+/// Wildcard metadata is streamed or listed whole, never in pages: kcp's watch cache and etcd order
+/// it differently, and pages lose objects without an error. Built-ins are streamed after failures
+/// too, because an ordinary list of their metadata can crash kcp. They are listed only if the
+/// server refuses to stream, or leaves three streams in a row unfinished.
+///
+/// kcp deletes a workspace's CRDs without their objects. Those stay in storage, and the wildcard
+/// goes on listing them for as long as the shard has any definition of that name. No event tells of
+/// it, and they can be neither read nor written.
+///
+/// If two workspaces define one plural with different kinds or scopes, the shard shows the objects
+/// of the definition that it met first, and hides or merges the others. `Status::conflicts` then
+/// names the workspaces of each definition, since kcp does not say which came first; a list in one
+/// workspace is still complete. For this check a client watches each shard's CRDs once, for all its
+/// informers and factories, and the APIBindings while a bound schema is involved. The check is
+/// skipped for the core group and where definitions cannot be read, and it does not see a
+/// definition that has been deleted since.
 #[derive(Clone, Debug)]
 pub struct Source(Result<Kind>);
 

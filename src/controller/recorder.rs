@@ -42,6 +42,8 @@ const REMEMBERED: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 /// assert_eq!(root.list("events").await?[0]["count"], 2);
 /// # Ok(()) }
 /// ```
+///
+/// The Events of a cluster-scoped object go to the namespace `default`.
 #[derive(Clone)]
 pub struct Recorder {
     client: Client,

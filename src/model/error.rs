@@ -64,6 +64,26 @@ pub enum ErrorKind {
 /// assert!(error.to_string().contains(r#"namespaces "missing" not found"#));
 /// # Ok(()) }
 /// ```
+///
+/// # What a message shows
+///
+/// An error keeps the server's names, fields, patterns and reasons, and the text of a reply that is
+/// no Status, up to 1,000 bytes. The object's values and the client's credentials become
+/// `[redacted]`. For a Secret, only the API server's own sentences are kept, because a webhook may
+/// quote the data in any form. `?` turns a `kube::Error` into an `Error` by that stricter rule.
+///
+/// Where the client has seen a workspace's path, a failed request there says `workspace <name>
+/// (<path>)`. Each distinct `Warning` header is logged once at the level WARN; a client remembers
+/// the latest 1,024.
+///
+/// kcp gives one answer for several causes, so the error adds the cause:
+///
+/// | Answer | What the error adds |
+/// | --- | --- |
+/// | 403 from an export's virtual workspace | Whether the user lacks a rule for `apiexports/content`, the claim is rejected or lacks the verb, or the workspace has no binding to this export, as with an object of another export with the same identity. Finding out takes one or two reads of APIBindings |
+/// | 409 to a second apply through a virtual workspace | To use `force()` |
+/// | A resource without a group is not served | "did you mean", from discovery, and for a shard's wildcard also from its first 200 CRDs and bindings |
+/// | 504, 500 or a closed connection for a wildcard | That one inactive workspace on the shard may be the cause |
 #[derive(Clone, thiserror::Error)]
 #[error(transparent)]
 pub struct Error(Arc<Inner>);

@@ -11,6 +11,10 @@ const MIB: usize = 1 << 20;
 /// let limits = kcp_kube::Limits::default().object_bytes(4 << 20).list_objects(500_000);
 /// let builder = kcp_kube::Client::builder().limits(limits);
 /// ```
+///
+/// An informer is then `Failing`, and its store stays as it was. A list is held in memory until it
+/// is complete, so lower [`list_bytes`](Self::list_bytes) and [`list_objects`](Self::list_objects)
+/// to what your process can hold.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     pub(crate) object_bytes: usize,

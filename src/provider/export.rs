@@ -98,8 +98,8 @@ impl Export {
     }
 
     /// Checks a change with this client, whose source is a shard's wildcard or
-    /// [all shards](crate::Source::shards). Only a shard's admin can prove that no object is stored
-    /// at a version, so without one, no version can be dropped.
+    /// [all shards](crate::Source::shards). Only a shard's admin can see at which version objects
+    /// are stored. Without one, a version can be dropped only once no binding has it on record.
     pub fn check_with(mut self, admin: &Client) -> Self {
         self.admin = Some(admin.clone());
         self

@@ -55,6 +55,9 @@ where
 ///
 /// A workspace may be deleted before it was initialized, so `work` must accept that there is
 /// nothing to undo. kcp has no discovery there: name the version of a resource that is not `v1`.
+///
+/// A workspace gets its terminators when it is made, so turning the flag on does nothing for older
+/// ones.
 pub async fn terminate<F>(
     client: &Client,
     cluster: &impl AsRef<Object>,

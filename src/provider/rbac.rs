@@ -11,6 +11,9 @@ const COORDINATION: &str = "coordination.k8s.io";
 
 /// A service account, and its rights in an [`Export`](super::Export)'s own workspace. It needs none
 /// in the consumers': binding the export and accepting its claims is their consent.
+///
+/// A user or a group that takes the account's place also needs the verb `access` on the
+/// non-resource URL `/`.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Rbac {

@@ -6,6 +6,71 @@ use crate::{
 };
 
 /// Where requests for an object go, and why.
+///
+/// One informer shows objects from workspaces that serve a resource at different versions, and a
+/// request at the informer's version would get 404 in some of them. So each request goes to the
+/// object's own workspace, through the endpoint that it was seen through, at a version that this
+/// workspace serves.
+///
+/// # Which version
+///
+/// Group and resource always come from the informer, or from the caller of `adopt`. The version
+/// comes from the annotation `kcp.io/original-api-version`, checked against the workspace's
+/// discovery. Tenants can write that annotation, so it may choose among the served versions and
+/// nothing else.
+///
+/// | Annotation | The workspace | The request goes to | `RouteReason` |
+/// | --- | --- | --- | --- |
+/// | names a version | serves it | that version | `Annotation` |
+/// | names a version | has retired it | its preferred version | `Retired` |
+/// | absent or empty, or from a virtual workspace | serves several versions | for a delete or a metadata edit, its [storage version](#the-storage-version) | `Storage`, where that differs from the rows below |
+/// | absent or empty | serves the informer's version | that version | `Informer` |
+/// | absent or empty | does not | its preferred version | `Preferred` |
+/// | malformed, or of another group | | as if absent; logged and counted | |
+/// | any | does not serve the resource | nowhere: the error `NotServed` | |
+/// | any | refuses discovery, or it is down | the last known route | `LastKnown` |
+/// | any | the same, and none is known | the annotation's version, else the informer's | `Assumed` |
+///
+/// An initializer's or a terminator's URL has no discovery for a workspace's content, so there the
+/// route is always `Assumed`; name the version of a resource that is not at `v1`.
+///
+/// Deletes and metadata edits need no schema. An untyped update is told the version. Patches,
+/// applies, typed calls and `.versions([..])` say which versions they were written for, and get one
+/// of those (`Requested`) or the error `VersionNotServed`.
+///
+/// # The storage version
+///
+/// Without a conversion webhook, a write keeps only the fields that three versions all have: the
+/// one that the object is stored at, the one in the URL, and the storage version. That holds for a
+/// label edit too, and for a delete that a finalizer holds, and the server gives no warning. On a
+/// shard, the annotation names the stored version. Elsewhere metadata edits and deletes go to the
+/// storage version, which the client learns in this order:
+///
+/// 1. The binding's `storageVersions`, if that has one entry.
+/// 2. The APIResourceSchema that the binding names, in the export's workspace. A provider needs
+///    `get` on it.
+/// 3. The workspace's CRD.
+///
+/// The answer is kept for 10 s, and is used only for objects that were written before it. An API
+/// with one version costs no extra request. If the definition cannot be read, the other rules apply
+/// and the client warns once for each resource.
+///
+/// **No route saves an object that is still stored at an earlier storage version.** Any write to
+/// it, also a tenant's own, drops the fields that the new storage version lacks. Keep the old
+/// fields in the new version, or serve a conversion webhook. Updates and patches go to the version
+/// that they were written for, and lose what that version lacks.
+///
+/// # The discovery map
+///
+/// Discovery is cached in an LRU map by endpoint, workspace and API group; all consumers behind an
+/// APIExport's virtual workspace share one entry. With a warm entry, a delete, patch or metadata
+/// edit is one request. Any number of concurrent misses share one fetch. A full map turns away
+/// every third new entry, so that a round over slightly more workspaces than it holds still mostly
+/// hits. [`ClientBuilder`](crate::ClientBuilder::discovery_capacity) has its settings, and
+/// [`Client::discovery_stats`](crate::Client::discovery_stats) its counters.
+///
+/// A 404 that does not name the object means a stale route: the client discovers again, retries
+/// once, and then reports `NotServed`. It never takes such a 404 for a deletion.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Route {
     api: ServedApi,

@@ -28,6 +28,27 @@ use std::{collections::BTreeSet, fmt, sync::Arc};
 /// # Assumptions
 /// It may read the workspace's APIBindings, and its CRD or the bound APIResourceSchema. That takes
 /// a few more requests for each call.
+///
+/// # Which version it uses
+///
+/// ```no_run
+/// use kcp_kube::{Object, versions::{Hub, HubClient}};
+///
+/// async fn reconcile<Widget: Hub>(widgets: &HubClient<Widget>, observed: &Object) -> kcp_kube::Result<()> {
+///     widgets.update(observed, |widget: &mut Widget| {
+///         widget.meta_mut().labels.get_or_insert_default().insert("seen".into(), "yes".into());
+///         Ok(())
+///     }).await?;
+///     Ok(())
+/// }
+/// ```
+///
+/// | Where | `HubClient` |
+/// | --- | --- |
+/// | A webhook converts | Reads and writes at the storage version |
+/// | The storage version keeps the fields of every version on record | The same. An old object then shows its old fields, unconverted |
+/// | The object comes from a shard's metadata informer, which tells its stored version | Reads it at that version, and converts it before the first update |
+/// | Anywhere else | Refuses, and names the fields that would be lost |
 pub struct HubClient<H> {
     reader: ApiReader,
     conversions: Arc<Conversions<H>>,

@@ -31,6 +31,8 @@ pub(super) type CheckResult<R> = std::result::Result<R, String>;
 ///
 /// It reads the object, and then watches from there, so a check sees every state that the watch
 /// delivers. It needs the rights to list and watch the object.
+///
+/// A broken watch is resumed, and after a compaction the object is read again.
 #[must_use = "a wait does nothing until it is told what to wait for"]
 pub struct ObjectWait<T = Full<Value>> {
     workspace: Workspace,

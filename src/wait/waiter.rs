@@ -44,6 +44,9 @@ impl Workspace {
 /// A missing object, API or workspace is waited for, and so is a server that is down. What
 /// waiting cannot cure fails at once: 401, 403, a bad request, an object that cannot be decoded.
 /// An [`ErrorKind::Timeout`] tells the last thing seen. Dropping a wait ends its requests.
+///
+/// A server that answers 5xx or 429 counts as down. The wrong scope, a failing check and another
+/// manager's field also fail at once.
 #[derive(Clone, Debug)]
 #[must_use = "a waiter does nothing until it is told what to wait for"]
 pub struct Waiter {

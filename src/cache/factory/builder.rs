@@ -78,8 +78,8 @@ impl FactoryBuilder {
     }
 
     /// The most informers that run at once; the rest are [reported](crate::FactoryStatus::left_out).
-    /// Built-ins come first, then each workspace's oldest API, then each one's second, and so on.
-    /// Default 1,000.
+    /// Built-ins get theirs first. Workspaces then take turns, each with its oldest API that has no
+    /// informer yet, so that no tenant can crowd out the others. Default 1,000.
     pub fn max_informers(self, informers: usize) -> Self {
         self.edit(|selection| selection.max_informers = informers)
     }

@@ -44,6 +44,12 @@ use tokio_util::task::AbortOnDropHandle;
 /// }
 /// # Ok(()) }
 /// ```
+///
+/// # When APIs change
+///
+/// A change of a CRD or an APIBinding also refreshes the client's routes. A resource that discovery
+/// no longer lists keeps its informer while it is unknown whether the API is gone. Over several
+/// shards, an informer asks each one once, and then runs only where its resource is defined.
 #[derive(Clone)]
 pub struct Factory(Arc<FactoryInner>);
 

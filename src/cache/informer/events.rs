@@ -22,6 +22,10 @@ pub(crate) trait EventSource<T>: Send + Sync {
 ///
 /// The stream never ends, and keeps the informer running. Failures are not in it, because the
 /// informer keeps trying: read them from its [`status`](crate::Informer::status).
+///
+/// `Modified` has as `old` the state that this subscriber last heard of. A relist emits exactly the
+/// differences, so the states in between are lost. Past 4,096 unread events, those of each object
+/// are merged: the final state is the same, and an object that came and went may be left out.
 #[must_use = "a stream does nothing until it is polled"]
 pub struct Events<T = Object> {
     source: Arc<dyn EventSource<T>>,

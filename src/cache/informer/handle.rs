@@ -44,6 +44,47 @@ use tokio_util::task::AbortOnDropHandle;
 /// assert!(!informer.store().is_empty());
 /// # Ok(()) }
 /// ```
+///
+/// # Waiting for it
+///
+/// | Wait | Returns | A shard that is down | A shard that answers 401 or 403 |
+/// | --- | --- | --- | --- |
+/// | `synced()` | once every endpoint has been tried, and one has been listed | is left out | is an error |
+/// | `synced_all()` | once every endpoint is followed, or proven to lack the API | is waited for | is an error |
+/// | `settled()` | after the first attempt and the check for conflicts, which suits a one-off tool | is in the status | is in the status |
+///
+/// The first two wait through outages and missing APIs. kcp refuses some requests while it starts,
+/// so a 401 or 403 from a server whose `/readyz` fails counts as an outage. After an error the
+/// informer goes on with the other shards.
+///
+/// An informer whose API is missing looks for it with the backoff, so at least every 15 s. Across
+/// workspaces it also follows the endpoint's APIBindings, and on a shard the CRDs, and looks again
+/// at once when they change. While a shard has no definition of the resource, the informer sends it
+/// no request for it.
+///
+/// # How it recovers
+///
+/// | The server | The informer |
+/// | --- | --- |
+/// | closes or cuts the watch | resumes from the last resourceVersion |
+/// | goes silent | replaces the connection 5 s after the watch's timeout, which is 60 to 120 s |
+/// | answers 410, or that the resourceVersion is too large | lists again |
+/// | fails or closes three watches in a row without progress | lists again |
+/// | keeps failing | backs off from 200 ms to 15 s, jittered, plus `Retry-After`; a healthy stretch or the end of an outage resets that |
+/// | has no streaming lists | lists by pages, or whole under a shard's wildcard |
+/// | sends too large a page | asks for a smaller one |
+/// | keeps expiring the continue token | lists once without pages |
+/// | sends an undecodable object, or one on which your `Deserialize` panics | keeps its last state, and names it in `Status::undecodable` |
+/// | answers 404 after a first list | tries another version; else waits with a stale store, and empties it once a ready server has twice proven that the API or the workspace is gone |
+/// | lists nothing for a workspace that it does not host | keeps the store, and is `Failing` |
+///
+/// [`WatchOptions`](crate::WatchOptions) sets the timeout, backoff, page size and the number of
+/// lists at once.
+///
+/// A server restored to an earlier revision accepts a watch from its future and says nothing. So
+/// after a failed connection or a watch without news, the informer compares resourceVersions and
+/// lists again if the server is behind. That misses a server that has already caught up, so bump
+/// the revision when restoring etcd, as for any client.
 #[derive(Clone)]
 pub struct Informer<T = Object>(pub(super) Arc<InformerInner<T>>);
 

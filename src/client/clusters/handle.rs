@@ -41,6 +41,21 @@ use tokio_util::task::AbortOnDropHandle;
 /// assert_eq!(cluster.path(), Some("root:team"));
 /// # Ok(()) }
 /// ```
+///
+/// # Events
+///
+/// | What happens | Event |
+/// | --- | --- |
+/// | the first binding is ready | `Engaged` |
+/// | the binding is being deleted, or its shard is dead | none |
+/// | the workspace appears on another shard | `Changed` |
+/// | the last binding's deletion ends | `Disengaged` |
+/// | the last binding vanishes otherwise | `Disengaged` after 3 s or more, once all other endpoints are followed and a live read does not find it |
+/// | that read fails, or the slice cannot be believed | none; `Clusters::unconfirmed` or the status says why |
+/// | another replica takes the cluster over | `Released` |
+///
+/// The clusters of a shard that was taken away stay engaged until the process restarts, since
+/// nothing can confirm that they have left.
 #[derive(Clone)]
 pub struct Clusters {
     tracker: Arc<Tracker>,

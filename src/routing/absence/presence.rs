@@ -20,6 +20,27 @@ use crate::model::{Error, Result};
 /// assert!(root.presence().await.is_there());
 /// # Ok(()) }
 /// ```
+///
+/// # What counts as gone
+///
+/// Writes, informers, engagement, the syncer and the collector all decide by these rules. To save
+/// requests, the collector also takes a complete live list from a shard that has the workspace as
+/// proof.
+///
+/// | Gone | The proof |
+/// | --- | --- |
+/// | An object | A 404 names it, and the shard has its workspace. Through an export's virtual workspace, the export also provides the resource instead of claiming it |
+/// | An API | Discovery lacks it on a ready server, and no CRD or APIBinding defines it |
+/// | A workspace | Its parent has no Workspace of that name, or every shard lacks the cluster. Other shards are asked only under `Source::shards()` |
+///
+/// A 5xx, a timeout, a server whose `/readyz` fails, and a shard that does not host the workspace
+/// are all *unknown*. So is a 403: kcp gives the same one for a deleted workspace as for a
+/// forbidden one, and the error says so. A path that the shard does not know is an error for reads
+/// by name, since it may be misspelt.
+///
+/// To its admin, a shard answers for a cluster that it does not host as if that were empty. The
+/// client therefore checks the host after a 404 or an empty list, and before a create. Under
+/// `Source::shards()`, `client.workspace(..)` finds the right shard.
 #[derive(Clone, Debug)]
 #[must_use]
 pub enum Presence<T = ()> {

@@ -12,6 +12,12 @@ use serde::de::DeserializeOwned;
 use std::fmt;
 
 /// What a write did, or why there was nothing to write to.
+///
+/// It takes a read to tell `Changed` from `Replaced`, so grant `get` along with a write verb.
+/// Without it, the conflict is an error.
+///
+/// A patch from an outdated object is `Updated` even if it changed nothing. So is an apply that
+/// makes a new object through a virtual workspace, where kcp turns an apply into an update.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Outcome {

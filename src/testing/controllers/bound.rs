@@ -33,7 +33,7 @@ pub(super) fn observe(world: &mut World, shard: ShardId, change: &Change) {
     let delayed = world.settings.bindings_held || world.settings.strict && world.serving_request;
     for entry in after {
         let (resource, _) = name(entry);
-        // kcp's own APIs are served by the time a workspace is ready.
+        // On kcp, a ready workspace may not yet serve kcp's own APIs either. Here it does at once.
         if delayed
             && !resource.group.ends_with(".kcp.io")
             && before.iter().all(|old| name(old) != name(entry))
