@@ -97,7 +97,9 @@ pub use cache::{
     store::{Event, Index, Store},
     watch::{ClusterFilter, DefinitionConflict, State, WatchOptions},
 };
-pub use client::{Client, ClientBuilder, Cluster, ClusterEvent, Clusters, Source, Workspace};
+pub use client::{
+    Client, ClientBuilder, Cluster, ClusterEvent, Clusters, Source, Workspace, load_kubeconfig,
+};
 pub use model::{
     Binding, BoxError, ClusterName, Endpoint, Error, ErrorKind, Full, Item, Key, Limits, Object,
     Owner, Resource, Result, Selector,

@@ -16,6 +16,7 @@ use crate::{
             RequestBuilder, Router, Update,
         },
     },
+    wire::readiness::Readiness,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde::{Serialize, de::DeserializeOwned};
@@ -313,6 +314,18 @@ impl Client {
     /// Deletes `object`, at whichever version it has.
     pub fn delete(&self, object: &impl AsRef<Object>) -> Delete {
         Delete::new(self.request(object))
+    }
+
+    /// Asks `/readyz` of the server at `url`, such as a shard, once and past the rate limit.
+    ///
+    /// Fails if the server cannot be reached, is starting or unhealthy, or does not know this
+    /// client's credentials. A server that does not let the question through counts as ready.
+    pub async fn check_ready(&self, url: &str) -> Result<()> {
+        let (endpoint, _) = Endpoint::parse(url)?;
+        match Readiness::of(&self.registry.context.transport, &endpoint).await {
+            Readiness::Unauthorized(error) => Err(error),
+            readiness => readiness.or_error(),
+        }
     }
 
     /// How the discovery map is doing.

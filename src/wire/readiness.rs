@@ -7,6 +7,8 @@ use crate::{
 
 pub(crate) enum Readiness {
     Ready,
+    /// It answers, and does not know the credentials.
+    Unauthorized(Error),
     Starting(Error),
     Down(Error),
 }
@@ -22,6 +24,7 @@ impl Readiness {
                 ErrorKind::Unavailable,
                 format!("{endpoint} is starting or unhealthy: /readyz answers {code}"),
             )),
+            Some(401) => Self::Unauthorized(error),
             // A proxy may not pass it on, and then nothing speaks against the server.
             Some(_) => Self::Ready,
             None => Self::Down(error),
@@ -30,7 +33,7 @@ impl Readiness {
 
     pub(crate) fn or_error(self) -> Result<()> {
         match self {
-            Self::Ready => Ok(()),
+            Self::Ready | Self::Unauthorized(_) => Ok(()),
             Self::Starting(error) | Self::Down(error) => Err(error),
         }
     }

@@ -67,8 +67,7 @@ impl Pause {
         let Some(outages) = outages.filter(|_| error.kind().retry().request) else {
             return false;
         };
-        let is_ready =
-            async || matches!(Readiness::of(transport, endpoint).await, Readiness::Ready);
+        let is_ready = async || Readiness::of(transport, endpoint).await.or_error().is_ok();
         // A front proxy is ready, and answers this, while the shard behind it is down.
         if error.status_code() != Some(502) && is_ready().await {
             // The outage may have ended just now. Any other failure has had its retries.
