@@ -2,11 +2,14 @@
 
 #[path = "../src/bin/kcp-kube/claims.rs"]
 mod claims;
-#[path = "../src/bin/kcp-kube/connection.rs"]
-mod connection;
 #[allow(dead_code, reason = "each program uses a part")]
-#[path = "../src/bin/kcp-kube/process.rs"]
+#[path = "../src/bin/kcp-kube/connection/mod.rs"]
+mod connection;
+#[allow(dead_code, unused_imports, reason = "each program uses a part")]
+#[path = "../src/bin/kcp-kube/process/mod.rs"]
 mod process;
+#[path = "../src/bin/kcp-kube/service/mod.rs"]
+mod service;
 
 use anyhow::Result;
 use claims::audit;
@@ -26,7 +29,7 @@ struct Example {
     #[command(flatten)]
     args: claims::Args,
     /// Run on an embedded kcp with some wrong labels, and end when they are repaired
-    #[arg(long, conflicts_with_all = ["kubeconfig", "single"])]
+    #[arg(long, conflicts_with_all = ["kubeconfig", "context", "single"])]
     demo: bool,
 }
 
@@ -61,7 +64,7 @@ async fn demo(only_audit: bool) -> Result<bool> {
     kcp.set_claim_admission(true);
 
     let client = kcp.client()?;
-    let is_clean = audit(&client).await?;
+    let is_clean = audit(&client, None).await?;
     if only_audit {
         return Ok(is_clean);
     }
@@ -75,5 +78,5 @@ async fn demo(only_audit: bool) -> Result<bool> {
         ended = claims.run() => ended?,
         () = repaired => println!("repaired"),
     }
-    audit(&client).await
+    audit(&client, None).await
 }

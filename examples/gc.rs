@@ -1,19 +1,20 @@
 //! `kcp-kube gc` as a program of its own, with a demo. Try `gc --demo --dry-run`.
 
-#[path = "../src/bin/kcp-kube/connection.rs"]
+#[allow(dead_code, reason = "each program uses a part")]
+#[path = "../src/bin/kcp-kube/connection/mod.rs"]
 mod connection;
 #[path = "../src/bin/kcp-kube/gc.rs"]
 mod gc;
-#[allow(dead_code, reason = "each program uses a part")]
-#[path = "../src/bin/kcp-kube/process.rs"]
+#[allow(dead_code, unused_imports, reason = "each program uses a part")]
+#[path = "../src/bin/kcp-kube/process/mod.rs"]
 mod process;
+#[path = "../src/bin/kcp-kube/service/mod.rs"]
+mod service;
 
 use anyhow::Result;
 use clap::Parser;
-use kcp_kube::{
-    Source,
-    testing::{Crd, Kcp},
-};
+use kcp_kube::testing::{Crd, Kcp};
+use process::Status;
 use serde_json::{Value, json};
 
 #[derive(Parser)]
@@ -22,27 +23,26 @@ struct Example {
     #[command(flatten)]
     args: gc::Args,
     /// Use an embedded kcp with some garbage in it
-    #[arg(long, conflicts_with_all = ["kubeconfig", "endpoint_slice"])]
+    #[arg(long, conflicts_with_all = ["kubeconfig", "context", "endpoint_slice"])]
     demo: bool,
 }
 
 #[tokio::main]
 async fn main() {
-    let Example { args, demo } = Example::parse();
-    let mut embedded = None;
-    let connect = async {
-        if !demo {
-            return args.connection.connect().await;
-        }
-        let kcp = embedded.insert(start_demo().await?);
-        let source = if args.connection.single {
-            Source::workspace(kcp.workspace("root:one")?.cluster())
+    let Example { mut args, demo } = Example::parse();
+    if !demo {
+        process::exit(gc::run(&args).await)
+    }
+    let run = async {
+        let kcp = start_demo().await?;
+        args.connection.embedded = Some(if args.connection.single {
+            kcp.workspace("root:one")?.config()
         } else {
-            Source::wildcard()
-        };
-        Ok(kcp.client()?.with_source(source)?)
+            kcp.config()
+        });
+        anyhow::Ok(gc::run(&args).await)
     };
-    process::exit(gc::run(&args, connect).await)
+    process::exit(run.await.unwrap_or_else(|error| Status::report(Err(error))))
 }
 
 /// Two workspaces at different versions hold the same chain of owners. In one, its head is gone.

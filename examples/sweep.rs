@@ -1,9 +1,10 @@
 //! `kcp-kube list`, `label`, `set` and `delete` as a program of their own. Try `sweep --help`.
 
-#[path = "../src/bin/kcp-kube/connection.rs"]
-mod connection;
 #[allow(dead_code, reason = "each program uses a part")]
-#[path = "../src/bin/kcp-kube/process.rs"]
+#[path = "../src/bin/kcp-kube/connection/mod.rs"]
+mod connection;
+#[allow(dead_code, unused_imports, reason = "each program uses a part")]
+#[path = "../src/bin/kcp-kube/process/mod.rs"]
 mod process;
 #[path = "../src/bin/kcp-kube/sweep/mod.rs"]
 mod sweep;

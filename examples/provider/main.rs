@@ -2,8 +2,8 @@
 //! APIExport, with no admin rights. Without arguments it runs a demo on the embedded kcp.
 
 mod demo;
-#[allow(dead_code, reason = "each program uses a part")]
-#[path = "../../src/bin/kcp-kube/process.rs"]
+#[allow(dead_code, unused_imports, reason = "each program uses a part")]
+#[path = "../../src/bin/kcp-kube/process/mod.rs"]
 mod process;
 
 use axum::{Router, http::StatusCode, routing::get};

@@ -1,11 +1,15 @@
 //! `kcp-kube sync` as a program of its own, with a demo. Try `syncer --demo`.
 
-#[path = "../../src/bin/kcp-kube/connection.rs"]
+#[allow(dead_code, reason = "each program uses a part")]
+#[path = "../../src/bin/kcp-kube/connection/mod.rs"]
 mod connection;
 mod demo;
-#[allow(dead_code, reason = "each program uses a part")]
-#[path = "../../src/bin/kcp-kube/process.rs"]
+#[allow(dead_code, unused_imports, reason = "each program uses a part")]
+#[path = "../../src/bin/kcp-kube/process/mod.rs"]
 mod process;
+#[allow(dead_code, reason = "each program uses a part")]
+#[path = "../../src/bin/kcp-kube/service/mod.rs"]
+mod service;
 #[path = "../../src/bin/kcp-kube/sync.rs"]
 mod sync;
 

@@ -1,8 +1,12 @@
 //! `claims`: keeps permission-claim labels true to each workspace's APIBindings, or audits them.
 
 use crate::{
-    connection::Connection,
+    connection::{
+        Connection,
+        paths::{Paths, Workspaces},
+    },
     process::{self, Status},
+    service::{self, Service},
 };
 use anyhow::{Context, Result};
 use kcp_kube::{Client, claims::Claims};
@@ -21,6 +25,8 @@ pub(crate) struct Args {
     pub(crate) audit: bool,
     #[command(flatten)]
     connection: Connection,
+    #[command(flatten)]
+    service: service::Flags,
 }
 
 fn refuse_slice(_: &str) -> Result<String, &'static str> {
@@ -28,33 +34,50 @@ fn refuse_slice(_: &str) -> Result<String, &'static str> {
 }
 
 pub(crate) async fn run(args: &Args) -> Status {
-    process::start_logs("warn");
+    args.service.start_logs("warn");
     Status::report(if args.audit {
-        async { audit(&args.connection.connect().await?).await }.await
+        connect_and_audit(args).await
     } else {
-        repair(&args.connection).await.map(|()| true)
+        let ended = args.service.run(&args.connection, "claims", repair).await;
+        ended.map(|()| true)
     })
 }
 
-async fn repair(connection: &Connection) -> Result<()> {
-    process::run_until_stopped(async |shutdown| {
-        let claims = Claims::builder(&connection.connect().await?)
-            .graceful_shutdown_on(shutdown.clone().cancelled_owned());
-        if let Some(claims) = shutdown.run_until_cancelled(claims.start()).await {
-            claims?.run().await?;
-        }
-        Ok(())
-    })
-    .await
+async fn repair(service: Service) -> Result<()> {
+    let mut claims = Claims::builder(&service.client)
+        .graceful_shutdown_on(service.shutdown.clone().cancelled_owned());
+    service.report_health(claims.health());
+    if let Some(ownership) = service.ownership {
+        claims = claims.ownership(ownership);
+    }
+    if let Some(claims) = service.shutdown.run_until_cancelled(claims.start()).await {
+        claims?.run().await?;
+    }
+    Ok(())
+}
+
+async fn connect_and_audit(args: &Args) -> Result<bool> {
+    let access = args.connection.open().await?;
+    let paths = Paths::start_for(&access, &Workspaces::default())?;
+    audit(&args.service.client(&access)?, paths).await
 }
 
 /// Prints the wrong labels, and returns whether there are none.
-pub(crate) async fn audit(client: &Client) -> Result<bool> {
+pub(crate) async fn audit(client: &Client, paths: Option<Paths>) -> Result<bool> {
     let claims = timeout(AUDIT_PATIENCE, Claims::builder(client).start()).await;
     let claims =
         claims.context("cannot list APIBindings: the server is down, or does not serve them")??;
     let problems = claims.audit().await;
-    problems.iter().for_each(|problem| println!("{problem}"));
+    if let Some(paths) = &paths {
+        paths.settled().await;
+    }
+    for problem in &problems {
+        let line = match (&paths, problem.object().or(problem.binding())) {
+            (Some(paths), Some(key)) => paths.append(problem, key.cluster()),
+            _ => problem.to_string(),
+        };
+        println!("{}", process::printable(&line));
+    }
     eprintln!("{} problems", problems.len());
     Ok(problems.is_empty())
 }

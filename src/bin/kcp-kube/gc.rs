@@ -1,11 +1,18 @@
 //! `gc`: collects garbage by owner references in every workspace.
 
 use crate::{
-    connection::Connection,
+    connection::{
+        Connection,
+        paths::{Paths, Workspaces},
+    },
     process::{self, Status},
+    service::{self, Service},
 };
 use anyhow::{Context, Result, bail};
-use kcp_kube::{Client, ClusterName, gc::Collector};
+use kcp_kube::{
+    Client, ClusterName,
+    gc::{Collector, Plan},
+};
 use std::io::Write;
 
 /// Deletes objects whose owners are gone, and finishes orphan and foreground deletions.
@@ -31,6 +38,8 @@ pub(crate) struct Args {
     exclude: Vec<String>,
     #[command(flatten)]
     pub(crate) connection: Connection,
+    #[command(flatten)]
+    service: service::Flags,
 }
 
 fn pair(text: &str) -> Result<(ClusterName, ClusterName)> {
@@ -44,47 +53,80 @@ fn pair(text: &str) -> Result<(ClusterName, ClusterName)> {
     Ok(pair)
 }
 
-/// `connect` is awaited once signals are listened for.
-pub(crate) async fn run(args: &Args, connect: impl Future<Output = Result<Client>>) -> Status {
-    process::start_logs("warn,kcp_kube::gc=info");
-    let collector = async {
-        let mut collector = Collector::new(&connect.await?);
-        for (owners, dependents) in args.allow.iter().cloned() {
-            collector = collector.allow(owners, dependents);
-        }
-        for pattern in &args.include {
-            collector = collector.include(pattern);
-        }
-        for pattern in &args.exclude {
-            collector = collector.exclude(pattern);
-        }
-        anyhow::Ok(collector)
+pub(crate) async fn run(args: &Args) -> Status {
+    args.service.start_logs("warn,kcp_kube::gc=info");
+    if args.service.split && !args.allow.is_empty() {
+        process::note(
+            "--split cannot go with --allow: finishing an owner's deletion writes to its dependents, \
+             and another replica may own their workspace; use --leader-elect",
+        );
+        return Status::Usage;
+    }
+    let ended = if args.dry_run {
+        process::run_until_stopped(async |shutdown| {
+            let printed = shutdown.run_until_cancelled(dry_run(args)).await;
+            printed.context("interrupted")?
+        })
+        .await
+    } else {
+        let collect = async |service| collect(args, service).await;
+        args.service.run(&args.connection, "gc", collect).await
     };
-    let ended = process::run_until_stopped(async |shutdown| {
-        if args.dry_run {
-            let print = async { print_plan(&collector.await?, args.graphviz).await };
-            let printed = shutdown.run_until_cancelled(print).await;
-            return printed.context("interrupted")?;
-        }
-        Ok(collector
-            .await?
-            .graceful_shutdown_on(shutdown.cancelled_owned())
-            .run()
-            .await?)
-    });
-    Status::report(ended.await.map(|()| true))
+    Status::report(ended.map(|()| true))
 }
 
-async fn print_plan(collector: &Collector, as_graphviz: bool) -> Result<()> {
-    let plan = collector.plan().await?;
-    let text = if as_graphviz {
+fn collector(args: &Args, client: &Client) -> Collector {
+    let mut collector = Collector::new(client);
+    for (owners, dependents) in args.allow.iter().cloned() {
+        collector = collector.allow(owners, dependents);
+    }
+    for pattern in &args.include {
+        collector = collector.include(pattern);
+    }
+    for pattern in &args.exclude {
+        collector = collector.exclude(pattern);
+    }
+    collector
+}
+
+async fn collect(args: &Args, service: Service) -> Result<()> {
+    let mut collector = collector(args, &service.client);
+    service.report_health(collector.health());
+    if let Some(ownership) = service.ownership {
+        collector = collector.ownership(ownership);
+    }
+    let collector = collector.graceful_shutdown_on(service.shutdown.cancelled_owned());
+    Ok(collector.run().await?)
+}
+
+async fn dry_run(args: &Args) -> Result<()> {
+    let access = args.connection.open().await?;
+    let client = args.service.client(&access)?;
+    let paths = Paths::start_for(&access, &Workspaces::default())?;
+    let plan = collector(args, &client).plan().await?;
+    let text = if args.graphviz {
         plan.to_graphviz()
     } else {
-        plan.to_string()
+        with_paths(&plan, paths).await
     };
+    let text = String::from_iter(text.lines().map(|line| process::printable(line) + "\n"));
     match std::io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
         _ if plan.unseen().is_empty() => Ok(()),
         _ => bail!("the plan is incomplete: {}", plan.unseen().join("; ")),
     }
+}
+
+async fn with_paths(plan: &Plan, paths: Option<Paths>) -> String {
+    let Some(paths) = paths.filter(|_| !plan.entries().is_empty()) else {
+        return plan.to_string();
+    };
+    paths.settled().await;
+    let entries = plan.entries().iter();
+    let entries = entries.map(|entry| paths.append(entry, entry.key().cluster()));
+    let unseen = plan
+        .unseen()
+        .into_iter()
+        .map(|gap| format!("unseen  {gap}"));
+    Vec::from_iter(entries.chain(unseen)).join("\n")
 }

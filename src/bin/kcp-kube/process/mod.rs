@@ -1,16 +1,23 @@
-//! Logs, signals and the exit status.
+//! Logs, messages, signals and the exit status.
+
+pub(crate) mod logs;
+mod message;
+
+pub(crate) use logs::start_logs;
+pub(crate) use message::{
+    escaped, mentions, name_shard, note, printable, shard_in, with_shard_flag,
+};
 
 use anyhow::Result;
 use kcp_kube::controller::shutdown_signal;
-use std::{
-    io::{IsTerminal, Write},
-    time::Duration,
-};
+use std::time::Duration;
 use tokio_util::sync::CancellationToken;
-use tracing_subscriber::EnvFilter;
 
 /// The name that messages start with: the program's, or the example's.
 pub(crate) const NAME: &str = env!("CARGO_BIN_NAME");
+
+/// Scripts rely on what the examples print, so those show no paths or hints, and never ask.
+pub(crate) const IS_EXAMPLE: bool = !matches!(NAME.as_bytes(), b"kcp-kube");
 
 /// A reconciler may be stopped at any point, so a server that hangs need not be waited for.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
@@ -35,8 +42,7 @@ impl Status {
     /// Prints the error, if there is one. `Ok(false)` is a failure that has been reported.
     pub(crate) fn report(ended: Result<bool>) -> Self {
         if let Err(error) = &ended {
-            // There is nowhere to report that stderr is closed.
-            let _ = writeln!(std::io::stderr(), "{NAME}: {error}");
+            message::fatal(error);
         }
         Self::success_if(ended.unwrap_or(false))
     }
@@ -45,18 +51,6 @@ impl Status {
 /// Ends the process. Returning from `main` would wait for an exec plugin that hangs.
 pub(crate) fn exit(status: Status) -> ! {
     std::process::exit(status as i32)
-}
-
-/// Logs to stderr as `RUST_LOG` says, or else as `default` does.
-pub(crate) fn start_logs(default: &str) {
-    tracing_subscriber::fmt()
-        .with_env_filter(
-            EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(default)),
-        )
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal())
-        .log_internal_errors(false)
-        .init();
 }
 
 /// Runs `work`, whose token is cancelled on SIGTERM or SIGINT. It then has [`DRAIN_TIMEOUT`] to

@@ -10,6 +10,7 @@ pub(crate) enum Edit {
     /// `None` removes the label.
     Label(String, Option<String>),
     Set(Pointer, Value),
+    RemoveFinalizer(String),
     Delete,
 }
 
@@ -24,6 +25,25 @@ impl Edit {
         // What can be selected is what can be a label.
         Selector::default().equals(key, value.unwrap_or_default())?;
         Ok(Self::Label(key.to_owned(), value.map(str::to_owned)))
+    }
+
+    pub(crate) fn remove_finalizer(name: &str) -> Result<Self> {
+        // Finalizers are named as label keys are.
+        if Selector::default().equals(name, "").is_err() {
+            bail!("expected the name of a finalizer, such as example.io/cleanup");
+        }
+        Ok(Self::RemoveFinalizer(name.to_owned()))
+    }
+
+    /// The start of a question, which the objects complete.
+    pub(crate) fn describe(&self) -> String {
+        match self {
+            Self::Label(key, Some(value)) => format!("Set the label {key}={value} on"),
+            Self::Label(key, None) => format!("Remove the label {key} from"),
+            Self::Set(..) => "Set this field in".to_owned(),
+            Self::RemoveFinalizer(name) => format!("Remove the finalizer {name} from"),
+            Self::Delete => "Delete".to_owned(),
+        }
     }
 
     /// Parses `/pointer=JSON`. Either side may have an `=` of its own.

@@ -21,16 +21,17 @@ pub(crate) enum Listing {
 }
 
 impl Listing {
-    pub(crate) fn start(client: &Client, Args { action, flags }: &Args) -> Result<Self> {
+    pub(crate) fn start(client: &Client, args: &Args) -> Result<Self> {
+        let flags = &args.flags;
         let selector = flags.selector.clone().unwrap_or_default();
-        if let Resources::One(resource) = &flags.resource {
+        if let Resources::One(resource) = &args.resource {
             let mut informer = client.informer(resource).labels(selector);
             if let Some(namespace) = &flags.namespace {
                 informer = informer.namespace(namespace);
             }
             return Ok(Self::One(informer.drop_annotations(["*"]).start()?));
         }
-        let verb = match action {
+        let verb = match args.action {
             Action::List | Action::Watch => "list",
             Action::Write(Edit::Delete) => "delete",
             Action::Write(_) => "patch",

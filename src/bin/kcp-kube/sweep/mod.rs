@@ -1,20 +1,28 @@
-//! `list`, `label`, `set` and `delete`: one pass over a resource in every workspace.
+//! `list`, `label`, `set`, `delete` and `finalizer`: one pass over a resource in every workspace.
 
 pub(crate) mod args;
+pub(crate) mod confirm;
 mod edit;
 mod health;
 mod listing;
 pub(crate) mod output;
 mod pointer;
+pub(crate) mod row;
+mod selection;
 mod watch;
 mod write;
 
-use crate::process::{self, Status};
+use crate::{
+    connection::paths::Paths,
+    process::{self, Status},
+};
 use anyhow::Result;
 use args::{Action, Args};
 use clap::error::ErrorKind;
+use kcp_kube::Object;
 use listing::Listing;
-use output::{Closed, Output, Row};
+use output::{Closed, Output};
+use row::{Deletion, Row};
 
 pub(crate) use args::Verb;
 
@@ -40,24 +48,46 @@ pub(crate) async fn run(verb: Verb, mut command: clap::Command) -> Status {
 
 /// Returns whether nothing failed.
 async fn sweep(args: &Args, output: &mut Output) -> Result<bool> {
-    let client = args.flags.connection.connect().await?;
-    let listing = Listing::start(&client, args)?;
+    let access = args.flags.connection.open().await?;
+    let (client, paths) = (
+        &access.client,
+        Paths::start_for(&access, &args.flags.workspaces)?,
+    );
+    let listing = Listing::start(client, args)?;
     if let Action::Watch = args.action {
-        return watch::run(&client, listing, output).await;
+        return watch::run(client, listing, paths, args, output).await;
     }
 
     output.begin_progress("listing", None);
-    let (objects, is_complete) = listing.finish(&client, output).await?;
+    let (mut objects, mut is_complete) = listing.finish(client, output).await?;
+    if let Some(paths) = paths.as_ref().filter(|_| !objects.is_empty()) {
+        is_complete &= selection::in_workspaces(&mut objects, paths, args, output).await;
+    }
     output.end_progress();
+    selection::for_action(&mut objects, args, output);
     if objects.is_empty() && is_complete {
         output.note("no objects found");
     }
-    output.make_room_for(&objects);
+    // Now, because deleting a workspace takes its path with it.
+    let paths = paths.map(|paths| paths.snapshot(objects.iter().map(Object::cluster)));
+    let row = |object| {
+        let mut row = Row::event(object, "added");
+        if let Some(paths) = &paths {
+            row.path = Some(paths.get(object.cluster()).cloned());
+        }
+        if args.only_deleting && matches!(args.action, Action::List) {
+            row.deletion = Deletion::of(object);
+        }
+        row
+    };
+    output.make_room_for(objects.iter().map(row));
     if let Action::Write(edit) = &args.action {
-        return Ok(write::all(&client, objects, edit, &args.flags, output).await? && is_complete);
+        return Ok(
+            write::all(client, &objects, row, edit, &args.flags, output).await? && is_complete,
+        );
     }
     for object in &objects {
-        output.row(&Row::event(object, "added"))?;
+        output.row(&row(object))?;
     }
     Ok(is_complete)
 }

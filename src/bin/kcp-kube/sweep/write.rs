@@ -2,17 +2,21 @@
 
 use super::{
     args::Flags,
+    confirm,
     edit::Edit,
-    output::{Output, Row},
+    output::Output,
     pointer::Pointer,
+    row::{News, Row},
 };
 use futures_util::StreamExt;
-use kcp_kube::{Bulk, Client, ErrorKind, Lookup, Object, Outcome, Result, Route, Selector};
+use kcp_kube::{
+    Bulk, Client, EditMetadata, ErrorKind, Lookup, Object, Outcome, Result, Route, Selector,
+};
 use serde_json::Value;
 use std::collections::HashSet;
 
-/// How often a label is tried on an object that keeps changing.
-const LABEL_ATTEMPTS: usize = 50;
+/// How often an edit of the metadata is tried on an object that keeps changing.
+const ATTEMPTS: usize = 50;
 
 /// Deleting one of these takes other objects or their API with it, so they come last.
 const CONTAINERS: [(&str, &str); 4] = [
@@ -23,19 +27,15 @@ const CONTAINERS: [(&str, &str); 4] = [
 ];
 
 /// Prints one row for each object, and returns whether no write failed.
-pub(crate) async fn all(
+pub(crate) async fn all<'a>(
     client: &Client,
-    mut objects: Vec<Object>,
+    objects: &'a [Object],
+    row_of: impl Fn(&'a Object) -> Row<'a>,
     edit: &Edit,
     flags: &Flags,
     output: &mut Output,
 ) -> anyhow::Result<bool> {
-    // An Event is served both as `events` and as `events.events.k8s.io`.
-    let mut seen = HashSet::new();
-    objects.retain(|object| {
-        let uid = object.uid().to_owned();
-        uid.is_empty() || seen.insert((object.cluster().clone(), uid))
-    });
+    let mut objects = Vec::from_iter(objects);
     // Whoever points --single at such a cluster has asked for it.
     if !flags.include_system && !flags.connection.single {
         let listed = objects.len();
@@ -47,8 +47,12 @@ pub(crate) async fn all(
             ));
         }
     }
+    if !objects.is_empty() && !flags.dry_run && flags.consent.is_needed(&flags.connection) {
+        let workspaces: HashSet<_> = objects.iter().map(|object| object.cluster()).collect();
+        confirm::ask(&edit.describe(), objects.len(), workspaces.len()).await?;
+    }
     output.begin_progress("writing", Some(objects.len()));
-    let (containers, contents): (Vec<_>, Vec<_>) = objects.iter().partition(|object| {
+    let (containers, contents): (Vec<&Object>, Vec<_>) = objects.iter().partition(|object| {
         CONTAINERS.contains(&(object.resource().group(), object.resource().plural()))
     });
     let writer = Writer {
@@ -58,9 +62,9 @@ pub(crate) async fn all(
     };
     let mut failures = 0;
     for batch in [contents, containers] {
-        let mut rows = Bulk::new(batch).run(|object| writer.write(object, edit));
+        let mut rows = Bulk::new(batch).run(|object| writer.write(object, row_of(object), edit));
         while let Some((_, row)) = rows.next().await {
-            failures += usize::from(row.is_failure());
+            failures += usize::from(row.error.is_some());
             output.row(&row)?;
         }
     }
@@ -84,16 +88,37 @@ struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    async fn write<'a>(&self, object: &'a Object, edit: &Edit) -> Row<'a> {
+    /// Puts the result into the object's `row`.
+    async fn write<'a>(&self, object: &Object, mut row: Row<'a>, edit: &Edit) -> Row<'a> {
         let written = match edit {
-            Edit::Label(key, value) => self.label(object, key, value.as_deref()).await,
+            Edit::Label(key, value) => {
+                let change = |edit: EditMetadata| match value {
+                    Some(value) => edit.label(key, value),
+                    None => edit.remove_label(key),
+                };
+                let is_done = |live: &Object| live.label(key) == value.as_deref();
+                self.edit_metadata(object, change, is_done).await
+            }
+            Edit::RemoveFinalizer(name) => {
+                let change = |edit: EditMetadata| edit.remove_finalizer(name);
+                let is_done = |live: &Object| !live.has_finalizer(name);
+                self.edit_metadata(object, change, is_done).await
+            }
             Edit::Set(pointer, value) => self.set(object, pointer, value).await,
             Edit::Delete => self.delete(object).await,
         };
-        match written {
-            Ok((outcome, route)) => Row::result(object, outcome, &route),
-            Err(error) => Row::failure(object, &error, self.client.route(object).await.ok()),
+        let (result, route) = match written {
+            Ok((outcome, route)) => (outcome.as_str(), Some(route)),
+            Err(error) => {
+                row.error = Some(error.to_string());
+                ("failed", self.client.route(object).await.ok())
+            }
+        };
+        row.news = News::Result(result);
+        if let Some(route) = route {
+            row.api_version = route.api_version();
         }
+        row
     }
 
     /// A delete cannot be undone, so any change at all since the list spares a selected object.
@@ -109,26 +134,23 @@ impl Writer<'_> {
         Ok((written.outcome(), written.route().clone()))
     }
 
-    /// A selected object that has changed is read again, and labelled if it still matches.
-    async fn label(
+    /// A selected object that has changed is read again, and edited if it still matches.
+    async fn edit_metadata(
         &self,
         object: &Object,
-        key: &str,
-        value: Option<&str>,
+        change: impl Fn(EditMetadata) -> EditMetadata,
+        is_done: impl Fn(&Object) -> bool,
     ) -> Result<(Outcome, Route)> {
         let (mut object, mut attempts) = (object.clone(), 1);
         loop {
-            let mut edit = match value {
-                Some(value) => self.client.edit_metadata(&object).label(key, value),
-                None => self.client.edit_metadata(&object).remove_label(key),
-            };
+            let mut edit = change(self.client.edit_metadata(&object));
             if self.selector.is_some() {
                 edit = edit.if_unchanged();
             }
             if self.dry_run {
                 edit = edit.dry_run();
             }
-            let may_go_on = attempts < LABEL_ATTEMPTS;
+            let may_go_on = attempts < ATTEMPTS;
             let (was_lost, route) = match edit.await {
                 Ok(written) if written.outcome() == Outcome::Changed && may_go_on => {
                     (false, written.route().clone())
@@ -140,7 +162,7 @@ impl Writer<'_> {
                 Err(error) => return Err(error),
             };
             let outcome = match self.client.get(&object).metadata().await? {
-                Lookup::Found(live) if was_lost && live.label(key) == value => Outcome::Updated,
+                Lookup::Found(live) if was_lost && is_done(&live) => Outcome::Updated,
                 Lookup::Found(live) if self.selector.is_none_or(|s| live.matches(s)) => {
                     (object, attempts) = (live, attempts + 1);
                     continue;

@@ -1,12 +1,17 @@
 use super::{Api, LOGS, with_flag};
 use crate::{
+    connection::paths::Paths,
     process::{self, Status},
-    sweep::output::{News, Output, Row},
+    sweep::{
+        confirm::{self, Consent},
+        output::Output,
+        row::{News, Row},
+    },
 };
 use anyhow::Result;
 use kcp_kube::{
     Object,
-    versions::{MigrationEvent, MigrationResult},
+    versions::{MigrationEvent, MigrationResult, Versions, WorkspaceCensus},
 };
 
 /// Rewrites every object that is not stored at its workspace's storage version
@@ -28,6 +33,8 @@ pub(crate) struct MigrateArgs {
     /// Once all is verified, leave only the storage version on record
     #[arg(long)]
     trim: bool,
+    #[command(flatten)]
+    consent: Consent,
 }
 
 pub(crate) async fn migrate(args: &MigrateArgs) -> Status {
@@ -36,7 +43,12 @@ pub(crate) async fn migrate(args: &MigrateArgs) -> Status {
 }
 
 async fn run(args: &MigrateArgs) -> Result<bool> {
-    let mut migration = args.api.connect().await?.migration();
+    let (versions, paths) = args.api.connect().await?;
+    if !args.dry_run && args.consent.is_needed(&args.api.connection) {
+        ask(&versions).await?;
+    }
+    paths.settled().await;
+    let mut migration = versions.migration();
     if args.all {
         migration = migration.all();
     }
@@ -61,7 +73,7 @@ async fn run(args: &MigrateArgs) -> Result<bool> {
                 output.note(format_args!("waiting: {awaited}"));
             }
             MigrationEvent::Finished(object, version, result) if printed.is_ok() => {
-                printed = output.row(&row(&object, &version, &result));
+                printed = output.row(&row(&object, &version, &result, &paths));
             }
             _ => {}
         }
@@ -86,8 +98,21 @@ async fn run(args: &MigrateArgs) -> Result<bool> {
     printed.map(|()| report.is_verified())
 }
 
-fn row<'a>(object: &'a Object, version: &str, result: &MigrationResult) -> Row<'a> {
+async fn ask(versions: &Versions) -> Result<()> {
+    let census = versions.census().await.map_err(with_flag)?;
+    let outdated = |workspace: &WorkspaceCensus| {
+        let stored = workspace.stored().iter();
+        let old = stored.filter(|(version, _)| workspace.storage() != Some(version));
+        old.map(|(_, count)| count).sum::<usize>() + workspace.unknown().unwrap_or_default()
+    };
+    let counts = census.workspaces().iter().map(outdated);
+    let workspaces = counts.clone().filter(|count| *count > 0).count();
+    confirm::ask("Migrate about", counts.sum(), workspaces).await
+}
+
+fn row<'a>(object: &'a Object, version: &str, result: &MigrationResult, paths: &Paths) -> Row<'a> {
     let mut row = Row::event(object, "");
+    row.path = Some(paths.get(object.cluster()));
     row.api_version = match object.resource().group() {
         "" => version.to_owned(),
         group => format!("{group}/{version}"),

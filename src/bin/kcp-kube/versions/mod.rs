@@ -8,9 +8,16 @@ mod table;
 pub(crate) use migrate::{MigrateArgs, migrate};
 pub(crate) use report::{VersionsArgs, report};
 
-use crate::{connection::Connection, sweep::args::Format};
-use anyhow::{Result, anyhow};
-use kcp_kube::{Resource, versions::Versions};
+use crate::{
+    connection::{
+        Connection,
+        paths::{Paths, Workspaces},
+    },
+    sweep::args::Format,
+};
+use anyhow::{Result, anyhow, bail, ensure};
+use kcp_kube::{ClusterFilter, Resource, versions::Versions};
+use std::collections::HashSet;
 
 /// An informer's warnings would repeat what these subcommands report.
 const LOGS: &str = "kcp_kube::versions=warn";
@@ -22,6 +29,8 @@ struct Api {
     /// Only the workspaces that are bound to the APIExport with this status.identityHash
     #[arg(long, value_name = "HASH", value_parser = identity)]
     identity: Option<String>,
+    #[command(flatten)]
+    workspaces: Workspaces,
     /// The format; json is one object per line
     #[arg(short, long, default_value = "table")]
     output: Format,
@@ -30,12 +39,27 @@ struct Api {
 }
 
 impl Api {
-    async fn connect(&self) -> Result<Versions> {
+    async fn connect(&self) -> Result<(Versions, Paths)> {
         let mut resource = self.resource.clone();
         if let Some(hash) = &self.identity {
             resource = resource.with_identity(hash)?;
         }
-        Ok(Versions::new(&self.connection.connect().await?, resource)?)
+        let access = self.connection.open().await?;
+        let (paths, mut client) = (Paths::start(&access)?, access.client);
+        if !self.workspaces.are_all() {
+            client = client.with_cluster_filter(self.filter(&paths).await?);
+        }
+        Ok((Versions::new(&client, resource)?, paths))
+    }
+
+    async fn filter(&self, paths: &Paths) -> Result<ClusterFilter> {
+        if let Some(error) = paths.settled().await {
+            bail!("--workspace needs the paths of all workspaces: {error}");
+        }
+        let mut chosen = HashSet::<_>::from_iter(paths.clusters());
+        chosen.retain(|it| self.workspaces.contain(it, paths.get(it).as_deref()));
+        ensure!(!chosen.is_empty(), "no workspace matches --workspace");
+        Ok(ClusterFilter::new(move |cluster| chosen.contains(cluster)))
     }
 }
 
@@ -54,9 +78,7 @@ fn any_resource() -> kcp_kube::Result<Resource> {
 /// Names the flag for what the library's message advises.
 fn with_flag(error: kcp_kube::Error) -> anyhow::Error {
     let message = error.to_string();
-    if message.contains("single-cluster source") {
-        anyhow!("{message} (--single)")
-    } else if message.contains("pin one identity") {
+    if message.contains("pin one identity") {
         anyhow!("{message} (--identity HASH or --all)")
     } else {
         error.into()

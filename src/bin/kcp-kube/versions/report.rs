@@ -1,5 +1,6 @@
 use super::{Api, LOGS, manifest, table, version, with_flag};
 use crate::{
+    connection::paths::Paths,
     process::{self, Status},
     sweep::{
         args::Format,
@@ -19,10 +20,10 @@ pub(crate) struct VersionsArgs {
     #[command(flatten)]
     api: Api,
     /// Say what this CRD or APIResourceSchema would lose, if it replaced today's
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", conflicts_with = "workspace")]
     check: Option<PathBuf>,
     /// Say whether this version may be unserved and dropped
-    #[arg(long, value_name = "VERSION", value_parser = version)]
+    #[arg(long, value_name = "VERSION", value_parser = version, conflicts_with = "workspace")]
     retire: Option<String>,
 }
 
@@ -34,7 +35,7 @@ pub(crate) async fn report(args: &VersionsArgs) -> Status {
 async fn run(args: &VersionsArgs) -> Result<bool> {
     let read = |path| manifest::read(path, &args.api.resource);
     let proposed = args.check.as_deref().map(read).transpose()?;
-    let versions = args.api.connect().await?;
+    let (versions, paths) = args.api.connect().await?;
     let (mut findings, mut passes) = (Vec::new(), true);
     let census = match &proposed {
         Some(proposed) => {
@@ -56,7 +57,8 @@ async fn run(args: &VersionsArgs) -> Result<bool> {
         passes &= blockers.is_empty();
         findings.push(verdict(&census, version, blockers.is_empty()));
     }
-    match print(args.api.output, &census, findings) {
+    paths.settled().await;
+    match print(args.api.output, &census, &paths, findings) {
         // A reader may stop when it has seen enough.
         Err(error) if !error.is::<Closed>() => Err(error),
         _ => Ok(passes && table::is_complete(&census)),
@@ -78,7 +80,7 @@ fn verdict(census: &Census, version: &str, may_go: bool) -> String {
     }
 }
 
-fn print(format: Format, census: &Census, mut findings: Vec<String>) -> Result<()> {
+fn print(format: Format, census: &Census, paths: &Paths, mut findings: Vec<String>) -> Result<()> {
     let output = Output::new(format);
     if let Some(why) = census.beyond_source() {
         output.note(format_args!("the export may have other consumers: {why}"));
@@ -95,25 +97,22 @@ fn print(format: Format, census: &Census, mut findings: Vec<String>) -> Result<(
         for finding in findings {
             output.note(finding);
         }
-        return (census.workspaces().iter()).try_for_each(|it| output.line(line(it).to_string()));
+        return (census.workspaces().iter())
+            .try_for_each(|it| output.line(line(it, paths).to_string()));
     }
     if findings.is_empty() {
         findings.push(table::next_step(census));
     }
-    let lines = table::lines(census)
+    let lines = table::lines(census, paths)
         .into_iter()
-        .chain([String::new()])
-        .chain(findings);
-    // Tenants choose some of this text, and must not be able to steer the operator's terminal.
-    lines
-        .map(|line| line.replace(char::is_control, "?"))
-        .try_for_each(|line| output.line(line))
+        .chain([String::new()]);
+    lines.chain(findings).try_for_each(|line| output.line(line))
 }
 
-fn line(workspace: &WorkspaceCensus) -> Value {
+fn line(workspace: &WorkspaceCensus, paths: &Paths) -> Value {
     json!({
         "cluster": workspace.cluster().as_str(),
-        "path": workspace.path(),
+        "path": table::path(workspace, paths),
         "identity": workspace.identity(),
         "served": Vec::from_iter(workspace.served()),
         "storage": workspace.storage(),

@@ -1,5 +1,6 @@
 //! A census as a person reads it.
 
+use crate::{connection::paths::Paths, sweep::confirm::count};
 use kcp_kube::versions::{BlockerKind, Census, WorkspaceCensus};
 use kube::core::Version;
 use std::collections::BTreeSet;
@@ -20,13 +21,19 @@ pub(super) fn is_complete(census: &Census) -> bool {
     census.gaps().is_empty() && census.workspaces().iter().all(|it| it.unknown().is_some())
 }
 
-pub(super) fn lines(census: &Census) -> Vec<String> {
-    [table(census), vec![String::new()], totals(census)].concat()
+pub(super) fn lines(census: &Census, paths: &Paths) -> Vec<String> {
+    [table(census, paths), vec![String::new()], totals(census)].concat()
 }
 
-fn table(census: &Census) -> Vec<String> {
+/// A plain CRD has no binding to tell it.
+pub(super) fn path(workspace: &WorkspaceCensus, paths: &Paths) -> Option<String> {
+    let told = workspace.path().map(str::to_owned);
+    told.or_else(|| paths.get(workspace.cluster()))
+}
+
+fn table(census: &Census, paths: &Paths) -> Vec<String> {
     let mut rows = vec![HEADER.map(String::from)];
-    rows.extend(census.workspaces().iter().map(cells));
+    rows.extend(census.workspaces().iter().map(|it| cells(it, paths)));
     // The identity is long, and matters only where there are several.
     let identities = BTreeSet::from_iter(census.workspaces().iter().map(|it| it.identity()));
     let columns = HEADER.len() - usize::from(identities.len() < 2);
@@ -40,12 +47,11 @@ fn table(census: &Census) -> Vec<String> {
     rows.iter().map(line).collect()
 }
 
-fn cells(workspace: &WorkspaceCensus) -> [String; 7] {
+fn cells(workspace: &WorkspaceCensus, paths: &Paths) -> [String; 7] {
     let stored = workspace.stored().iter();
     let stored = stored.map(|(version, count)| format!("{version}={count}"));
-    let name = workspace.path().unwrap_or(workspace.cluster().as_str());
     [
-        name.to_owned(),
+        path(workspace, paths).unwrap_or_else(|| workspace.cluster().to_string()),
         Vec::from_iter(workspace.served()).join(","),
         workspace.storage().unwrap_or("?").to_owned(),
         workspace.on_record().join(","),
@@ -66,7 +72,6 @@ fn totals(census: &Census) -> Vec<String> {
     let mut totals = Vec::from_iter(stored);
     totals.extend((unknown > 0).then_some(("unknown", unknown)));
     let all: usize = totals.iter().map(|(_, count)| count).sum();
-    let count = |n: usize, noun: &str| format!("{n} {noun}{}", if n == 1 { "" } else { "s" });
     let total = format!(
         "{} in {}",
         count(all, "object"),
