@@ -90,11 +90,13 @@ impl Binding {
     }
 
     /// Whether kcp says that the APIExport does not exist. [`export`](Self::export) outlives it.
+    #[doc(hidden)]
     pub fn is_export_missing(&self) -> bool {
         self.status.is_export_missing
     }
 
     /// `spec.permissionClaims` as JSON, in the form of the version that the binding was read at.
+    #[doc(hidden)]
     pub fn permission_claims(&self) -> &str {
         self.spec.permission_claims.as_deref().unwrap_or("[]")
     }

@@ -34,7 +34,7 @@ impl Backoff {
     }
 
     /// Forgets the failures.
-    pub fn reset(&mut self) {
+    pub(crate) fn reset(&mut self) {
         self.failures = 0;
     }
 

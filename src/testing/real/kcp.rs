@@ -136,6 +136,7 @@ impl RealKcp {
     }
 
     /// Whether it was [attached](Self::attach), and so outlives the tests with all that they leave.
+    #[doc(hidden)]
     pub fn is_attached(&self) -> bool {
         self.root_shard().server.is_none()
     }
