@@ -1,5 +1,5 @@
 //! One informer over three workspaces that serve `widgets` at different versions, and an update
-//! and a delete of each widget. It runs on the embedded kcp: `cargo run --example quickstart`.
+//! and a delete of each widget. It runs on the embedded kcp: `cargo run -p quickstart`.
 
 use kcp_kube::{
     BoxError,
@@ -8,7 +8,7 @@ use kcp_kube::{
 use serde_json::json;
 use std::collections::HashMap;
 
-#[tokio::main]
+#[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), BoxError> {
     let kcp = Kcp::start_strict().await?;
     let mut paths = HashMap::new();

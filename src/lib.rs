@@ -119,34 +119,24 @@ pub use routing::{
 mod manual {
     #[doc = include_str!("../README.md")]
     mod readme {}
+    #[doc = include_str!("../docs/connecting.md")]
+    mod connecting {}
     #[doc = include_str!("../docs/controllers.md")]
     mod controllers {}
-    #[doc = include_str!("../docs/gc.md")]
-    mod gc {}
-    #[doc = include_str!("../docs/guide.md")]
-    mod guide {}
-    #[doc = include_str!("../docs/informers.md")]
-    mod informers {}
-    #[doc = include_str!("../docs/leases.md")]
-    mod leases {}
     #[doc = include_str!("../docs/migrating.md")]
     mod migrating {}
     #[doc = include_str!("../docs/operations.md")]
     mod operations {}
     #[doc = include_str!("../docs/providers.md")]
     mod providers {}
-    #[doc = include_str!("../docs/routing.md")]
-    mod routing {}
     #[doc = include_str!("../docs/sync.md")]
     mod sync {}
-    #[doc = include_str!("../docs/claims.md")]
-    mod claims {}
     #[doc = include_str!("../docs/testing.md")]
     mod testing {}
     #[doc = include_str!("../docs/versions.md")]
     mod versions {}
-    #[doc = include_str!("../docs/waiters.md")]
-    mod waiters {}
+    #[doc = include_str!("../docs/watching.md")]
+    mod watching {}
     #[doc = include_str!("../docs/workspaces.md")]
     mod workspaces {}
 }

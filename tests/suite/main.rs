@@ -21,6 +21,7 @@ mod provider;
 mod real_kcp;
 mod sweep;
 mod sync;
+mod tutorial;
 mod versions;
 mod waiters;
 mod writes;

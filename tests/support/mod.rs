@@ -12,7 +12,7 @@
 //! | one of the example programs | [`example`] |
 //!
 //! etcd and kube-apiserver come from `KUBEBUILDER_ASSETS`, `PATH` or conda-forge. Without them a
-//! test says that it was skipped, or fails if `CI` is set. `docs/verification.md` says how a kcp
+//! test says that it was skipped, or fails if `CI` is set. `CONTRIBUTING.md` says how a kcp
 //! is chosen.
 
 // Each test binary uses a different part.
@@ -47,7 +47,7 @@ pub use kcp_kube::testing::Fault;
 pub use log::Log;
 pub use polling::{DEADLINE, eventually, eventually_ok, holds_within, try_eventually};
 pub use programs::{program, skip};
-pub use real_kcp::real_test_kcp;
+pub use real_kcp::{kcp_program, real_test_kcp};
 pub use shard::Shard;
 pub use space::{Space, only};
 pub use tap::{Request, Tap};

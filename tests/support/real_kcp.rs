@@ -1,9 +1,10 @@
 //! Which real kcp a test gets, and the workspaces that it leaves there.
 
+use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 use std::{env, io};
 
-use kcp_kube::testing::{RealKcp, RealWorkspace, TestKcp};
+use kcp_kube::testing::{RealKcp, RealWorkspace, TestKcp, process::on_path};
 use parking_lot::Mutex;
 use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
 
@@ -165,6 +166,19 @@ impl Drop for Workspaces {
 /// The shared kcp, as a user's test gets it. `None`: the test has been reported as skipped.
 pub async fn real_test_kcp() -> Option<TestKcp> {
     or_skip(TestKcp::real().await.as_ref()).cloned()
+}
+
+/// The program `kcp`, for a test that starts it by itself. `None`: the test has been reported as skipped.
+pub fn kcp_program() -> Option<PathBuf> {
+    let found = variable("KCP_BIN")
+        .map(PathBuf::from)
+        .or_else(|| on_path("kcp"));
+    let missing = io::Error::new(
+        io::ErrorKind::NotFound,
+        "kcp is not in PATH, and KCP_BIN is not set",
+    );
+    let found = or_skip(found.ok_or(&missing))?;
+    Some(std::path::absolute(found).expect("the program's path"))
 }
 
 fn shard_count() -> usize {

@@ -1,4 +1,4 @@
-//! Makes answers comparable. docs/testing.md lists all that this leaves out.
+//! Makes answers comparable. CONTRIBUTING.md lists all that this leaves out.
 
 use std::sync::LazyLock;
 
