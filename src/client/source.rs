@@ -52,9 +52,9 @@ use crate::{
 ///
 /// A shard's metadata informer sees every API of that name, a tenant's own CRD included.
 /// `Resource::with_identity` narrows it to the workspaces that have bound one export. It learns of
-/// those from the client's APIBindings, so the objects of a brand-new binding can follow `Synced`.
-/// If an object arrives before its binding, the informer lists just that workspace, and is
-/// `Syncing` until it has. It lists the whole shard only if that read fails, or more than 256
+/// those from the client's APIBindings, so the objects of a brand-new binding may arrive after
+/// `Synced`. If an object arrives before its binding, the informer lists just that workspace, and
+/// is `Syncing` until it has. It lists the whole shard only if that read fails, or more than 256
 /// workspaces need one.
 ///
 /// The wildcard includes kcp's own `system:*` clusters, which `ClusterFilter::without_system`

@@ -29,21 +29,22 @@
 //! dependent before the CRD; otherwise the dependent stays, as in Kubernetes.
 //!
 //! A deletecollection of CRDs, which is how kcp empties a workspace, leaves their objects in
-//! storage and in the shard's wildcard, and they are back if the CRD is made again. Such an owner
-//! is not absent, so its dependents are held. Such a dependent is logged and left alone. The
-//! collector learns of this from the CRD's event, or at its next start if CRDs are filtered out.
+//! storage and in the shard's wildcard, and they are back if the CRD is made again. An owner that
+//! is left behind in this way is not absent, so its dependents are held. A dependent that is left
+//! behind is logged and left alone. The collector learns of this from the CRD's event, or at its
+//! next start if CRDs are filtered out.
 //!
 //! **An owner is released** only when no informer of its workspace's resources is failing or
 //! listing, and a live scan that began after its deletion shows no dependent in the way. A scan is
 //! a fresh discovery and a live metadata list of every resource of the workspace, shared by all
-//! owners that wait there. For 5 s after a scan, an owner may also follow the dependents that the
-//! collector itself has just released and seen go, if the cache shows no other. A group or resource
-//! that cannot be read, or a CRD that serves no version, holds those owners and is named.
-//! Background collection goes on meanwhile. Through a virtual workspace no scan is complete, so
-//! nothing is released.
+//! owners that wait there. An owner needs no new scan if one from the last 5 s showed only
+//! dependents that the collector has since released and seen go, and the cache shows no other. A
+//! group or resource that cannot be read, or a CRD that serves no version, holds those owners and
+//! is named. Background collection goes on meanwhile. Through a virtual workspace no scan is
+//! complete, so nothing is released.
 //!
-//! Whatever is held is logged, listed by `Collector::holds`, and looked at again at least every 15
-//! s (`recheck_interval`). The exception is an owner that only waits for its dependents'
+//! Whatever is held is logged, listed by `Collector::holds`, and looked at again at least once in
+//! each `recheck_interval`. The exception is an owner that only waits for its dependents'
 //! finalizers. Events tell when they go, and in case a watch is silent, one dependent is read every
 //! four intervals.
 //!
@@ -55,8 +56,8 @@
 //!
 //! A scan costs a request for each group, version and resource of the workspace, and a foreground
 //! deletion usually takes two. A chain takes one more for each link that has another controller's
-//! finalizer or lies in another workspace. Owners that an unreadable resource holds take one at
-//! each recheck.
+//! finalizer or lies in another workspace. While an unreadable resource holds owners back, each
+//! recheck takes a scan.
 //!
 //! # Choosing resources
 //!

@@ -1,4 +1,4 @@
-//! Runs the shell blocks of the tutorial and of "Ship a v2", as a reader does in one shell.
+//! Runs the shell blocks of the tutorial and of the pages that go on from it, as a reader does in one shell.
 
 use crate::support::{Bare, example, kcp_program, program};
 use kcp_kube::testing::process::{free_port, scratch};
@@ -7,6 +7,7 @@ use tokio::process::Command;
 
 const TUTORIAL: &str = include_str!("../../../docs/tutorial.md");
 const VERSIONS: &str = include_str!("../../../docs/versions.md");
+const PROVIDERS: &str = include_str!("../../../docs/providers.md");
 const PATIENCE: Duration = Duration::from_secs(900);
 
 fn shell_blocks(page: &str) -> String {
@@ -53,6 +54,8 @@ async fn kcp() {
         &shell_blocks(TUTORIAL).replace("127.0.0.1:8080", "127.0.0.1:$PROBES_PORT"),
         include_str!("pod.sh"),
         &shell_blocks(VERSIONS),
+        &shell_blocks(PROVIDERS),
+        "kubectl --kubeconfig own.kubeconfig get apiexport databases\n",
     ];
     let log = home.path().join("log");
     let output = fs::File::create(&log).unwrap();
