@@ -101,8 +101,8 @@ pub use client::{
     Client, ClientBuilder, Cluster, ClusterEvent, Clusters, Source, Workspace, load_kubeconfig,
 };
 pub use model::{
-    Binding, BoxError, ClusterName, Endpoint, Error, ErrorKind, Full, Item, Key, Limits, Object,
-    Owner, Resource, Result, Selector,
+    Binding, BoxError, ClusterName, Endpoint, Error, ErrorKind, Full, Item, Key, Lazy, Limits,
+    Object, Owner, Resource, Result, Selector,
 };
 pub use routing::{
     absence::{Gone, Presence},

@@ -1,22 +1,25 @@
-//! The two forms in which an object is read: its metadata alone, or in full.
+//! The forms in which an object is read: its metadata alone, or in full, decoded at once or later.
 
-use crate::model::{Error, Full, Object, Result, redact};
+use crate::model::{Error, Full, Lazy, Object, Result, redact};
 use serde::de::DeserializeOwned;
 
-/// What informers hold and reads return: an [`Object`] (metadata only) or a [`Full<K>`].
+/// What informers hold and reads return: an [`Object`] (metadata only), a [`Full<K>`] or a [`Lazy<K>`].
 ///
 /// This trait is sealed.
 pub trait Item: sealed::Decode + AsRef<Object> + Clone + Send + Sync + 'static {}
 
 impl Item for Object {}
 impl<K: DeserializeOwned + Send + Sync + 'static> Item for Full<K> {}
+impl<K: 'static> Item for Lazy<K> {}
 
 pub(crate) mod sealed {
-    use super::{DeserializeOwned, Error, Full, Object, Result, parse};
+    use super::{DeserializeOwned, Error, Full, Lazy, Object, Result, parse};
 
     #[allow(unreachable_pub)]
     pub trait Decode: Sized {
         const FULL: bool;
+        /// Whether `decode` expects the JSON without its `metadata`.
+        const LAZY: bool = false;
 
         fn decode(object: Object, json: &[u8]) -> Result<Self>;
 
@@ -50,6 +53,20 @@ pub(crate) mod sealed {
                 Err(Error::decode(why))
             });
             Ok(Full::new(object, body?))
+        }
+    }
+
+    impl<K> Decode for Lazy<K> {
+        const FULL: bool = true;
+        const LAZY: bool = true;
+
+        fn decode(object: Object, json: &[u8]) -> Result<Self> {
+            Ok(Self::new(object, json))
+        }
+
+        fn map_object(self, map: impl FnOnce(Object) -> Object) -> Self {
+            let object = map(self.object().clone());
+            self.with_object(object)
         }
     }
 }

@@ -26,6 +26,7 @@ pub use limits::Limits;
 pub use name::{ClusterName, Endpoint, Key, Resource, Selector};
 pub(crate) use name::{ClusterScope, EndpointKind, FieldSelector, GroupKey, ObjectSource, syntax};
 pub(crate) use object::{
-    CLUSTER_ANNOTATION, Draft, ORIGINAL_VERSION_ANNOTATION, OwnerDraft, Packer, Shape, Span,
+    CLUSTER_ANNOTATION, Draft, Members, ORIGINAL_VERSION_ANNOTATION, OwnerDraft, Packer, Shape,
+    Span,
 };
-pub use object::{Full, Object, Owner};
+pub use object::{Full, Lazy, Object, Owner};

@@ -1,7 +1,7 @@
 use super::{events::Events, handle::Informer, registry::Registry};
 use crate::{
     cache::watch::WatchSpec,
-    model::{Error, FieldSelector, Full, Item, Object, Resource, Result, Selector},
+    model::{Error, FieldSelector, Full, Item, Lazy, Object, Resource, Result, Selector},
     wire::list::Filter,
 };
 use kube::core::DynamicObject;
@@ -79,7 +79,18 @@ impl<T: Item> InformerBuilder<T> {
         })
     }
 
-    /// Holds full objects, as `K` and at `K`'s version.
+    /// Cuts `metadata.managedFields` out of full objects before they are decoded. They are often
+    /// two thirds of a decoded object's memory, and few programs read them. An [`Object`] and a
+    /// [`Lazy`] never have them.
+    pub fn drop_managed_fields(self) -> Self {
+        self.edit(|spec| {
+            spec.filter.drop_managed_fields = true;
+            Ok(())
+        })
+    }
+
+    /// Holds full objects, as `K` and at `K`'s version. Most programs want
+    /// [`drop_managed_fields`](Self::drop_managed_fields) with it, or [`lazy`](Self::lazy) instead.
     ///
     /// Across workspaces kcp serves full objects only through a virtual workspace, for a resource
     /// [with an identity](Resource::with_identity), and for built-ins and its own APIs.
@@ -92,6 +103,33 @@ impl<T: Item> InformerBuilder<T> {
                 .at_version_of::<K>()
                 .map(|resource| spec.resource = resource)
         })
+    }
+
+    /// Holds full objects at `K`'s version as [`Lazy`]s: compact metadata, and bytes that are
+    /// decoded when asked. It suits a large store of which a controller reads one object at a time.
+    ///
+    /// An object that does not fit `K` is stored like any other, and fails in [`Lazy::decode`].
+    /// The limits of [`typed`](Self::typed) apply.
+    ///
+    /// ```no_run
+    /// # fn run(client: kcp_kube::Client) -> kcp_kube::Result<()> {
+    /// use k8s_openapi::api::core::v1::ConfigMap;
+    /// use kcp_kube::controller::{Action, Controller};
+    ///
+    /// let maps = client.informer("configmaps").lazy::<ConfigMap>().start()?;
+    /// let controller = Controller::new(maps).run(|request| async move {
+    ///     if let Some(map) = request.object().filter(|map| !map.object().is_deleting()) {
+    ///         println!("{} has data: {}", request.key(), map.decode()?.data.is_some());
+    ///     }
+    ///     Ok(Action::await_change())
+    /// });
+    /// # Ok(()) }
+    /// ```
+    pub fn lazy<K>(self) -> InformerBuilder<Lazy<K>>
+    where
+        K: kube::Resource<DynamicType = ()> + DeserializeOwned + Send + Sync + 'static,
+    {
+        self.typed::<K>().cast()
     }
 
     /// Holds full objects as [`DynamicObject`]s; see [`full`](Self::full).

@@ -10,7 +10,7 @@ use super::{
     },
 };
 use crate::model::ObjectSource;
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 /// Buffers that one unusual object blew up beyond this many entries are not kept for the next.
 const KEEP: usize = 4096;
@@ -71,6 +71,15 @@ pub(crate) struct Draft {
     pub(crate) fault: Option<&'static str>,
     /// Whether the namespace could not be read, so that an empty one does not mean none.
     pub(crate) namespace_unknown: bool,
+    pub(crate) members: Members,
+}
+
+/// Where two members lie in an object's JSON, each from its key to the end of its value. One that
+/// is absent is empty.
+#[derive(Clone, Default)]
+pub(crate) struct Members {
+    pub(crate) metadata: Range<usize>,
+    pub(crate) managed_fields: Range<usize>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -113,6 +122,7 @@ impl Draft {
             copied,
             fault,
             namespace_unknown,
+            members,
         } = self;
         [
             *namespace,
@@ -129,6 +139,7 @@ impl Draft {
             *grace_period,
             *fault,
             *namespace_unknown,
+            *members,
         ) = Default::default();
         recycle(labels);
         recycle(annotations);

@@ -6,6 +6,7 @@
 mod compact;
 mod draft;
 mod full;
+mod lazy;
 mod meta;
 mod owner;
 mod packed;
@@ -13,7 +14,8 @@ mod rename;
 mod shape;
 
 pub use compact::Object;
-pub(crate) use draft::{Draft, OwnerDraft, Packer, Span};
+pub(crate) use draft::{Draft, Members, OwnerDraft, Packer, Span};
 pub use full::Full;
+pub use lazy::Lazy;
 pub use owner::Owner;
 pub(crate) use shape::{CLUSTER_ANNOTATION, ORIGINAL_VERSION_ANNOTATION, Shape};

@@ -54,7 +54,11 @@ impl Decoder {
     #[inline]
     pub(super) fn item<'a>(&mut self, input: &[u8], json: &'a [u8]) -> Item<'a> {
         match self.build(input) {
-            Ok(object) => Ok(Decoded { object, json }),
+            Ok(object) => Ok(Decoded {
+                object,
+                json,
+                members: self.draft.members.clone(),
+            }),
             Err(why) => Err(self.salvage(input, why)),
         }
     }

@@ -1,6 +1,7 @@
 //! What the readers hand out.
 
-use crate::model::{Error, ErrorKind, Key, Limits, Object};
+use crate::model::{Error, ErrorKind, Key, Limits, Members, Object};
+use std::{borrow::Cow, ops::Range};
 
 #[derive(Debug)]
 pub(crate) struct Undecodable {
@@ -16,6 +17,31 @@ pub(crate) struct Decoded<'a> {
     pub(crate) object: Object,
     /// The item's own bytes; empty for protobuf.
     pub(crate) json: &'a [u8],
+    pub(super) members: Members,
+}
+
+impl<'a> Decoded<'a> {
+    pub(crate) fn without_metadata(&self) -> Cow<'a, [u8]> {
+        without(self.json, &self.members.metadata)
+    }
+
+    pub(crate) fn without_managed_fields(&self) -> Cow<'a, [u8]> {
+        without(self.json, &self.members.managed_fields)
+    }
+}
+
+/// Cuts out a member, and the comma on one of its sides.
+fn without<'a>(json: &'a [u8], member: &Range<usize>) -> Cow<'a, [u8]> {
+    let sides = json.get(..member.start).zip(json.get(member.end..));
+    let Some((before, after)) = sides.filter(|_| !member.is_empty()) else {
+        return json.into();
+    };
+    let (before, after) = (before.trim_ascii_end(), after.trim_ascii_start());
+    let sides = match before.strip_suffix(b",") {
+        Some(before) => [before, after],
+        None => [before, after.strip_prefix(b",").unwrap_or(after)],
+    };
+    sides.concat().into()
 }
 
 pub(crate) type Item<'a> = Result<Decoded<'a>, Undecodable>;

@@ -48,7 +48,14 @@ pub(crate) fn accept<T: Item>(query: &Query, item: decode::Item<'_>) -> Option<L
                 metadata: object.map(Box::new),
                 error,
             };
-            Some(T::decode(decoded.object, decoded.json).map_err(undecodable))
+            let json = if T::LAZY {
+                decoded.without_metadata()
+            } else if T::FULL && query.filter.drop_managed_fields {
+                decoded.without_managed_fields()
+            } else {
+                decoded.json.into()
+            };
+            Some(T::decode(decoded.object, &json).map_err(undecodable))
         }
         Err(bad) => {
             let is_wanted = |key: &Key| query.filter.admits(key.namespace(), key.name());

@@ -28,6 +28,7 @@ pub(crate) struct Filter {
     pub(crate) labels: Selector,
     pub(crate) fields: FieldSelector,
     pub(crate) drop_annotations: Arc<[String]>,
+    pub(crate) drop_managed_fields: bool,
 }
 
 impl Filter {

@@ -12,6 +12,7 @@ mod exports;
 mod factory;
 mod faults;
 mod filters;
+mod lean;
 mod limits;
 mod list_limits;
 mod lists;

@@ -36,13 +36,15 @@ pub(super) fn object<'a>(json: &mut Cursor<'a>, draft: &mut Draft) -> Step<&'a [
     json.peek()?;
     let start = json.at;
     let fits = json.each(b'{', |json| {
+        let member = json.at;
         let key = json.key(&mut draft.copied)?;
         if draft.get(json.input, key) != b"metadata" {
             return json.skip().map(drop);
         }
-        if !json.each(b'{', |json| field(json, draft))? {
+        if !json.each(b'{', |json| field(json, draft, start))? {
             draft.fault.get_or_insert("its metadata is no JSON object");
         }
+        draft.members.metadata = member - start..json.at - start;
         Ok(())
     })?;
     if !fits {
@@ -51,8 +53,10 @@ pub(super) fn object<'a>(json: &mut Cursor<'a>, draft: &mut Draft) -> Step<&'a [
     Ok(&json.input[start..json.at])
 }
 
+/// Reads one member of the metadata of the object that begins at `start`.
 #[inline]
-fn field(json: &mut Cursor<'_>, draft: &mut Draft) -> Step {
+fn field(json: &mut Cursor<'_>, draft: &mut Draft, start: usize) -> Step {
+    let member = json.at;
     let key = json.key(&mut draft.copied)?;
     let copied = &mut draft.copied;
     let (fits, fault) = match key.get(json.input, copied) {
@@ -111,6 +115,11 @@ fn field(json: &mut Cursor<'_>, draft: &mut Draft) -> Step {
             list(json, copied, &mut draft.owners, owner)?,
             "its ownerReferences are malformed",
         ),
+        b"managedFields" => {
+            json.skip()?;
+            draft.members.managed_fields = member - start..json.at - start;
+            return Ok(());
+        }
         _ => return json.skip().map(drop),
     };
     if !fits {
