@@ -86,6 +86,7 @@ pub struct ClientBuilder {
     discovery: discovery::DiscoveryOptions,
     endpoint_configs: Vec<kube::Config>,
     allowed_hosts: Option<Vec<String>>,
+    http2: bool,
 }
 
 impl Client {
@@ -101,6 +102,7 @@ impl Client {
             discovery: discovery::DiscoveryOptions::default(),
             endpoint_configs: Vec::new(),
             allowed_hosts: None,
+            http2: std::env::var_os("DISABLE_HTTP2").is_none_or(|value| value.is_empty()),
         }
     }
 
@@ -199,6 +201,20 @@ impl ClientBuilder {
         self
     }
 
+    /// Whether to offer HTTP/2 to https servers. Default true, unless `DISABLE_HTTP2` is set, as
+    /// for client-go.
+    ///
+    /// Over HTTP/2, up to 250 watches and requests share a socket, and pings find a dead one within
+    /// 15 s. HTTP/1.1 is used with a server that chooses it, without TLS, and behind an https proxy.
+    /// There each watch holds a socket, and watches fail, naming the limit, rather than take the
+    /// last eighth of `ulimit -n` (64 to 512 files), so that writes still go out.
+    ///
+    /// kube's `gzip` feature and its `HTTP` spans apply only to HTTP/1.1.
+    pub fn http2(mut self, enabled: bool) -> Self {
+        self.http2 = enabled;
+        self
+    }
+
     /// Builds the client from `KUBECONFIG`, else `~/.kube/config`, else the pod's service account.
     /// A kubeconfig that is there but broken is an error.
     pub async fn infer(self) -> Result<Client> {
@@ -219,10 +235,8 @@ impl ClientBuilder {
         let (endpoint, cluster) = Endpoint::parse(&url)?;
         let ends_in_cluster = url.trim_end_matches('/').rsplit('/').nth(1) == Some("clusters");
         let cluster = cluster.or_else(|| (!ends_in_cluster).then(ClusterName::implicit));
-        self.build(
-            Connections::from_config(endpoint.clone(), config)?,
-            ClusterScope { endpoint, cluster },
-        )
+        let connections = Connections::from_config(endpoint.clone(), config, self.http2)?;
+        self.build(connections, ClusterScope { endpoint, cluster })
     }
 
     /// Builds the client on top of a kube-rs client.
@@ -232,8 +246,9 @@ impl ClientBuilder {
     /// [`endpoint_config`](Self::endpoint_config). Make it with `default_retry` off, or kube-rs
     /// repeats writes that may already have taken effect.
     pub fn kube_client(self, client: kube::Client) -> Result<Client> {
+        let connections = Connections::from_client(client, self.http2);
         self.build(
-            Connections::from_client(client),
+            connections,
             ClusterScope::single(Endpoint::opaque(), ClusterName::implicit()),
         )
     }

@@ -1,7 +1,8 @@
 //! Constant writes under constant faults: no update is lost or doubled, none reaches a wrong
 //! object, the informer misses no final state, and memory, tasks and sockets stay flat.
 //!
-//! A kcp, embedded or real, is also killed and restarted once in each round.
+//! A kcp, embedded or real, is also killed and restarted once in each round. Each server is
+//! soaked over HTTP/1.1 and over HTTP/2.
 //!
 //! `KCP_KUBE_SOAK_FAULTS` is the least number of faults on each backend; `KCP_KUBE_SOAK_SEED` picks them.
 
@@ -27,7 +28,7 @@ use tokio::sync::Mutex;
 
 use mischief::Mischief;
 use replay::{Replay, snapshot};
-use support::{Fault, World, eventually};
+use support::{Fault, Protocol, TlsFront, World, eventually};
 use usage::Usage;
 use widgets::Widgets;
 use writer::Writer;
@@ -39,36 +40,46 @@ const ROUNDS: RangeInclusive<u64> = 2..=10;
 /// Memory and sockets are counted for the whole process.
 static ALONE: Mutex<()> = Mutex::const_new(());
 
-#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn embedded() {
-    let _alone = ALONE.lock().await;
-    soak(World::embedded().await).await;
+macro_rules! soaks {
+    ($($server:ident: $world:expr),*) => {$(
+        mod $server {
+            use super::*;
+
+            #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+            async fn http1() {
+                let _alone = ALONE.lock().await;
+                if let Some(world) = $world {
+                    soak(&world, world.config()).await;
+                }
+            }
+
+            #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+            async fn http2() {
+                let _alone = ALONE.lock().await;
+                if let Some(world) = $world {
+                    // Fewer streams than writers, so that they need several connections.
+                    let front = TlsFront::new(world.config(), Protocol::Http2(10));
+                    soak(&world, front.config()).await;
+                }
+            }
+        }
+    )*};
 }
 
-#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn real() {
-    let _alone = ALONE.lock().await;
-    if let Some(world) = World::private(2).await {
-        soak(world).await;
-    }
-}
-
-#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn kcp() {
-    let _alone = ALONE.lock().await;
-    if let Some(world) = World::on_private_kcp().await {
-        soak(world).await;
-    }
-}
+soaks!(
+    embedded: Some(World::embedded().await),
+    real: World::private(2).await,
+    kcp: World::on_private_kcp().await
+);
 
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().expect(name))
 }
 
-async fn soak(world: World) {
+async fn soak(world: &World, config: kube::Config) {
     let (faults, started) = (setting("KCP_KUBE_SOAK_FAULTS", 300), Instant::now());
     let mut random = Rng::with_seed(setting("KCP_KUBE_SOAK_SEED", 0));
-    let widgets = Widgets::install(&world).await;
+    let widgets = Widgets::install(world).await;
     let options = WatchOptions::default()
         .page_size(10)
         .timeout(Duration::from_secs(1));
@@ -76,7 +87,7 @@ async fn soak(world: World) {
     let client = Client::builder()
         .timeout(Duration::from_secs(2))
         .watch_options(options);
-    let client = client.config(world.config()).unwrap();
+    let client = client.config(config).unwrap();
     let informer = client.informer(world.widgets().as_str()).start().unwrap();
     informer.synced().await.unwrap();
     let mut subscriber = Replay::new(informer.subscribe());
@@ -87,13 +98,13 @@ async fn soak(world: World) {
     let mut usages = Vec::new();
     let rounds = (faults / 500).clamp(*ROUNDS.start(), *ROUNDS.end());
     for round in 1..=rounds {
-        mischief.plan_restart(&world);
+        mischief.plan_restart(world);
         let goes_on = || {
             mischief.total() < faults * round / rounds
                 || mischief.owes_a_restart()
                 || (round == rounds && mischief.lacks_a_kind())
         };
-        mischief.strike_requests(&world, random.fork());
+        mischief.strike_requests(world, random.fork());
         let listen = async {
             while goes_on() {
                 while let Some(event) = subscriber.step() {
@@ -104,7 +115,7 @@ async fn soak(world: World) {
         };
         tokio::join!(
             join_all(writers.iter_mut().map(|writer| writer.run(&goes_on))),
-            mischief.break_watches(&world, random.fork(), &goes_on),
+            mischief.break_watches(world, random.fork(), &goes_on),
             mischief.change_objects(&widgets, &client, informer.store(), random.fork(), &goes_on),
             listen,
         );
@@ -123,7 +134,7 @@ async fn soak(world: World) {
             .iter_mut()
             .for_each(|writer| writer.check_counts(&objects));
 
-        shed_history(&world).await;
+        shed_history(world).await;
         usages.push(Usage::now());
         println!(
             "round {round}: {} faults, {}",

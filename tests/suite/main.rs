@@ -14,6 +14,7 @@ mod embedded;
 mod fidelity;
 mod gc;
 mod harness;
+mod http2;
 mod informers;
 mod janitor;
 mod leases;

@@ -9,6 +9,7 @@
 //! | kube-apiservers that may be killed or compacted | [`World::private`] |
 //! | a kube-apiserver with nothing in between | [`Bare`] |
 //! | requests that fail on the way | [`World::tap`], or a [`Tap`] of your own |
+//! | TLS, with HTTP/2 or without | [`TlsFront`] |
 //! | one of the example programs | [`example`] |
 //!
 //! etcd and kube-apiserver come from `KUBEBUILDER_ASSETS`, `PATH` or conda-forge. Without them a
@@ -35,6 +36,7 @@ mod shard;
 mod space;
 mod tap;
 mod tasks;
+mod tls;
 mod wire;
 mod workspaces;
 mod world;
@@ -52,6 +54,7 @@ pub use shard::Shard;
 pub use space::{Space, only};
 pub use tap::{Request, Tap};
 pub use tasks::unique;
+pub use tls::{Protocol, TlsFront};
 pub use wire::{APPLY, Events, JSON, JSON_PATCH, MERGE_PATCH, Reply, elements, text};
 pub use world::World;
 

@@ -19,6 +19,8 @@ use tokio::time::timeout;
 
 /// A streaming list that is quiet for this long comes from a server that does not know them.
 const STREAMING_IDLE_TIMEOUT: Duration = Duration::from_secs(5);
+/// A streaming list of more objects is read in fewer, larger pieces.
+const SHORT_LIST: usize = 100;
 
 pub(super) struct ListWatch<T> {
     query: Query,
@@ -81,6 +83,7 @@ impl<T: Item> ListWatch<T> {
     ) -> Result<Self> {
         let mut this = Self::new(context, query);
         let (mut listing, mut budget) = (writer.begin_list(), ListBudget::new(&context.transport));
+        let (mut listed, mut gathering) = (0, None);
         while this.resource_version.is_empty() {
             let is_overdue = stream.is_overdue();
             let chunk = budget
@@ -93,6 +96,10 @@ impl<T: Item> ListWatch<T> {
             let chunk = chunk.ok_or_else(|| broken("the streaming list was cut"))?;
             let objects = stream.read(&chunk, &this.query, &mut this.decoder);
             budget.spend(chunk.len(), objects)?;
+            listed += objects;
+            if listed > SHORT_LIST && gathering.is_none() {
+                gathering = stream.gather();
+            }
             let mut events = std::mem::take(&mut stream.events).into_iter();
             let mut items = Vec::with_capacity(events.len());
             for event in events.by_ref() {
@@ -118,6 +125,7 @@ impl<T: Item> ListWatch<T> {
 
             listing.take(items.into_iter());
         }
+        drop(gathering);
         expect_host(context, &this.query.scope, &listing).await?;
         listing.commit(&this.resource_version);
         stream.last_heard = None;

@@ -7,7 +7,7 @@ use crate::{
         backoff,
         decode::{self, Decoder, Format, Frame, WatchReader},
         list::{self, Listed, Query},
-        transport::{self, Response},
+        transport::{self, Gathering, Response},
     },
 };
 use bytes::Bytes;
@@ -78,6 +78,10 @@ impl<T: Item> WatchResponse<T> {
     /// Whether the server should have ended the stream by now.
     pub(super) fn is_overdue(&self) -> bool {
         self.opened.elapsed() > self.timeout + GRACE
+    }
+
+    pub(super) fn gather(&self) -> Option<Gathering> {
+        self.response.gather()
     }
 
     /// Cancel-safe. `None` if the server closed the stream or the connection broke.

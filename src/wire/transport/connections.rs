@@ -20,6 +20,7 @@ pub(crate) struct Connections {
     configured: Vec<(Endpoint, Arc<Connection>)>,
     others: Mutex<LruCache<String, Arc<Connection>>>,
     allowed_hosts: Option<Vec<String>>,
+    offers_http2: bool,
 }
 
 struct Home {
@@ -30,40 +31,49 @@ struct Home {
 }
 
 impl Connections {
-    pub(crate) fn from_config(endpoint: Endpoint, mut config: kube::Config) -> Result<Self> {
+    pub(crate) fn from_config(
+        endpoint: Endpoint,
+        mut config: kube::Config,
+        offers_http2: bool,
+    ) -> Result<Self> {
         let credentials = Credentials::take_from(&mut config);
-        Ok(Self::new(Home {
-            connection: Connection::new(
-                server_uri(&endpoint)?,
-                config.clone(),
-                credentials.clone(),
-            ),
+        let server = server_uri(&endpoint)?;
+        let home = Home {
+            connection: Connection::new(server, config.clone(), credentials.clone(), offers_http2),
             endpoint,
             config: Some((config, credentials)),
-        }))
+        };
+        Ok(Self::new(home, offers_http2))
     }
 
-    pub(crate) fn from_client(client: kube::Client) -> Self {
-        Self::new(Home {
+    pub(crate) fn from_client(client: kube::Client, offers_http2: bool) -> Self {
+        let home = Home {
             endpoint: Endpoint::opaque(),
             connection: Connection::ReadyMade(client).into(),
             config: None,
-        })
+        };
+        Self::new(home, offers_http2)
     }
 
-    fn new(home: Home) -> Self {
+    fn new(home: Home, offers_http2: bool) -> Self {
         Self {
             home,
             configured: Vec::new(),
             others: Mutex::new(LruCache::new(OTHER_SERVERS)),
             allowed_hosts: None,
+            offers_http2,
         }
     }
 
     pub(crate) fn add(&mut self, mut config: kube::Config) -> Result<()> {
         let (endpoint, _) = Endpoint::parse(&config.cluster_url.to_string())?;
         let credentials = Credentials::take_from(&mut config);
-        let connection = Connection::new(server_uri(&endpoint)?, config, credentials);
+        let connection = Connection::new(
+            server_uri(&endpoint)?,
+            config,
+            credentials,
+            self.offers_http2,
+        );
         self.configured.push((endpoint, connection));
         self.configured
             .sort_by_key(|(endpoint, _)| std::cmp::Reverse(endpoint.url().len()));
@@ -121,7 +131,7 @@ impl Connections {
             config.tls_server_name = None;
             config.proxy_url = proxy::proxy_from_environment(&server)?;
         }
-        let connection = Connection::new(server, config, credentials.clone());
+        let connection = Connection::new(server, config, credentials.clone(), self.offers_http2);
         others.put(endpoint.server().to_owned(), connection.clone());
         Ok(connection)
     }

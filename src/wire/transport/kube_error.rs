@@ -1,19 +1,20 @@
 //! Turns kube's errors into ours, without the credentials and objects that they quote.
 
-use super::status;
+use super::{http2::NotSent, status};
 use crate::model::{BoxError, Error, ErrorKind, redact};
 use kube::config::KubeconfigError;
 
 const WRONG_AUTHORITY: &str =
     "the kubeconfig's certificate-authority must hold the CA that signed this server's certificate";
 
-/// By the words of rustls and OpenSSL, whose error types are out of reach here.
-const CERTIFICATE_ADVICE: &[(&str, &str)] = &[
+/// By the words of rustls, OpenSSL and the system, whose error types are out of reach here.
+const ADVICE: &[(&str, &str)] = &[
     ("UnknownIssuer", WRONG_AUTHORITY),
     ("BadSignature", WRONG_AUTHORITY),
     ("CaUsedAsEndEntity", WRONG_AUTHORITY),
     ("unable to get local issuer", WRONG_AUTHORITY),
     ("self-signed certificate", WRONG_AUTHORITY),
+    ("Too many open files", "raise ulimit -n"),
     (
         "not valid for name",
         "use a name that the certificate has, or set tls-server-name (for a URL in a slice, with ClientBuilder::endpoint_config)",
@@ -28,6 +29,7 @@ pub(super) fn never_left(error: &kube::Error) -> bool {
             inner
                 .downcast_ref::<hyper_util::client::legacy::Error>()
                 .is_some_and(|error| error.is_connect())
+                || inner.is::<NotSent>()
                 || inner.is::<kube::client::AuthError>()
         }
         _ => false,
@@ -102,9 +104,7 @@ fn from_kube(error: kube::Error) -> Error {
 
 fn from_connection(error: BoxError) -> Error {
     let cause = chain(&*error);
-    let advice = CERTIFICATE_ADVICE
-        .iter()
-        .find(|(words, _)| cause.contains(words));
+    let advice = ADVICE.iter().find(|(words, _)| cause.contains(words));
     let error = Error::new(
         ErrorKind::Unavailable,
         format!("the connection failed: {cause}"),

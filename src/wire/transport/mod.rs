@@ -3,20 +3,23 @@
 mod connection;
 mod connections;
 mod credentials;
+mod descriptors;
 mod diagnosis;
+mod dial;
+mod http2;
 mod kube_error;
 mod paths;
-#[cfg(feature = "rustls-tls")]
-mod pinned;
 mod proxy;
 mod rate;
 mod request;
 mod response;
 mod retry;
 mod status;
+mod tls;
 mod warnings;
 
 pub(crate) use connections::Connections;
+pub(crate) use http2::Gathering;
 pub(crate) use paths::WorkspacePaths;
 pub(crate) use proxy::proxy_from_environment;
 pub(crate) use rate::RateLimit;

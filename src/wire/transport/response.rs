@@ -1,17 +1,21 @@
 //! Reads a reply's body within limits.
 
+use super::http2::{Gathering, Traffic};
 use crate::model::{Error, ErrorKind, Result};
 use bytes::Bytes;
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, combinators::UnsyncBoxBody};
+use std::sync::Arc;
+
+pub(super) type Body = UnsyncBoxBody<Bytes, kube::Error>;
 
 /// A reply whose body is still to be read.
 pub(crate) struct Response {
     pub(super) head: http::response::Parts,
-    body: kube::client::Body,
+    body: Body,
 }
 
 impl Response {
-    pub(super) fn new(response: http::Response<kube::client::Body>) -> Self {
+    pub(super) fn new(response: http::Response<Body>) -> Self {
         let (head, body) = response.into_parts();
         Self { head, body }
     }
@@ -21,6 +25,14 @@ impl Response {
         value
             .and_then(|value| value.to_str().ok())
             .unwrap_or_default()
+    }
+
+    /// Has the connection read in fewer, larger pieces, where it can.
+    pub(crate) fn gather(&self) -> Option<Gathering> {
+        self.head
+            .extensions
+            .get::<Arc<Traffic>>()
+            .map(Traffic::gather)
     }
 
     /// The next piece of the body, or `None` at its end. Cancel-safe.

@@ -2,22 +2,16 @@
 //!
 //! Go accepts that and rustls does not. kube's client takes no verifier, so this builds its like.
 
-use crate::model::Result;
-use http::{HeaderValue, Uri};
+use super::server_name;
+use crate::{model::Result, wire::transport::dial::dialer};
 use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
 use hyper_util::{
-    client::{
-        legacy::{
-            self,
-            connect::{Connect, HttpConnector, proxy::Tunnel},
-        },
-        proxy::matcher::Matcher,
-    },
+    client::legacy,
     rt::{TokioExecutor, TokioTimer},
 };
 use kube::client::{Body, ConfigExt};
 use rustls::{
-    DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
+    ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
     client::{
         WebPkiServerVerifier,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
@@ -29,55 +23,36 @@ use rustls::{
 use std::sync::Arc;
 use tower::ServiceBuilder;
 
-/// `None` if kube's own client will do, or has to: behind an https or SOCKS proxy.
-pub(super) fn client(config: &kube::Config) -> Result<Option<kube::Client>> {
-    let is_reachable = config
-        .proxy_url
-        .iter()
-        .all(|proxy| proxy.scheme_str() == Some("http"));
-    let Some((name, verifier)) = is_reachable.then(|| Verifier::if_needed(config)).flatten() else {
+/// The server's name and settings that trust it. `None` if kube's own settings will do.
+pub(super) fn tls_config(
+    config: &kube::Config,
+) -> Result<Option<(ServerName<'static>, ClientConfig)>> {
+    let Some((name, verifier)) = Verifier::if_needed(config) else {
         return Ok(None);
     };
     let mut tls = config.rustls_client_config()?;
     tls.dangerous().set_certificate_verifier(Arc::new(verifier));
+    Ok(Some((name, tls)))
+}
+
+/// An HTTP/1.1 client. `None` if kube's own will do, or has to: behind an https proxy.
+pub(crate) fn client(config: &kube::Config) -> Result<Option<kube::Client>> {
+    let Some((dialer, (name, tls))) = dialer(config).zip(tls_config(config)?) else {
+        return Ok(None);
+    };
     let https = HttpsConnectorBuilder::new()
         .with_tls_config(tls)
         .https_only()
         .with_server_name_resolver(FixedServerNameResolver::new(name))
         .enable_http1();
-    let mut tcp = HttpConnector::new();
-    tcp.enforce_http(false);
-    tcp.set_connect_timeout(config.connect_timeout);
-    let client = match &config.proxy_url {
-        Some(proxy) => {
-            let tunnel = Tunnel::new(proxy.clone(), tcp);
-            let tunnel = proxy_login(proxy, &config.cluster_url)
-                .into_iter()
-                .fold(tunnel, Tunnel::with_auth);
-            over(https.wrap_connector(tunnel), config)
-        }
-        None => over(https.wrap_connector(tcp), config),
-    };
-    client.map(Some)
-}
-
-fn proxy_login(proxy: &Uri, server: &Uri) -> Option<HeaderValue> {
-    let matcher = Matcher::builder().all(proxy.to_string()).build();
-    matcher.intercept(server)?.basic_auth().cloned()
-}
-
-fn over(
-    connector: impl Connect + Clone + Send + Sync + 'static,
-    config: &kube::Config,
-) -> Result<kube::Client> {
     let pool = legacy::Client::builder(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
-        .build::<_, Body>(connector);
+        .build::<_, Body>(https.wrap_connector(dialer));
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .layer(config.extra_headers_layer()?)
         .service(pool);
-    Ok(kube::Client::new(service, &config.default_namespace))
+    Ok(Some(kube::Client::new(service, &config.default_namespace)))
 }
 
 #[derive(Debug)]
@@ -92,9 +67,7 @@ impl Verifier {
         if config.accept_invalid_certs || config.cluster_url.scheme_str() != Some("https") {
             return None;
         }
-        let host = config.cluster_url.host()?.trim_matches(['[', ']']);
-        let name = config.tls_server_name.as_deref().unwrap_or(host);
-        let name = ServerName::try_from(name.to_owned()).ok()?;
+        let name = ServerName::try_from(server_name(config).to_owned()).ok()?;
         let trusted: Vec<_> = config
             .root_cert
             .clone()?
