@@ -21,6 +21,7 @@ const WORKLOAD: Workload = Workload {
     events: 2000,
     churn: 0,
     hostile: false,
+    distinct: false,
 };
 
 fn events(encoding: Encoding) -> Vec<u8> {

@@ -1,4 +1,4 @@
-//! Serves a workload under `/json` and under `/protobuf`, with discovery and writes that succeed.
+//! Serves a workload under `/json`, `/protobuf` and `/whole`, with discovery and writes that succeed.
 //!
 //! The measured client says when the next [`Phase`] begins, so that each is measured on its own.
 
@@ -45,7 +45,7 @@ struct Server {
     phase: watch::Sender<Phase>,
     requests: AtomicUsize,
     /// For each encoding; rendered when a phase first needs it.
-    rendered: [Rendered; 2],
+    rendered: [Rendered; 3],
 }
 
 #[derive(Default)]

@@ -38,6 +38,8 @@ pub(crate) struct Workload {
     pub(crate) churn: usize,
     /// No two objects share the value of a label, or of an annotation other than kcp's.
     pub(crate) hostile: bool,
+    /// The events change each object once, so that no two can be merged.
+    pub(crate) distinct: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
@@ -45,6 +47,8 @@ pub(crate) struct Workload {
 pub(crate) enum Encoding {
     Json,
     Protobuf,
+    /// JSON with a spec and a status, which add about 550 bytes.
+    Whole,
 }
 
 /// Random numbers that depend only on what they are for.
@@ -88,10 +92,13 @@ impl Workload {
     }
 
     pub(crate) fn modified(&self, event: usize) -> Widget {
-        self.widget(
-            dice(1, event).usize(..self.objects),
-            self.listed_at() + event + 1,
-        )
+        let index = if self.distinct {
+            // A prime that is larger than any workload, so this visits all.
+            event * 179_424_673 % self.objects
+        } else {
+            dice(1, event).usize(..self.objects)
+        };
+        self.widget(index, self.listed_at() + event + 1)
     }
 
     /// All that come and go are first added, then deleted.
@@ -284,28 +291,60 @@ impl Widget {
             )
         });
         let metadata = serde_json::to_string(&self.0).unwrap();
-        format!(
-            r#"{{"kind":"PartialObjectMetadata","apiVersion":"meta.k8s.io/v1","metadata":{},"managedFields":[{}]}}}}"#,
+        let metadata = format!(
+            r#""metadata":{},"managedFields":[{}]}}"#,
             metadata.strip_suffix('}').unwrap(),
             managed.join(",")
-        )
-        .into_bytes()
+        );
+        let object = if encoding == Encoding::Whole {
+            let content = self.content();
+            format!(r#"{{"apiVersion":"example.io/v1","kind":"Widget",{metadata},{content}}}"#)
+        } else {
+            format!(
+                r#"{{"kind":"PartialObjectMetadata","apiVersion":"meta.k8s.io/v1",{metadata}}}"#
+            )
+        };
+        object.into_bytes()
+    }
+
+    /// The members `spec` and `status`.
+    pub(crate) fn content(&self) -> String {
+        let (generation, time) = (self.0.generation, &self.0.creation_timestamp);
+        let rng = &mut dice(5, time.as_ref().unwrap().0.as_second() as usize);
+        let spec = json!({
+            "color": pick(rng, &["red", "green", "blue"]),
+            "credentials": {"name": format!("widget-{}", digits(rng, 36, 12)), "key": "password"},
+            "ports": [{"name": "http", "port": 8080}, {"name": "metrics", "port": 9090}],
+            "replicas": generation,
+            "size": rng.u32(..1000),
+        });
+        let conditions = ["Ready", "Synced"].map(|kind| {
+            json!({
+                "type": kind, "status": "True", "reason": "Reconciled", "message": "all the replicas answer",
+                "observedGeneration": generation, "lastTransitionTime": time,
+            })
+        });
+        let status =
+            json!({"conditions": conditions, "observedGeneration": generation, "phase": "Ready"});
+        format!(r#""spec":{spec},"status":{status}"#)
     }
 }
 
 impl Encoding {
+    /// Those of metadata.
     pub(crate) const ALL: [Self; 2] = [Self::Json, Self::Protobuf];
 
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Json => "json",
             Self::Protobuf => "protobuf",
+            Self::Whole => "whole",
         }
     }
 
     pub(crate) fn content_type(self) -> &'static str {
         match self {
-            Self::Json => "application/json",
+            Self::Json | Self::Whole => "application/json",
             Self::Protobuf => protobuf::CONTENT_TYPE,
         }
     }
@@ -313,7 +352,7 @@ impl Encoding {
     pub(crate) fn event(self, kind: &str, widget: &Widget) -> Vec<u8> {
         let item = widget.encode(self);
         match self {
-            Self::Json => [
+            Self::Json | Self::Whole => [
                 br#"{"type":""#,
                 kind.as_bytes(),
                 br#"","object":"#,
@@ -329,8 +368,12 @@ impl Encoding {
         if self == Self::Protobuf {
             return protobuf::list(&resource_version.to_string(), token, items);
         }
+        let kind = match self {
+            Self::Whole => r#""kind":"WidgetList","apiVersion":"example.io/v1""#,
+            _ => r#""kind":"PartialObjectMetadataList","apiVersion":"meta.k8s.io/v1""#,
+        };
         let head = format!(
-            r#"{{"kind":"PartialObjectMetadataList","apiVersion":"meta.k8s.io/v1","metadata":{{"resourceVersion":"{resource_version}","continue":"{token}"}},"items":["#
+            r#"{{{kind},"metadata":{{"resourceVersion":"{resource_version}","continue":"{token}"}},"items":["#
         );
         [head.as_bytes(), &items.join(&b','), b"]}\n"].concat()
     }

@@ -2,7 +2,7 @@
 
 use crate::{
     cost::{self, median},
-    support::{Bare, widget_crd},
+    support::{Bare, MERGE_PATCH, widget_crd},
     table::{Goal, Row, Unit},
 };
 use anyhow::{Context, Result, ensure};
@@ -44,21 +44,23 @@ async fn compare(server: &Bare, count: usize, rounds: usize) -> Result<Vec<Row>>
         objects.push(client.adopt("widgets.v1.example.io", &created)?);
     }
     let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("example.io", "v1", "Widget"));
-    let api = Api::namespaced_with(server.config().try_into()?, "default", &resource);
+    let plain = kube::Client::try_from(server.config())?;
+    let api = Api::namespaced_with(plain.clone(), "default", &resource);
 
     // They take turns at going first, as the server slows down while its history grows.
     // The first turn of each only opens the connections.
-    let mut runs = [Vec::new(), Vec::new()];
-    for (turn, who) in [0, 1, 1, 0]
+    let mut runs = [Vec::new(), Vec::new(), Vec::new()];
+    for (turn, who) in [0, 1, 2, 2, 1, 0]
         .into_iter()
         .cycle()
-        .take(2 + 4 * rounds)
+        .take(3 + 6 * rounds)
         .enumerate()
     {
         let (value, start, cpu) = (turn.to_string(), Instant::now(), ProcessTime::now());
         match who {
             0 => ours(&client, &objects, &value).await?,
-            _ => peer(&api, &objects, &value).await?,
+            1 => peer(&api, &objects, &value).await?,
+            _ => floor(&plain, &objects, &value).await?,
         }
         runs[who].push([
             count as f64 / start.elapsed().as_secs_f64(),
@@ -66,20 +68,28 @@ async fn compare(server: &Bare, count: usize, rounds: usize) -> Result<Vec<Row>>
         ]);
     }
     let figure = |who: usize, index: usize| median(runs[who][1..].iter().map(|run| run[index]));
+    let row = |measure: &str, unit, index, goal| Row {
+        floor: Some(figure(2, index)),
+        ..Row::new(
+            measure,
+            unit,
+            figure(0, index),
+            ("kube-rs", figure(1, index)),
+            goal,
+        )
+    };
     Ok(vec![
-        Row::new(
+        row(
             "Bulk writes on a kube-apiserver",
             Unit::PerSecond,
-            figure(0, 0),
-            ("kube-rs", figure(1, 0)),
+            0,
             Goal::AtLeast(1.0),
         ),
-        Row::new(
+        row(
             "The client's CPU for each of them",
             Unit::Microseconds,
-            figure(0, 1),
-            ("kube-rs", figure(1, 1)),
-            Goal::None,
+            1,
+            Goal::AtMost(1.0),
         ),
     ])
 }
@@ -107,4 +117,24 @@ async fn peer(api: &Api<DynamicObject>, objects: &[Object], value: &str) -> Resu
         .buffer_unordered(CONCURRENCY)
         .try_collect()
         .await
+}
+
+/// Sends the same patches with kube's bare client, and reads no reply.
+async fn floor(client: &kube::Client, objects: &[Object], value: &str) -> Result<()> {
+    let patch = json!({"metadata": {"labels": {"turn": value}}}).to_string();
+    let write = async |object: &Object| {
+        let path = format!(
+            "/apis/example.io/v1/namespaces/default/widgets/{}",
+            object.name()
+        );
+        let request = http::Request::patch(path).header("content-type", MERGE_PATCH);
+        let reply = client
+            .send(request.body(patch.clone().into_bytes().into())?)
+            .await?;
+        ensure!(reply.status().is_success());
+        reply.into_body().collect_bytes().await?;
+        Ok(())
+    };
+    let writes = stream::iter(objects).map(write);
+    writes.buffer_unordered(CONCURRENCY).try_collect().await
 }

@@ -16,6 +16,10 @@ pub(crate) struct Cost {
     /// By how many bytes the live heap has grown, at the end and at most.
     pub(crate) grown: f64,
     pub(crate) peak: f64,
+    /// The most that the process has had resident so far, in bytes; 0 outside Linux.
+    pub(crate) resident: f64,
+    /// The median time from the start of a write to its event, in seconds.
+    pub(crate) delay: f64,
 }
 
 /// The heap is counted per thread, so all tasks run on the one that measures.
@@ -34,7 +38,15 @@ pub(crate) fn of(runtime: &Runtime, work: impl Future<Output = Result<()>>) -> R
         cpu_seconds,
         grown: heap.bytes_current as f64,
         peak: heap.bytes_max as f64,
+        resident: peak_resident().unwrap_or_default(),
+        delay: 0.0,
     })
+}
+
+fn peak_resident() -> Option<f64> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let kibibytes = status.split_once("VmHWM:")?.1.split_whitespace().next()?;
+    Some(kibibytes.parse::<f64>().ok()? * 1024.0)
 }
 
 pub(crate) fn median(values: impl IntoIterator<Item = f64>) -> f64 {

@@ -40,7 +40,7 @@ impl Floor {
     /// Takes the whole events from the front of `pending`, and counts them.
     fn take_events(&self, pending: &mut Vec<u8>) -> usize {
         let (mut used, mut events) = (0, 0);
-        if self.encoding == Encoding::Json {
+        if self.encoding != Encoding::Protobuf {
             let mut values =
                 serde_json::Deserializer::from_slice(pending).into_iter::<IgnoredAny>();
             events = values.by_ref().take_while(Result::is_ok).count();
@@ -64,11 +64,13 @@ impl Contender for Floor {
         for start in (0..self.workload.objects).step_by(PAGE) {
             let mut body = self.get(format!("limit={PAGE}&continue={start}")).await?;
             while let Some(frame) = body.frame().await {
-                if let (Ok(chunk), Encoding::Json) = (frame?.into_data(), self.encoding) {
+                if let (Ok(chunk), Encoding::Json | Encoding::Whole) =
+                    (frame?.into_data(), self.encoding)
+                {
                     page.extend_from_slice(&chunk);
                 }
             }
-            if self.encoding == Encoding::Json {
+            if self.encoding != Encoding::Protobuf {
                 serde_json::from_slice::<IgnoredAny>(&page)?;
                 page.clear();
             }

@@ -1,4 +1,4 @@
-//! Measures this crate beside kube-rs, and prints a table. `docs/performance.md` explains it.
+//! Measures this crate beside kube-rs and client-go, and prints a table. `docs/performance.md` explains it.
 
 #[path = "../common/mod.rs"]
 mod common;
@@ -7,14 +7,22 @@ mod support;
 
 mod bulk;
 mod contender;
+mod controllers;
 mod cost;
 mod floor;
+mod go;
 mod informers;
+mod job;
 mod ours;
 mod peer;
 mod process;
+mod real;
+mod real_floor;
 mod routes;
+mod sockets;
 mod table;
+mod whole;
+mod widget;
 
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
@@ -32,7 +40,11 @@ struct Options {
     #[arg(long, conflicts_with_all = ["objects", "rounds"])]
     tiny: bool,
     /// Measures only these parts.
-    #[arg(long, value_delimiter = ',', default_value = "informers,routes,bulk")]
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = "whole,informers,controllers,sockets,routes,bulk,kcp"
+    )]
     only: Vec<Part>,
 
     /// Cargo passes this, unless it runs the benchmark as a test.
@@ -42,11 +54,19 @@ struct Options {
     serve: Option<String>,
     #[arg(long, hide = true)]
     measure: Option<String>,
+    #[arg(long, hide = true)]
+    follow: Option<String>,
+    #[arg(long, hide = true)]
+    limited: Option<String>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Part {
+    Whole,
     Informers,
+    Controllers,
+    Sockets,
+    Kcp,
     Routes,
     Bulk,
 }
@@ -59,9 +79,15 @@ fn main() -> Result<()> {
     if let Some(job) = &options.measure {
         println!(
             "{}",
-            process::json(&serde_json::from_str::<informers::Job>(job)?.run()?)
+            process::json(&serde_json::from_str::<job::Job>(job)?.run()?)
         );
         return Ok(());
+    }
+    if let Some(job) = &options.follow {
+        return serde_json::from_str::<real::Job>(job)?.run();
+    }
+    if let Some(job) = &options.limited {
+        return cost::runtime()?.block_on(serde_json::from_str::<sockets::Job>(job)?.run());
     }
 
     let tiny = options.tiny || !options.bench;
@@ -76,11 +102,17 @@ fn main() -> Result<()> {
         events: 2 * objects,
         churn: 10 * objects,
         hostile: false,
+        distinct: false,
     };
+    let go = go::ClientGo::build()?;
     let mut rows = Vec::new();
     for part in options.only {
         rows.extend(match part {
-            Part::Informers => informers::rows(workload, rounds)?,
+            Part::Whole => whole::rows(workload, rounds, go.as_ref())?,
+            Part::Informers => informers::rows(workload, rounds, go.as_ref())?,
+            Part::Controllers => vec![whole::controller_row(workload, rounds)?],
+            Part::Sockets => vec![sockets::row(objects / 100)?],
+            Part::Kcp => real::rows(workload, rounds, go.as_ref())?,
             Part::Routes => routes::rows(workload, rounds)?,
             Part::Bulk => bulk::rows(objects / 100, rounds)?,
         });

@@ -1,20 +1,25 @@
 //! This crate's informer with its default settings, and one subscriber.
 
-use crate::contender::Contender;
+use crate::{
+    contender::Contender,
+    real::{Follower, SENT},
+    widget::WIDGETS,
+};
 use anyhow::{Context, Result, ensure};
 use futures_util::{FutureExt, StreamExt};
-use kcp_kube::{Client, Event, Events, Informer};
+use kcp_kube::{Client, Event, Events, Informer, InformerBuilder, Item, Object};
 
-pub(crate) struct Ours {
-    informer: Informer,
-    events: Events,
+pub(crate) struct Ours<T = Object> {
+    informer: Informer<T>,
+    events: Events<T>,
 }
 
-impl Ours {
-    pub(crate) fn new(config: kube::Config) -> Result<Self> {
-        let informer = Client::from_config(config)?
-            .informer("widgets.v1.example.io")
-            .start()?;
+impl<T: Item> Ours<T> {
+    pub(crate) fn new(
+        config: kube::Config,
+        form: impl FnOnce(InformerBuilder) -> InformerBuilder<T>,
+    ) -> Result<Self> {
+        let informer = form(Client::from_config(config)?.informer(WIDGETS)).start()?;
         Ok(Self {
             events: informer.subscribe(),
             informer,
@@ -29,7 +34,7 @@ impl Ours {
             count += usize::from(!matches!(event, Event::Synced));
             if event
                 .object()
-                .is_some_and(|object| object.resource_version() == version)
+                .is_some_and(|object| object.as_ref().resource_version() == version)
             {
                 return Ok(count);
             }
@@ -37,7 +42,7 @@ impl Ours {
     }
 }
 
-impl Contender for Ours {
+impl<T: Item> Contender for Ours<T> {
     async fn list(&mut self, version: usize) -> Result<()> {
         // The last object of each list has the list's resourceVersion.
         self.until(version).await?;
@@ -45,7 +50,7 @@ impl Contender for Ours {
         if let Some(event) = self.events.next().now_or_never().flatten() {
             ensure!(
                 matches!(event, Event::Synced),
-                "{event:?} came after the list"
+                "an event came after the list"
             );
         }
         Ok(())
@@ -62,5 +67,18 @@ impl Contender for Ours {
 
     fn holds(&self) -> Option<usize> {
         Some(self.informer.store().len())
+    }
+}
+
+impl Follower for Ours {
+    async fn sync(&mut self) -> Result<Option<usize>> {
+        while !matches!(self.events.next().await, Some(Event::Synced) | None) {}
+        Ok(self.holds())
+    }
+
+    async fn next_sent(&mut self) -> Result<u64> {
+        let event = self.events.next().await.context("the events ended")?;
+        let sent = event.object().and_then(|object| object.annotation(SENT));
+        Ok(sent.context("a foreign event")?.parse()?)
     }
 }

@@ -1,76 +1,68 @@
-//! kube-rs: a metadata watcher into a reflector, with managedFields dropped before they are stored.
+//! kube-rs: a watcher into a reflector, with managedFields dropped before they are stored.
 
-use crate::contender::Contender;
-use anyhow::{Context, Result, ensure};
+use crate::{
+    contender::Contender,
+    real::{Follower, SENT},
+    widget::Widget,
+};
+use anyhow::{Context, Result, bail, ensure};
 use futures_util::{StreamExt, stream::BoxStream};
-use k8s_openapi::NamespaceResourceScope;
 use kube::{
-    Api, Resource,
-    core::{ObjectMeta, PartialObjectMeta},
+    Api, Resource, ResourceExt,
+    core::PartialObjectMeta,
     runtime::{
         WatchStreamExt,
-        reflector::{self, Store},
+        reflector::{self, Store, store::Writer},
         watcher::{self, Event, watcher},
     },
 };
-use std::borrow::Cow;
+use serde::de::DeserializeOwned;
+use std::{fmt::Debug, hash::Hash};
 
-#[derive(Clone, Debug)]
-pub(crate) struct Widget(ObjectMeta);
+pub(crate) type Metadata = PartialObjectMeta<Widget>;
 
-impl Resource for Widget {
-    type DynamicType = ();
-    type Scope = NamespaceResourceScope;
-
-    fn kind((): &()) -> Cow<'_, str> {
-        "Widget".into()
-    }
-
-    fn group((): &()) -> Cow<'_, str> {
-        "example.io".into()
-    }
-
-    fn version((): &()) -> Cow<'_, str> {
-        "v1".into()
-    }
-
-    fn plural((): &()) -> Cow<'_, str> {
-        "widgets".into()
-    }
-
-    fn meta(&self) -> &ObjectMeta {
-        &self.0
-    }
-
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.0
-    }
+pub(crate) trait Watched:
+    Resource<DynamicType: Clone + Eq + Hash + Send + Sync>
+    + Clone
+    + Debug
+    + DeserializeOwned
+    + Send
+    + Sync
+    + 'static
+{
 }
 
-type Partial = PartialObjectMeta<Widget>;
-
-pub(crate) struct Peer {
-    store: Store<Partial>,
-    events: BoxStream<'static, watcher::Result<Event<Partial>>>,
+impl<K> Watched for K where
+    K: Resource<DynamicType: Clone + Eq + Hash + Send + Sync>
+        + Clone
+        + Debug
+        + DeserializeOwned
+        + Send
+        + Sync
+        + 'static
+{
 }
 
-impl Peer {
-    pub(crate) fn new(config: kube::Config) -> Result<Self> {
-        let (store, writer) = reflector::store();
-        let events = watcher(
-            Api::<Partial>::all(config.try_into()?),
-            watcher::Config::default(),
-        )
-        .modify(|widget| widget.metadata.managed_fields = None)
-        .reflect(writer);
+pub(crate) struct Peer<K: Watched = Metadata> {
+    pub(crate) store: Store<K>,
+    pub(crate) events: BoxStream<'static, watcher::Result<Event<K>>>,
+}
+
+impl<K: Watched> Peer<K> {
+    pub(crate) fn new(config: kube::Config, kind: K::DynamicType) -> Result<Self> {
+        let api = Api::<K>::all_with(config.try_into()?, &kind);
+        let writer = Writer::new(kind);
+        let store = writer.as_reader();
+        let events = watcher(api, watcher::Config::default())
+            .modify(|widget| widget.meta_mut().managed_fields = None);
         Ok(Self {
             store,
-            events: events.boxed(),
+            events: reflector::reflector(writer, events).boxed(),
         })
     }
 }
 
-impl Contender for Peer {
+impl<K: Watched> Contender for Peer<K> {
     async fn list(&mut self, _version: usize) -> Result<()> {
         loop {
             match self.events.next().await.context("the watcher ended")? {
@@ -91,5 +83,23 @@ impl Contender for Peer {
 
     fn holds(&self) -> Option<usize> {
         Some(self.store.len())
+    }
+}
+
+impl Follower for Peer {
+    async fn sync(&mut self) -> Result<Option<usize>> {
+        self.list(0).await?;
+        Ok(self.holds())
+    }
+
+    async fn next_sent(&mut self) -> Result<u64> {
+        let Event::Apply(widget) = self.events.next().await.context("the watcher ended")?? else {
+            bail!("a foreign event");
+        };
+        Ok(widget
+            .annotations()
+            .get(SENT)
+            .context("a foreign event")?
+            .parse()?)
     }
 }

@@ -1,8 +1,12 @@
 //! The server, and each measured run, get a process of their own: this program again.
 
-use crate::common::{
-    server::{self, Phase},
-    workload::{Encoding, Workload},
+use crate::{
+    common::{
+        server::{self, Phase},
+        workload::{Encoding, Workload},
+    },
+    contender::Costs,
+    cost::Cost,
 };
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -13,7 +17,7 @@ use std::{
     process::{Child, Command, Stdio},
 };
 
-fn this_program(flag: &str, job: &impl Serialize) -> Result<Command> {
+pub(crate) fn this_program(flag: &str, job: &impl Serialize) -> Result<Command> {
     let mut command = Command::new(env::current_exe()?);
     command.arg(flag).arg(serde_json::to_string(job)?);
     command.stdout(Stdio::piped()).stderr(Stdio::inherit());
@@ -25,6 +29,29 @@ pub(crate) fn measure<T: DeserializeOwned>(job: &impl Serialize) -> Result<T> {
     let output = this_program("--measure", job)?.output()?;
     ensure!(output.status.success(), "a run failed: {}", json(job));
     Ok(serde_json::from_slice(&output.stdout)?)
+}
+
+/// Runs a program that prints the cost of its sync and then that of the events, which `cause`
+/// brings about.
+pub(crate) fn follow(mut program: Command, cause: impl FnOnce() -> Result<()>) -> Result<Costs> {
+    let mut child = program.stdout(Stdio::piped()).spawn()?;
+    let mut lines = BufReader::new(child.stdout.take().context("no stdout")?).lines();
+    let mut cost = || -> Result<Cost> {
+        let line = lines
+            .next()
+            .with_context(|| format!("a run failed: {program:?}"))?;
+        Ok(serde_json::from_str(&line?)?)
+    };
+    let costs = cost().and_then(|sync| {
+        cause()?;
+        Ok(Costs {
+            sync,
+            then: cost()?,
+        })
+    });
+    _ = child.kill();
+    child.wait()?;
+    costs
 }
 
 pub(crate) fn json(value: &impl Serialize) -> String {

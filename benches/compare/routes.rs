@@ -25,6 +25,7 @@ async fn connect(workspaces: usize) -> Result<(Server, Client, Vec<Object>)> {
         events: 0,
         churn: 0,
         hostile: false,
+        distinct: false,
     })?;
     let client = Client::from_config(server.remote.config(Encoding::Json)?)?;
     let informer = client.informer("widgets.v1.example.io").start()?;

@@ -6,6 +6,8 @@ use std::fmt;
 pub(crate) enum Unit {
     Bytes,
     Megabytes,
+    Seconds,
+    Milliseconds,
     Microseconds,
     Nanoseconds,
     PerSecond,
@@ -18,6 +20,8 @@ impl Unit {
         match self {
             Self::Bytes => format!("{value:.0} B"),
             Self::Megabytes => format!("{:.1} MB", value / 1e6),
+            Self::Seconds => format!("{value:.2} s"),
+            Self::Milliseconds => format!("{:.2} ms", value * 1e3),
             Self::Microseconds => format!("{:.2} µs", value * 1e6),
             Self::Nanoseconds => format!("{:.0} ns", value * 1e9),
             Self::PerSecond if value >= 1e6 => format!("{:.1} million/s", value / 1e6),
@@ -33,7 +37,6 @@ pub(crate) enum Goal {
     AtMostOneIn(f64),
     AtMost(f64),
     AtLeast(f64),
-    None,
 }
 
 pub(crate) struct Row {
@@ -42,6 +45,8 @@ pub(crate) struct Row {
     pub(crate) ours: f64,
     /// What ours is compared with, by name.
     pub(crate) other: (&'static str, f64),
+    /// A second peer, which the ratio leaves out.
+    pub(crate) second: Option<(&'static str, f64)>,
     pub(crate) goal: Goal,
     pub(crate) floor: Option<f64>,
 }
@@ -60,6 +65,7 @@ impl Row {
             unit,
             ours,
             other,
+            second: None,
             goal,
             floor: None,
         }
@@ -67,8 +73,8 @@ impl Row {
 }
 
 pub(crate) const HEAD: &str = "\
-| Measure | kcp-kube | Compared with | Ratio | Goal | Met | Floor |
-| --- | --- | --- | --- | --- | --- | --- |";
+| Measure | kcp-kube | Compared with | Ratio | Goal | Met | Floor | Second peer |
+| --- | --- | --- | --- | --- | --- | --- | --- |";
 
 impl fmt::Display for Row {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -77,6 +83,7 @@ impl fmt::Display for Row {
             unit,
             ours,
             other: (name, other),
+            second,
             goal,
             floor,
         } = self;
@@ -88,15 +95,19 @@ impl fmt::Display for Row {
         let verdict = |met| if met { "yes" } else { "**no**" };
         let (goal, met) = match *goal {
             Goal::AtMostOneIn(n) => (format!("≤ 1/{n}"), verdict(ratio <= 1.0 / n)),
-            Goal::AtMost(most) => (format!("≤ {most}"), verdict(ratio <= most)),
+            Goal::AtMost(most) => (
+                format!("≤ {}", (most * 100.0).round() / 100.0),
+                verdict(ratio <= most),
+            ),
             Goal::AtLeast(least) => (format!("≥ {least}"), verdict(ratio >= least)),
-            Goal::None => (String::new(), ""),
         };
         let (ours, other) = (unit.show(*ours), unit.show(*other));
         let floor = floor.map(|floor| unit.show(floor)).unwrap_or_default();
+        let second = second.map(|(name, value)| format!("{name}: {}", unit.show(value)));
+        let second = second.unwrap_or_default();
         write!(
             f,
-            "| {measure} | {ours} | {name}: {other} | {shown} | {goal} | {met} | {floor} |"
+            "| {measure} | {ours} | {name}: {other} | {shown} | {goal} | {met} | {floor} | {second} |"
         )
     }
 }
