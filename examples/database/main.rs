@@ -52,7 +52,8 @@ async fn main() -> Result<(), BoxError> {
         let published = export.publish(&client.own_workspace()?).await?;
         let service = Manager::new().serve(published.consumers());
         let service = service.controller("databases", |client| {
-            Ok(Controller::new(client.informer_for::<Database>().start()?)
+            let databases = client.informer_for::<Database>().drop_managed_fields();
+            Ok(Controller::new(databases.start()?)
                 .owns(client.informer("secrets").start()?)
                 .run_with(reconcile, Recorder::new(&client, "database")))
         });
