@@ -24,6 +24,7 @@ const PLUGIN: &str = "kubectl-kcp_kube";
 /// Works on the objects of every workspace of a kcp, each at its own API version.
 ///
 /// A subcommand's flags, such as --kubeconfig, --context and --all-shards, may also stand before it.
+///
 /// Exits with 0 when nothing failed, 1 otherwise, and 2 for wrong usage. RUST_LOG chooses the logs.
 #[derive(Parser)]
 #[command(name = "kcp-kube", version)]
@@ -71,5 +72,7 @@ fn print_completions(shell: Shell) -> Status {
     // `generate` would panic on a closed pipe.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Command::command(), process::NAME, &mut script);
-    Status::success_if(std::io::stdout().write_all(&script).is_ok())
+    // For bash, it spells the dash in the program's name in two ways, and then completes no flag.
+    let script = String::from_utf8_lossy(&script).replace("kcp__subcmd__kube", "kcp__kube");
+    Status::success_if(std::io::stdout().write_all(script.as_bytes()).is_ok())
 }

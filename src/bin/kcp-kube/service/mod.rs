@@ -88,7 +88,8 @@ impl Flags {
         }
     }
 
-    /// The client of `access`, or under a rate limit one of its own.
+    /// The client of `access`, or under a rate limit one of its own, so that a backlog of writes
+    /// does not hold up the news of shards.
     pub(crate) fn client(&self, access: &Access) -> Result<Client> {
         match self.qps {
             Some(_) => access.client_from(self.client_builder()),
@@ -111,9 +112,8 @@ impl Flags {
             let start = async {
                 let access = open_patiently(connection).await?;
                 let outages = AbortOnDropHandle::new(tokio::spawn(outages::report(&access)));
-                // Not under the rate limit, where a backlog of writes could cost the Lease.
                 if self.leader_elect || self.split {
-                    let joined = self.lease.join(&access, name, self.split)?;
+                    let joined = self.lease.join(&access, name, self.split).await?;
                     ownership.insert(joined).synced().await?;
                 }
                 anyhow::Ok((self.client(&access)?, outages))

@@ -1,7 +1,7 @@
 //! The Leases by which replicas elect a leader or split the workspaces.
 
 use super::HEADING;
-use crate::connection::Access;
+use crate::connection::{Access, Reach};
 use anyhow::Result;
 use clap::value_parser;
 use kcp_kube::{
@@ -32,8 +32,17 @@ pub(super) struct LeaseFlags {
 
 impl LeaseFlags {
     /// Starts to compete with the other replicas of `job`.
-    pub(super) fn join(&self, access: &Access, job: &str, is_split: bool) -> Result<Ownership> {
+    pub(super) async fn join(
+        &self,
+        access: &Access,
+        job: &str,
+        is_split: bool,
+    ) -> Result<Ownership> {
         let workspace = match &self.lease_workspace {
+            // It may be on any of them.
+            Some(path) if matches!(access.reach, Reach::AllShards) => {
+                access.client.workspace(path)?.resolve().await?
+            }
             Some(path) => access.client.workspace(path)?,
             None => access.home()?,
         };
