@@ -35,6 +35,30 @@ impl World {
         space
     }
 
+    /// The same below `parent`, with which it goes.
+    pub async fn new_workspace_below(&self, parent: &Space, name: &str, shard: usize) -> Space {
+        let shard = shard % self.shard_count();
+        let (config, shard_name) = (self.shard_config(shard).await, ["root", "shard-1"][shard]);
+        let workspace = json!({
+            "apiVersion": "tenancy.kcp.io/v1alpha1", "kind": "Workspace", "metadata": {"name": name},
+            "spec": {"location": {"selector": {"matchLabels": {"name": shard_name}}}},
+        });
+        let front = Space::within(&self.front_config(), parent.path());
+        front.create(WORKSPACES, workspace).await;
+        let cluster = eventually(name, async || {
+            let workspace = front.get(&format!("{WORKSPACES}/{name}")).await?;
+            let is_ready = workspace["status"]["phase"] == "Ready";
+            is_ready.then(|| text(&workspace["spec"]["cluster"]).to_owned())
+        });
+        let mut space = Space::within(&config, &cluster.await);
+        space.path = format!("{}:{name}", parent.path());
+        space.real = self.real_kcp().is_some();
+        let default = async || space.get("/api/v1/namespaces/default").await;
+        eventually("its namespace default", default).await;
+        space.create_namespace(self.namespace()).await;
+        space
+    }
+
     /// Deletes a workspace from [`new_workspace`](Self::new_workspace), and waits until it is gone.
     pub async fn delete_workspace(&self, space: &Space) {
         if let Some(kcp) = self.kcp() {

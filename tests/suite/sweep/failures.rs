@@ -122,6 +122,6 @@ async fn a_closed_stdout_ends_it_quietly() {
                 .unwrap(),
         )
         .await;
-        assert_eq!((ran.code, &*ran.stderr), (Some(code), ""));
+        assert_eq!((ran.code, &*ran.notes()), (Some(code), ""));
     }
 }

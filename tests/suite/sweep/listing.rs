@@ -26,14 +26,22 @@ async fn list(world: World) {
         "uid": widgets.uid(1, "a").await, "resource": world.widgets(),
         "apiVersion": format!("{}/v2", world.group()), "event": "added",
     });
-    assert_eq!(ran.rows(), [expected]);
+    let mut rows = ran.rows();
+    let path = rows[0].as_object_mut().unwrap().remove("path").unwrap();
+    // The kube-apiservers behind the front have no LogicalClusters.
+    let is_kcp = world.kcp().is_some() || world.real_kcp().is_some();
+    assert_eq!(
+        path.as_str().is_some_and(|it| it.starts_with("root:")),
+        is_kcp
+    );
+    assert_eq!(rows, [expected]);
     assert!(ran.stderr.contains("DEBUG"));
 
     let line = format!("list {}", world.widgets());
     let table = Ran::of(command(&world.kubeconfig(), &line).spawn().unwrap()).await;
     let lines = Vec::from_iter(table.stdout.lines());
     let column = lines[0].find("APIVERSION").unwrap();
-    assert_eq!((lines.len(), &*table.stderr), (4, ""));
+    assert_eq!((lines.len(), &*table.notes()), (4, ""));
     assert!(
         lines[1..]
             .iter()
@@ -71,7 +79,7 @@ async fn watch(world: World) {
             "a closed pipe" => late.stop_reading().await,
             signal => late.signal(signal).await,
         };
-        assert_eq!((ran.code, &*ran.stderr), (Some(0), ""), "{ending}");
+        assert_eq!((ran.code, &*ran.notes()), (Some(0), ""), "{ending}");
     }
 
     world.tap().cut_watches();

@@ -1,11 +1,14 @@
 //! The program and the examples, run as an operator runs them.
 #![cfg(unix)]
 
+mod chores;
 mod failures;
 mod kcp;
 mod listing;
 pub(crate) mod program;
+mod service;
 mod subcommands;
+mod terminal;
 mod usage;
 mod writing;
 

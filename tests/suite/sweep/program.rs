@@ -58,6 +58,24 @@ impl Ran {
         Self::of(child).await
     }
 
+    /// Checks the exit status, and that the output has each of `parts`.
+    #[track_caller]
+    pub(crate) fn says(&self, code: i32, parts: &[&str]) {
+        let said = format!("{}{}", self.stdout, self.stderr);
+        assert_eq!(self.code, Some(code), "{said}");
+        for part in parts {
+            assert!(said.contains(part), "{part:?} in:\n{said}");
+        }
+    }
+
+    /// What is on stderr, but for the hint that a kcp with two shards causes.
+    pub(crate) fn notes(&self) -> String {
+        let lines = self.stderr.split_inclusive('\n');
+        lines
+            .filter(|line| !line.contains("--all-shards covers"))
+            .collect()
+    }
+
     /// The rows, each checked for the fields that are always there.
     pub(crate) fn rows(&self) -> Vec<Value> {
         let row = |line| {

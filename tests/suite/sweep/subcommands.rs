@@ -171,7 +171,7 @@ async fn all_take_the_same_connection_flags() {
 }
 
 #[tokio::test]
-async fn the_sweep_example_is_the_same_under_its_own_name() {
+async fn the_sweep_example_is_the_same_but_for_paths() {
     let stage = Stage::new().await;
     stage.team.create(config_map()).unwrap();
     for (line, code) in [
@@ -191,11 +191,31 @@ async fn the_sweep_example_is_the_same_under_its_own_name() {
             (Some(code), Some(code)),
             "{line}: {sweep:?}"
         );
-        assert_eq!(sweep.stdout, program.stdout, "{line}");
+        // The examples keep their released columns.
+        let words = |line: &str| Vec::from_iter(line.split_whitespace().map(str::to_owned));
+        let mut expected = Vec::from_iter(program.stdout.lines().map(words));
+        expected.iter_mut().for_each(|row| drop(row.remove(1)));
+        assert_eq!(
+            Vec::from_iter(sweep.stdout.lines().map(words)),
+            expected,
+            "{line}"
+        );
         assert_eq!(
             sweep.stderr,
             program.stderr.replace("kcp-kube", "sweep"),
             "{line}"
         );
     }
+
+    stage.kcp.add_shard("second").await.unwrap();
+    stage.kcp.clear_requests();
+    let mut sweep = command_of(
+        &example("sweep"),
+        &stage.kubeconfig(),
+        "list configmaps -o json",
+    );
+    let ran = Ran::of(sweep.spawn().unwrap()).await;
+    assert_eq!((ran.rows()[0].get("path"), &*ran.stderr), (None, ""));
+    let is_new = |path: &str| path.ends_with("/shards") || path.ends_with("/logicalclusters");
+    assert!(!stage.kcp.requests().iter().any(|it| is_new(&it.path)));
 }

@@ -86,14 +86,16 @@ async fn race(
 ) -> Ran {
     let tap = widgets.0.tap();
     tap.clear_requests();
-    tap.inject(|request| {
-        (!request.path.contains('*')).then_some(Fault::status(429).retry_after(1))
+    // The list of Shards comes before that of the objects.
+    let is_in_workspace = |path: &str| !path.contains('*') && !path.starts_with("/clusters/root/");
+    tap.inject(move |request| {
+        is_in_workspace(&request.path).then_some(Fault::status(429).retry_after(1))
     });
     let between = async {
         let is_held = async || {
             tap.requests()
                 .into_iter()
-                .find(|request| request.status == 429 && !request.path.contains('*'))
+                .find(|request| request.status == 429)
         };
         eventually("sweep to turn to a workspace", is_held).await;
         meddle.await;

@@ -75,18 +75,6 @@ impl Program {
     }
 }
 
-impl Ran {
-    /// Checks the exit status, and that the output has each of `parts`.
-    #[track_caller]
-    pub(crate) fn says(&self, code: i32, parts: &[&str]) {
-        let said = format!("{}{}", self.stdout, self.stderr);
-        assert_eq!(self.code, Some(code), "{said}");
-        for part in parts {
-            assert!(said.contains(part), "{part:?} in:\n{said}");
-        }
-    }
-}
-
 async fn an_admin_and_a_provider_take_an_export_to_v2(world: World) {
     let (group, export) = (world.group(), export(&world).await);
     let tenant = Tenant::bound(&world, &export, 0).await;
