@@ -157,6 +157,10 @@ async fn one_shard_of_several_says_so(world: World) {
         refused.fails_with("--context shard-base");
         let ran = sweep(file.path(), &format!("--context shard-base {line}")).await;
         ran.says(0, &[r#""path":"root""#]);
+        assert!(
+            !ran.stdout
+                .contains(r#""cluster":"system:shard","path":null"#)
+        );
     }
 }
 
@@ -234,7 +238,12 @@ async fn patterns_choose_workspaces_by_path() {
         (organic.cluster(), "organic"),
     ] {
         let line = format!("list configmaps -l a --workspace {pattern}");
-        let rows = sweep(&world.kubeconfig(), &line).await.rows();
+        let ran = sweep(&world.kubeconfig(), &line).await;
+        assert_eq!(
+            ran.stderr.contains("no workspace matches"),
+            expected.is_empty()
+        );
+        let rows = ran.rows();
         let mut names = Vec::from_iter(rows.iter().map(|row| text(&row["name"])));
         names.sort_unstable();
         assert_eq!(names.join(" "), expected, "{pattern}");

@@ -86,6 +86,8 @@ async fn each_form_gives_the_same_result_or_names_the_cause() {
         (gadgets, "is of gadgets.example.io"),
         (format!("{RENAMED}---\n{RENAMED}"), "2 times"),
         (RENAMED.replace("  scope", " scope"), "line 7"),
+        (RENAMED.replace("\n  ", "\n\t"), "tabs"),
+        (format!("```yaml\n{RENAMED}```\n"), "line 1"),
         (
             RENAMED.replace("storage: false", "storage: true"),
             "exactly one version",

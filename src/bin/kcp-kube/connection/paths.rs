@@ -54,7 +54,7 @@ impl Paths {
         let objects = self.0.store().in_cluster(cluster);
         let annotated = objects.iter().find_map(|it| it.annotation(ANNOTATION));
         // kcp's own clusters are named by paths, and so is one that was opened by its path.
-        let is_own_path = cluster.is_path() || cluster.as_str() == "root";
+        let is_own_path = cluster.is_path() || cluster.is_system() || cluster.as_str() == "root";
         let path = annotated.or(is_own_path.then(|| cluster.as_str()));
         path.map(str::to_owned)
     }
@@ -100,9 +100,15 @@ impl Paths {
         }
     }
 
-    /// The clusters whose paths are known.
-    pub(crate) fn clusters(&self) -> Vec<ClusterName> {
-        self.0.store().clusters()
+    /// The known clusters that are among `workspaces`.
+    pub(crate) fn chosen(&self, workspaces: &Workspaces) -> HashSet<ClusterName> {
+        let is_chosen = |it: &ClusterName| workspaces.contain(it, self.get(it).as_deref());
+        self.0
+            .store()
+            .clusters()
+            .into_iter()
+            .filter(is_chosen)
+            .collect()
     }
 }
 

@@ -81,7 +81,8 @@ fn explain(message: impl Display) -> String {
         message += " (--single)";
     }
     message = message.replace("the context shard-base", "--context shard-base");
-    match shard_in(&message) {
+    let has_several = SHARDS.lock().len() > 1;
+    match shard_in(&message).filter(|_| has_several) {
         Some(shard) => format!("shard {shard}: {}", with_shard_flag(message, &shard)),
         None => message,
     }

@@ -23,10 +23,13 @@ pub(crate) async fn in_workspaces(
         let path = paths.get(object.cluster());
         let is_chosen = workspaces.contain(object.cluster(), path.as_deref());
         unknown += usize::from(path.is_none() && !is_chosen);
-        knows_any |= path.is_some();
+        knows_any |= path.is_some() && !object.cluster().is_system();
         is_chosen
     });
     if unknown == 0 {
+        if objects.is_empty() && paths.chosen(workspaces).is_empty() {
+            output.note("no workspace matches --workspace");
+        }
         return true;
     }
     let why = failure.as_ref().map(|it| format!(": {it}"));

@@ -17,7 +17,6 @@ use crate::{
 };
 use anyhow::{Result, anyhow, bail, ensure};
 use kcp_kube::{ClusterFilter, Resource, versions::Versions};
-use std::collections::HashSet;
 
 /// An informer's warnings would repeat what these subcommands report.
 const LOGS: &str = "kcp_kube::versions=warn";
@@ -56,8 +55,7 @@ impl Api {
         if let Some(error) = paths.settled().await {
             bail!("--workspace needs the paths of all workspaces: {error}");
         }
-        let mut chosen = HashSet::<_>::from_iter(paths.clusters());
-        chosen.retain(|it| self.workspaces.contain(it, paths.get(it).as_deref()));
+        let chosen = paths.chosen(&self.workspaces);
         ensure!(!chosen.is_empty(), "no workspace matches --workspace");
         Ok(ClusterFilter::new(move |cluster| chosen.contains(cluster)))
     }
