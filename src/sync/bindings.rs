@@ -1,6 +1,6 @@
 //! What APIBindings say of where a source comes from.
 
-use super::format::{Provenance, export_name, is_of_namesake};
+use super::format::{KCP_PATH, Provenance, export_name, is_of_namesake};
 use crate::{
     Binding, Client, ClusterName, Error, ErrorKind, Full, Informer, Object, Resource, Result,
     State, Workspace,
@@ -55,6 +55,9 @@ impl Bindings {
             identity: provider
                 .and_then(|it| it.identity_of(resource))
                 .map(str::to_owned),
+            path: (bindings.iter())
+                .find_map(|it| it.object().annotation(KCP_PATH).map(str::to_owned))
+                .or_else(|| Provenance::of(copy?)?.path),
         };
         let copy = copy.filter(|copy| !is_of_namesake(copy, source));
         let known = copy.and_then(Provenance::of);

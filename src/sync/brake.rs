@@ -7,9 +7,14 @@ use tokio::time::Instant;
 /// How many copies a [`Syncer`](super::Syncer) may delete in one period although no tenant asked
 /// for it. The default is 20 percent in an hour, and at least 5.
 ///
-/// Past that, it gives each such copy the label `kcp-kube.io/deletion=held` instead, and makes no
-/// more such deletions while any copy has it. The operator allows one by changing the value to
-/// `allowed`.
+/// A deletion counts as unasked unless the syncer has seen a `deletionTimestamp` or a rejected
+/// claim, or has watched a source without its finalizer go. Each unasked one is logged as a warning.
+/// Each process counts for itself, from its start.
+///
+/// Past the limit, the syncer gives each such copy the label `kcp-kube.io/deletion=held` instead,
+/// and its health is degraded. It makes no more such deletions while any copy has that label, even
+/// after a restart. The operator allows one by changing the value to `allowed`. The label comes off
+/// if the source returns.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct DeletionBrake {

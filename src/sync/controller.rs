@@ -1,10 +1,12 @@
 //! Joins every informer to one controller.
 
 use super::{
+    format::ANY_NAMESPACE,
     informers::SyncState,
     problems::{Problems, SyncError, SyncResult},
     related::RelatedObject,
-    timers::LATER,
+    resource::SyncConfig,
+    timers::{LATER, SOON},
 };
 use crate::{
     Full, Informer, Item, Key, Object, Result,
@@ -89,6 +91,13 @@ pub(super) async fn run(
         watches = watches
             .add(UPSTREAM, &synced.sources, |_, source| [source.key()])
             .add(DOWNSTREAM, &synced.copies, source_of);
+        if let Some(namespaces) = &synced.namespaces {
+            watches = watches.add(UPSTREAM, namespaces, move |state, namespace| {
+                let store = state.synced[at].sources.store();
+                let sources = store.in_namespace(namespace.cluster(), namespace.name());
+                Vec::from_iter(sources.iter().map(Object::key))
+            });
+        }
         if let Some(index) = &synced.index {
             let keys = move |state: &SyncState, copy: &_| named_by(state, at, copy);
             watches = watches.add(DOWNSTREAM, &index.informer, keys);
@@ -139,11 +148,14 @@ pub(super) async fn run(
     running.await
 }
 
-async fn reconcile(state: &SyncState, key: &Key) -> SyncResult<Action> {
+pub(super) async fn reconcile(state: &SyncState, key: &Key) -> SyncResult<Action> {
     let is_of = |informer: &Informer| informer.resource().group_resource() == *key.resource();
     if let Some(synced) = state.synced.iter().find(|it| is_of(&it.sources)) {
         state.reconcile(synced, key).await
     } else if let Some(related) = state.related.iter().find(|it| is_of(&it.upstream)) {
+        if !state.target.is_listed(key).await? {
+            return Ok(Action::requeue(SOON));
+        }
         let object = RelatedObject::new(state, related, key.clone());
         object.reconcile().await
     } else {
@@ -176,17 +188,20 @@ fn hand_over(state: &SyncState, problems: &Problems, ownership: &Ownership) -> V
     keys
 }
 
-fn source_of(state: &SyncState, copy: &Object) -> Option<Key> {
+pub(super) fn source_of(state: &SyncState, copy: &Object) -> Option<Key> {
     state.target.format.source_of(copy)
 }
 
 /// The related objects that a copy of the synced resource `at` names.
 fn named_by(state: &SyncState, at: usize, copy: &Full<Value>) -> Vec<Key> {
-    let Some(of) = source_of(state, copy.object()).filter(|it| it.namespace().is_some()) else {
-        return Vec::new();
-    };
+    let named = |of| named_in(&state.synced[at].config, &of, copy);
+    source_of(state, copy.object()).map_or_else(Vec::new, named)
+}
+
+/// The related objects that `copy` names, whose source is `of`.
+pub(super) fn named_in(config: &SyncConfig, of: &Key, copy: &Value) -> Vec<Key> {
     let mut keys = Vec::new();
-    for field in &state.synced[at].config.fields {
+    for field in config.fields.iter().filter(|_| of.namespace().is_some()) {
         let key = |name| Key::new(&field.resource, of.cluster(), of.namespace(), name);
         keys.extend(field.names(copy).map(key));
     }
@@ -200,7 +215,8 @@ fn related_key(state: &SyncState, object: &Object) -> Option<Key> {
         let downstream = namespaces.find(object.cluster(), None, object.namespace()?)?;
         let (cluster, upstream) = state.target.format.source_of_namespace(&downstream)?;
         let (resource, name) = (object.resource(), object.name());
-        Some(Key::new(resource, &cluster, Some(upstream?), name))
+        let upstream = upstream.filter(|it| *it != ANY_NAMESPACE)?;
+        Some(Key::new(resource, &cluster, Some(upstream), name))
     })
 }
 
@@ -212,7 +228,9 @@ fn is_in_use(state: &SyncState, namespace: &Object) -> bool {
     state.synced.iter().any(|synced| {
         let (copies, sources) = (synced.copies.store(), synced.sources.store());
         let is_inside = |source: &Object| {
-            source.namespace() == upstream && !state.stranded.lock().contains(&source.key())
+            (source.namespace() == upstream || upstream == Some(ANY_NAMESPACE))
+                && synced.selects(source) != Some(false)
+                && !state.stranded.lock().contains(&source.key())
         };
         !(copies.in_namespace(namespace.cluster(), namespace.name())).is_empty()
             || sources.in_cluster(&cluster).iter().any(is_inside)

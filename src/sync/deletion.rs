@@ -3,11 +3,12 @@
 use super::{
     absence::{SourceState, other_identity, unmarked},
     endpoints::foreign,
-    format::{self, ALLOWED, DELETION, HELD, Provenance},
+    format::{self, ALLOWED, CopyName, DELETION, HELD, Provenance},
     informers::SyncState,
+    placement::Search,
     problems::{SyncError, SyncResult},
     resource::DeletionPolicy,
-    target::{DesiredCopy, LiveCopy},
+    target::{DesiredCopy, LiveCopy, describe},
 };
 use crate::{ErrorKind, Informer, Key, Object, Outcome};
 
@@ -75,7 +76,9 @@ impl SyncState {
                 found = None;
             } else if copy.is_deleting() {
                 return Ok(None);
-            } else if copy.label(DELETION).is_some() {
+            } else if copy.label(DELETION).is_some()
+                && !self.skips_label(&source.key(), &copy, "take the brake's label off")
+            {
                 let edit = self
                     .target
                     .client
@@ -106,7 +109,8 @@ impl SyncState {
     pub(super) async fn judge_orphan(&self, source: &MissingSource<'_>) -> SyncResult<()> {
         let key = source.key;
         // The cache may still hold a copy that went with its source a moment ago.
-        let copy = self.target.find(key).await?.map(|copy| copy.object);
+        let copy = self.target.find(key, Search::KnownPlaces).await?;
+        let copy = copy.map(|copy| copy.object);
         let Some(copy) = copy.filter(|copy| !copy.is_deleting()) else {
             return Ok(());
         };
@@ -179,7 +183,7 @@ impl SyncState {
     }
 
     /// Tells whether the copy is gone.
-    async fn delete(
+    pub(super) async fn delete(
         &self,
         key: &Key,
         copy: &Object,
@@ -190,17 +194,25 @@ impl SyncState {
             return Ok(false);
         }
         if !is_asked {
-            self.pass_brake(copy, why).await?;
+            self.pass_brake(key, copy, why).await?;
         }
-        let outcome = self.target.delete(key, copy, true).await?;
-        if !is_asked && matches!(outcome, Outcome::Deleted | Outcome::Deleting) {
+        let outcome = self.target.delete(key, copy, true, why).await?;
+        if !is_asked
+            && !self.target.dry_run.is_on()
+            && matches!(outcome, Outcome::Deleted | Outcome::Deleting)
+        {
             tracing::warn!(source = %key, copy = %copy.key(), why, "a deletion that no tenant asked for");
         }
         Ok(matches!(outcome, Outcome::Deleted | Outcome::Gone))
     }
 
+    fn skips_label(&self, key: &Key, copy: &Object, why: &str) -> bool {
+        let copy = describe(key, &CopyName::of(copy));
+        self.target.dry_run.skips("update", copy, why)
+    }
+
     /// The label keeps the brake engaged through restarts, and for all replicas.
-    async fn pass_brake(&self, copy: &Object, why: &str) -> SyncResult<()> {
+    async fn pass_brake(&self, key: &Key, copy: &Object, why: &str) -> SyncResult<()> {
         let label = copy.label(DELETION);
         if self.budget.brake.is_off() || label == Some(ALLOWED) {
             return Ok(());
@@ -211,10 +223,12 @@ impl SyncState {
             if self.budget.spend(copy.uid(), copies.sum(), is_engaged) {
                 return Ok(());
             }
-            let edit = self.target.client.edit_metadata(copy).label(DELETION, HELD);
-            edit.if_unchanged()
-                .field_manager(self.target.format.status_manager())
-                .await?;
+            if !self.skips_label(key, copy, "put the brake's label on") {
+                let edit = self.target.client.edit_metadata(copy).label(DELETION, HELD);
+                edit.if_unchanged()
+                    .field_manager(self.target.format.status_manager())
+                    .await?;
+            }
         }
         Err(SyncError::degraded(format!(
             "the brake holds the deletion of the copy, though {why}; label the copy {DELETION}={ALLOWED} to allow it"

@@ -13,7 +13,7 @@ impl SyncState {
     pub(super) async fn announce_refusal(&self, source: &Object, refusal: &Error) -> Result<()> {
         let events = Resource::new("", "events")?;
         let is_refusal = matches!(refusal.kind(), ErrorKind::Rejected | ErrorKind::Forbidden);
-        if !is_refusal {
+        if !is_refusal || self.target.dry_run.is_on() {
             return Ok(());
         }
         let (key, manager, mut message) = (

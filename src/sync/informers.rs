@@ -5,6 +5,8 @@ use super::{
     body::LAST_APPLIED,
     brake::DeletionBudget,
     endpoints::SourceEndpoints,
+    namespaces::NAMESPACES,
+    paths::WorkspacePaths,
     resource::{DeletionPolicy, Direction, RelatedField, SyncConfig},
     target::TargetCluster,
     timers::GracePeriods,
@@ -19,6 +21,7 @@ pub(super) struct SyncState {
     pub(super) client: Client,
     pub(super) target: TargetCluster,
     pub(super) bindings: Bindings,
+    pub(super) paths: WorkspacePaths,
     pub(super) synced: Vec<SyncedInformers>,
     pub(super) related: Vec<RelatedInformers>,
     pub(super) endpoints: SourceEndpoints,
@@ -45,6 +48,8 @@ pub(super) struct SyncedInformers {
     pub(super) config: SyncConfig,
     pub(super) sources: Informer,
     pub(super) copies: Informer,
+    /// The tenants' namespaces, if the filter reads their labels.
+    pub(super) namespaces: Option<Informer>,
     /// Only if the resource has related objects.
     pub(super) index: Option<RelatedIndex>,
 }
@@ -117,7 +122,10 @@ impl SyncedInformers {
             index = Some(RelatedIndex { informer, by_ref });
         }
         let upstream = source.informer(&config.resource);
+        let namespaces = || source.informer(NAMESPACES).drop_annotations(["*"]).start();
+        let reads_namespaces = !config.filter.namespace_labels.is_empty();
         Ok(Self {
+            namespaces: reads_namespaces.then(namespaces).transpose()?,
             sources: upstream.drop_annotations([LAST_APPLIED]).start()?,
             copies: downstream().start()?,
             index,

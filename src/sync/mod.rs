@@ -5,10 +5,12 @@
 // In layers. First the stored format, what the user configures, and bookkeeping.
 mod body;
 mod brake;
+mod dry_run;
 mod fields;
 mod format;
 mod problems;
 mod resource;
+mod template;
 mod throttle;
 mod timers;
 
@@ -16,6 +18,8 @@ mod timers;
 mod bindings;
 mod informers;
 mod namespaces;
+mod paths;
+mod placement;
 mod status;
 mod target;
 
@@ -23,15 +27,18 @@ mod target;
 mod absence;
 mod deletion;
 mod endpoints;
+mod filter;
 
 // The reconcilers, and what runs them.
 mod controller;
 mod events;
+mod plan;
 mod reconciler;
 mod related;
 mod syncer;
 
 pub use brake::DeletionBrake;
+pub use plan::Plan;
 pub use problems::Problems;
 pub use resource::{DeletionPolicy, Related, SyncedResource};
 pub use syncer::Syncer;

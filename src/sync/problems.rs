@@ -44,6 +44,12 @@ impl SyncError {
     }
 }
 
+/// Whether a server gave no answer, rather than one that says no.
+pub(super) fn is_outage(error: &Error) -> bool {
+    use ErrorKind::{Timeout, Unavailable, Uncertain};
+    matches!(error.kind(), Timeout | Unavailable | Uncertain)
+}
+
 impl From<Error> for SyncError {
     fn from(error: Error) -> Self {
         Self::Failed(error)
@@ -55,6 +61,10 @@ impl From<Error> for SyncError {
 ///
 /// An entry goes once its object syncs or no longer matters. Sources and related objects are
 /// listed under their upstream key, namespaces under their downstream name.
+///
+/// A failed object is retried at least every 30 s. A write that something keeps undoing, on either
+/// side, is repeated three times at once and then with a backoff of 1 to 30 s. It is listed until
+/// it has held for a minute. A write of something new never waits.
 #[derive(Clone, Default)]
 pub struct Problems(Arc<Mutex<ProblemsInner>>);
 

@@ -5,6 +5,7 @@ use super::{
     deletion::MissingSource,
     format::{self, Provenance},
     informers::{SyncState, SyncedInformers},
+    placement::Search,
     problems::{SyncError, SyncResult},
     related::RelatedObject,
     resource::{SyncConfig, version_of},
@@ -23,7 +24,7 @@ impl SyncState {
         key: &Key,
     ) -> SyncResult<Action> {
         let source = synced.sources.store().get(key);
-        let copy = self.target.cached(&synced.copies, key);
+        let copy = self.target.cached(key);
         let Some(source) = source else {
             self.stranded.lock().remove(key);
             return self.orphan(synced, key, copy).await;
@@ -36,7 +37,36 @@ impl SyncState {
         self.stranded.lock().remove(key);
         self.departures.reset(key);
         // Where the store is behind, its next event brings the key back.
-        Ok(result?.unwrap_or_else(Action::await_change))
+        let action = result?.unwrap_or_else(Action::await_change);
+        self.expect_one_copy(key).map(|()| action)
+    }
+
+    fn expect_one_copy(&self, source: &Key) -> SyncResult<()> {
+        let mut copies = self.target.all_cached(source);
+        copies.retain(|copy| !copy.is_deleting());
+        let [first, second, ..] = &copies[..] else {
+            return Ok(());
+        };
+        let (first, second) = (first.key(), second.key());
+        Err(SyncError::degraded(format!(
+            "it has two copies, made under different templates, and only {first} is updated; delete that or {second}"
+        )))
+    }
+
+    /// Where `source` comes from, or `None` while either side is still being listed.
+    pub(super) async fn provenance(
+        &self,
+        source: &Object,
+        copy: Option<&Object>,
+    ) -> Result<Option<Provenance>> {
+        if copy.is_none() && !self.target.is_listed(&source.key()).await? {
+            return Ok(None);
+        }
+        let mut from = self.bindings.provenance(source, copy)?;
+        if let Some(from) = from.as_mut().filter(|from| from.path.is_none()) {
+            from.path = self.paths.of(&self.client, source).await?;
+        }
+        Ok(from)
     }
 
     /// kcp deletes a workspace's CRDs without their objects, which a shard's wildcard goes on listing.
@@ -55,8 +85,12 @@ impl SyncState {
         if source.is_deleting() {
             return self.finalize(synced, source).await;
         }
+        let is_known = copy.is_some() || source.has_finalizer(&self.target.format.finalizer());
+        if !is_known && synced.selects(source) == Some(false) {
+            return Ok(Some(Action::await_change()));
+        }
         // Before the source is read, so that it cannot be older than the identity on its copy.
-        let Some(from) = self.bindings.provenance(source, copy.as_ref())? else {
+        let Some(from) = self.provenance(source, copy.as_ref()).await? else {
             return Ok(Some(Action::requeue(SOON)));
         };
         let result = self.sync(synced, source, &from, copy).await;
@@ -114,8 +148,16 @@ impl SyncState {
         {
             self.replace(&seen.key(), copy).await?;
         }
+        if !self.is_selected(synced, seen).await? {
+            if !self.drop_unselected(synced, seen).await? {
+                return Ok(Some(Action::requeue(LATER)));
+            }
+            self.remove_finalizer(seen).await?;
+            return Ok(Some(Action::await_change()));
+        }
         let source = config.read(&self.client, seen).await?;
-        let Some(mut source) = source.filter(|source| !source.object().is_deleting()) else {
+        let is_wanted = |it: &Object| !it.is_deleting() && it.matches(&config.filter.labels);
+        let Some(mut source) = source.filter(|source| is_wanted(source.object())) else {
             return Ok(None);
         };
         let copy = match self.sync_down(config, &mut source, from).await {
@@ -132,6 +174,12 @@ impl SyncState {
         let has_namespace = seen.namespace().is_some() && copy.object.namespace().is_some();
         for field in &config.fields {
             field.check(&copy.json, has_namespace)?;
+            if field.names(&copy.json).next().is_some()
+                && copy.object.namespace() != Some(&self.target.namespaces.name_for(&seen.key()))
+            {
+                let why = "related objects cannot reach the copy, which an earlier template put into another namespace";
+                return Err(SyncError::blocked(ErrorKind::Conflict, why));
+            }
         }
         Ok(Some(Action::await_change()))
     }
@@ -143,8 +191,8 @@ impl SyncState {
         source: &mut Full<Value>,
         from: &Provenance,
     ) -> SyncResult<Option<LiveCopy>> {
-        let desired = self.plan(config, source, from).await?;
-        let (source, found) = (source.object(), self.target.read(&desired).await?);
+        let (desired, found) = self.prepare(config, source, from).await?;
+        let source = source.object();
         let is_claimed = is_claimed(source, from);
         // Only now, so that an object which cannot be copied is not held either.
         if !is_claimed && !self.add_finalizer(source).await? {
@@ -164,14 +212,14 @@ impl SyncState {
 
     /// If the target lacks the version that the copy would have, `source` is read again at one
     /// that both sides serve.
-    async fn plan(
+    async fn prepare(
         &self,
         config: &SyncConfig,
         source: &mut Full<Value>,
         from: &Provenance,
-    ) -> Result<DesiredCopy> {
+    ) -> Result<(DesiredCopy, Option<LiveCopy>)> {
         let mut body = config.render(source)?;
-        // If the target cannot say, its `plan` fails too.
+        // If the target cannot say, its `prepare` fails too.
         let served = self
             .target
             .cluster
@@ -194,7 +242,14 @@ impl SyncState {
                 _ => {}
             }
         }
-        self.target.plan(source.object(), from, body).await
+        // The finalizer comes before the copy, so without it there is none to search for.
+        let source = source.object();
+        let search = if source.has_finalizer(&self.target.format.finalizer()) {
+            Search::Everywhere
+        } else {
+            Search::KnownPlaces
+        };
+        self.target.prepare(source, from, body, search).await
     }
 
     /// Sends the status up although the content cannot go down.
@@ -208,7 +263,7 @@ impl SyncState {
     }
 
     /// Whether this syncer made `copy` for this very object.
-    fn is_copy_of(&self, copy: &Object, source: &Object) -> bool {
+    pub(super) fn is_copy_of(&self, copy: &Object, source: &Object) -> bool {
         let is_foreign = |from: Provenance| {
             from.export.is_some() && self.endpoints.expect_own_export(&from).is_err()
         };
@@ -219,7 +274,9 @@ impl SyncState {
     async fn add_finalizer(&self, source: &Object) -> SyncResult<bool> {
         let (format, throttle) = (&self.target.format, &self.target.throttle);
         let finalizer = format.finalizer();
-        if source.has_finalizer(&finalizer) {
+        if source.has_finalizer(&finalizer)
+            || (self.target.dry_run).skips("update", source.key(), "add the finalizer")
+        {
             return Ok(true);
         }
         let edit = self.client.edit_metadata(source).add_finalizer(&finalizer);
@@ -233,7 +290,9 @@ impl SyncState {
 
     async fn remove_finalizer(&self, source: &Object) -> SyncResult<()> {
         let (format, throttle) = (&self.target.format, &self.target.throttle);
-        if source.has_finalizer(&format.finalizer()) {
+        if source.has_finalizer(&format.finalizer())
+            && !(self.target.dry_run).skips("update", source.key(), "remove the finalizer")
+        {
             let edit = self
                 .client
                 .edit_metadata(source)
@@ -256,19 +315,20 @@ impl SyncState {
         source: &Object,
     ) -> SyncResult<Option<Action>> {
         let (target, key) = (&self.target, source.key());
-        let has_work = source.has_finalizer(&target.format.finalizer())
-            || target.cached(&synced.copies, &key).is_some();
+        let has_work =
+            source.has_finalizer(&target.format.finalizer()) || target.cached(&key).is_some();
         if !has_work {
             return Ok(Some(Action::await_change()));
         }
         if !self.is_current(source).await? {
             return Ok(None);
         }
-        let copy = target.find(&key).await?.map(|copy| copy.object);
+        let copy = target.find(&key, Search::Everywhere).await?;
+        let (copy, why) = (copy.map(|copy| copy.object), "its source is being deleted");
         if let Some(copy) = copy.filter(|copy| self.is_copy_of(copy, source))
             && !(self.retains() && self.is_unbinding(source).await?)
             && !matches!(
-                target.delete(&key, &copy, false).await?,
+                target.delete(&key, &copy, false, why).await?,
                 Outcome::Deleted | Outcome::Gone
             )
         {

@@ -6,15 +6,18 @@ use super::{
     deletion::MissingSource,
     fields,
     format::{self, Provenance},
-    informers::{RelatedInformers, RelatedRef, SyncState},
+    informers::{RelatedInformers, RelatedRef, SyncState, SyncedInformers},
+    placement::Search,
     problems::{SyncError, SyncResult},
     resource::{Direction, version_of},
     throttle::Write,
     timers::{LATER, SOON},
 };
-use crate::{Error, ErrorKind, Full, Key, Lookup, Object, Outcome, Result, controller::Action};
+use crate::{
+    Error, ErrorKind, Full, Key, Lookup, Object, Outcome, Result, Written, controller::Action,
+};
 use serde_json::{Value, json};
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
 /// The work on one related object.
 pub(super) struct RelatedObject<'a> {
@@ -30,7 +33,7 @@ type RequeueAfter = Option<Duration>;
 
 impl<'a> RelatedObject<'a> {
     pub(super) fn new(state: &'a SyncState, informers: &'a RelatedInformers, key: Key) -> Self {
-        let namespace = (state.target.format).namespace(key.cluster(), key.namespace());
+        let namespace = state.target.namespaces.name_for(&key);
         Self {
             state,
             informers,
@@ -60,17 +63,31 @@ impl<'a> RelatedObject<'a> {
         }
     }
 
+    /// In a dry run: the sources whose copies would change, with whether those then name the object.
+    fn changed(&self, synced: &SyncedInformers, direction: Direction) -> HashMap<Key, bool> {
+        let names_it = |copy: &Value| {
+            self.related_ref(direction)
+                .is_in(copy, &synced.config.fields)
+        };
+        let mut changed = (self.state.target.dry_run).check_neighbours(&self.key, names_it);
+        changed.retain(|key, _| *key.resource() == synced.config.resource.group_resource());
+        changed
+    }
+
     /// For each cached copy that names the object, its source if that is in view.
     fn referrers(&self, direction: Direction) -> Vec<Option<Object>> {
         let mut sources = Vec::new();
         for synced in &self.state.synced {
-            let source_of = |copy: &Object| {
-                let key = self.state.target.format.source_of(copy)?;
-                let source = synced.sources.store().get(&key);
-                source.filter(|source| !format::is_of_namesake(copy, source))
-            };
-            let copies = synced.referrers(self.related_ref(direction));
-            sources.extend(copies.iter().map(source_of));
+            let (store, changed) = (synced.sources.store(), self.changed(synced, direction));
+            for copy in synced.referrers(self.related_ref(direction)) {
+                let key = self.state.target.format.source_of(&copy);
+                if !key.as_ref().is_some_and(|key| changed.contains_key(key)) {
+                    let source = key.and_then(|key| store.get(&key));
+                    sources.push(source.filter(|source| !format::is_of_namesake(&copy, source)));
+                }
+            }
+            let naming = changed.iter().filter(|(_, names_it)| **names_it);
+            sources.extend(naming.map(|(key, _)| store.get(key)));
         }
         sources
     }
@@ -83,16 +100,23 @@ impl<'a> RelatedObject<'a> {
             let names_it = |object: &Value| related_ref.is_in(object, &synced.config.fields);
             let list = target.cluster.list(synced.copies.resource());
             let list = list.namespace(namespace).labels(target.format.selector()?);
-            let copies = list.await?;
-            if copies.iter().any(|copy| names_it(copy)) {
+            let mut by_source = self.changed(synced, direction);
+            for copy in list.await? {
+                match target.format.source_of(copy.object()) {
+                    Some(key) => _ = by_source.entry(key).or_insert(names_it(&copy)),
+                    None if names_it(&copy) => return Ok(false),
+                    None => {}
+                }
+            }
+            if by_source.values().any(|names_it| *names_it) {
                 return Ok(false);
             }
             // A copy that somebody deleted is about to come back, and to name it again.
             let (cluster, upstream) =
                 (self.key.cluster(), self.key.namespace().unwrap_or_default());
             for source in synced.sources.store().in_namespace(cluster, upstream) {
-                let has_copy = (copies.iter()).any(|copy| copy.object().name() == source.name());
-                if has_copy || source.is_deleting() {
+                let has_copy = by_source.contains_key(&source.key());
+                if has_copy || source.is_deleting() || synced.selects(&source) == Some(false) {
                     continue;
                 }
                 let Some(source) = synced.config.read(&self.state.client, &source).await? else {
@@ -116,7 +140,7 @@ impl<'a> RelatedObject<'a> {
         let (state, key) = (self.state, &self.key);
         let (target, informer) = (&state.target, &self.informers.upstream);
         let referrers = self.referrers(Direction::Down);
-        let copy = target.cached(&self.informers.downstream, key);
+        let copy = target.cached(key);
         let was_seen = state.seen.lock().remove(key);
         let Some(source) = referrers.iter().flatten().next() else {
             return match copy {
@@ -153,17 +177,13 @@ impl<'a> RelatedObject<'a> {
                 return state.judge_orphan(&source).await.map(|()| Some(LATER));
             }
         };
-        let Some(from) = state
-            .bindings
-            .provenance(original.object(), copy.as_ref())?
-        else {
+        let Some(from) = state.provenance(original.object(), copy.as_ref()).await? else {
             return Ok(Some(SOON));
         };
         state.seen.lock().insert(key.clone());
-        let desired = target
-            .plan(original.object(), &from, body::for_target(&original))
-            .await?;
-        let found = target.read(&desired).await?;
+        let body = body::for_target(&original);
+        let prepared = target.prepare(original.object(), &from, body, Search::KnownPlaces);
+        let (desired, found) = prepared.await?;
         let copy = state
             .write_copy(original.object(), &from, &desired, found)
             .await?;
@@ -190,12 +210,18 @@ impl<'a> RelatedObject<'a> {
                 self.state.endpoints.expect_left(self.key.cluster(), from)?;
             }
         }
-        if !self.is_unnamed(Direction::Down).await? {
+        // An earlier template may have put it into another namespace than a new copy would get.
+        let beside = Self {
+            namespace: copy.namespace().unwrap_or_default().to_owned(),
+            key: self.key.clone(),
+            ..*self
+        };
+        if !beside.is_unnamed(Direction::Down).await? {
             return Ok(Some(LATER));
         }
         self.state
             .target
-            .delete(&self.key, copy, false)
+            .delete(&self.key, copy, false, "no copy names it")
             .await
             .map(|_| None)
     }
@@ -253,15 +279,20 @@ impl<'a> RelatedObject<'a> {
         }
     }
 
-    async fn write_up<T>(
+    /// `None` in a dry run.
+    async fn write_up(
         &self,
+        verb: &str,
         wanted: &Value,
-        request: impl IntoFuture<Output = Result<T>>,
-    ) -> SyncResult<T> {
-        let (throttle, digest) = (&self.state.target.throttle, format::digest(wanted.clone()));
-        throttle
-            .run(&self.key, Write::Upstream, &digest, request)
-            .await
+        request: impl IntoFuture<Output = Result<Written>>,
+    ) -> SyncResult<Option<Outcome>> {
+        let (target, why) = (&self.state.target, "a related object from the target");
+        if target.dry_run.skips(verb, &self.key, why) {
+            return Ok(None);
+        }
+        let digest = format::digest(wanted.clone());
+        let write = (target.throttle).run(&self.key, Write::Upstream, &digest, request);
+        Ok(Some(write.await?.outcome()))
     }
 
     /// Deletes the upstream object if it came up.
@@ -275,7 +306,9 @@ impl<'a> RelatedObject<'a> {
             return Ok(Some(LATER));
         }
         let delete = self.state.client.delete(&live);
-        self.write_up(&Value::Null, delete).await.map(|_| None)
+        self.write_up("delete", &Value::Null, delete)
+            .await
+            .map(|_| None)
     }
 
     /// Gives the tenant the content of `original`, owned by the sources that name it.
@@ -309,7 +342,7 @@ impl<'a> RelatedObject<'a> {
             });
             let create = workspace.create(&resource, &body);
             return self
-                .write_up(original, create.field_manager(manager))
+                .write_up("create", original, create.field_manager(manager))
                 .await
                 .map(|_| None);
         };
@@ -326,7 +359,7 @@ impl<'a> RelatedObject<'a> {
         if differs && (live["immutable"] == true || live["type"] != original["type"]) {
             // No update can change these. The deletion's event brings the key back.
             return self
-                .write_up(original, client.delete(upstream))
+                .write_up("delete", original, client.delete(upstream))
                 .await
                 .map(|_| Some(LATER));
         }
@@ -346,8 +379,8 @@ impl<'a> RelatedObject<'a> {
         } else {
             json!(references)
         };
-        let outcome = self.write_up(&wanted, update).await?.outcome();
-        Ok((outcome == Outcome::Changed).then_some(SOON))
+        let outcome = self.write_up("update", &wanted, update).await?;
+        Ok((outcome == Some(Outcome::Changed)).then_some(SOON))
     }
 }
 

@@ -1,7 +1,7 @@
 //! What a user says about the resources to sync.
 
-use super::body;
-use crate::{BoxError, Client, Error, ErrorKind, Full, Object, Resource, Result};
+use super::{body, placement::PlacementRules, template::Template};
+use crate::{BoxError, Client, Error, ErrorKind, Full, Object, Resource, Result, Selector};
 use serde_json::Value;
 use std::{fmt, sync::Arc};
 
@@ -17,12 +17,30 @@ pub enum DeletionPolicy {
     Delete,
     /// Keeps it, and lets a new source of that name adopt it, as after a restore from a backup.
     /// A copy goes only when its source has a `deletionTimestamp` while the tenant stays bound.
+    ///
+    /// A related copy stays for as long as a copy names it. kcp deletes a workspace's objects and
+    /// its bindings in no fixed order, so the copies of a deleted workspace may still go.
     Retain,
 }
 
 /// One resource for a [`Syncer`](super::Syncer), and how its objects travel.
 ///
 /// Bad input is reported by [`Syncer::run`](super::Syncer::run).
+///
+/// | Part | How it travels |
+/// | --- | --- |
+/// | Content | Everything but metadata and status goes down by server-side apply. A copy is first made by a create, which fails if its name is taken. |
+/// | Metadata | Labels and annotations go down, except kcp's own and kubectl's last-applied one. Finalizers and owners do not. |
+/// | Status | It goes up whole, with or without a status subresource, and even while the content cannot go down. Its values are not translated, so `observedGeneration` is the copy's. A copy without a status clears only a status that this syncer wrote. |
+/// | `kcp-kube.io/*` keys | They are dropped at any depth, in both directions. |
+/// | Version | It is an error on an object if the two sides have no version in common, or if one lacks a field that the other sends. The two `transform` hooks can convert. |
+/// | Drift on the target | Changed fields, removed fields and deleted copies are restored. Fields that others add stay, and so do their items in merged lists. |
+///
+/// A `namespace` field in a spec goes down as the tenant wrote it. If a controller on the target
+/// follows it, remove it in [`transform`](Self::transform).
+///
+/// When the target refuses an object and the tenant has accepted a claim on `events`, the tenant
+/// gets one Event with the reason `SyncRefused` and the target's message.
 ///
 /// ```
 /// use kcp_kube::sync::{Related, SyncedResource};
@@ -47,8 +65,17 @@ pub(super) struct SyncConfig {
     pub(super) resource: Resource,
     pinned: Option<String>,
     pub(super) fields: Vec<RelatedField>,
+    pub(super) filter: Filter,
+    pub(super) placement: PlacementRules,
     transform: Option<Arc<Transform>>,
     status_transform: Option<Arc<StatusTransform>>,
+}
+
+#[derive(Default)]
+pub(super) struct Filter {
+    pub(super) labels: Selector,
+    pub(super) namespace_labels: Selector,
+    pub(super) removes_unselected: bool,
 }
 
 impl SyncedResource {
@@ -60,6 +87,8 @@ impl SyncedResource {
             resource,
             pinned: None,
             fields: Vec::new(),
+            filter: Filter::default(),
+            placement: PlacementRules::default(),
             transform: None,
             status_transform: None,
         }))
@@ -75,6 +104,79 @@ impl SyncedResource {
         self.edit(|config| {
             config.resource.clone().with_version(version)?;
             config.pinned = Some(version.to_owned());
+            Ok(())
+        })
+    }
+
+    /// Names new copies by `template`. By default a namespaced copy has its source's name, and a
+    /// cluster-scoped one is `kcp-{hash}`.
+    ///
+    /// | Placeholder | Stands for |
+    /// | --- | --- |
+    /// | `{cluster}` | The name of the source's logical cluster |
+    /// | `{namespace}` | Its namespace, or nothing; a dash that this leaves at either end is dropped |
+    /// | `{name}` | Its name |
+    /// | `{hash}` | 32 hex digits made of these three and the syncer's id |
+    ///
+    /// Unless the [namespace](super::Syncer::namespace_template) keeps tenants apart, the template
+    /// needs `{cluster}` or `{hash}`. Without one, the syncer does not start; for a resource that
+    /// is cluster-scoped on the target, each source gets an error. If two sources still get the same
+    /// name, or a name is too long, the later source gets no copy and shows in
+    /// [`problems`](super::Syncer::problems).
+    ///
+    /// A copy that exists keeps its name when the template changes, and is synced as before. Delete
+    /// it to have it made anew under the new name. Related objects always keep their own names.
+    ///
+    /// ```
+    /// # use kcp_kube::sync::SyncedResource;
+    /// let widgets = SyncedResource::new("widgets.example.io")
+    ///     .name_template("{namespace}-{name}")
+    ///     .labels("tier=gold")
+    ///     .namespace_labels("region in (eu, uk)");
+    /// ```
+    pub fn name_template(self, template: &str) -> Self {
+        self.edit(|config| Template::for_names(template).map(|it| config.placement.name = Some(it)))
+    }
+
+    /// Lets a source take over an object that already has its copy's name. That object keeps its
+    /// UID and the fields that the source does not set. From then on it is a copy like any other,
+    /// and is deleted with its source. A namespace that exists is adopted too, but never deleted.
+    ///
+    /// Nothing is adopted that bears any syncer's marks or has a controlling owner, and no related
+    /// object is.
+    pub fn adopt_existing(self) -> Self {
+        self.edit(|config| {
+            config.placement.adopts = true;
+            Ok(())
+        })
+    }
+
+    /// Syncs only the sources with these labels. The others get neither a copy nor a finalizer.
+    ///
+    /// If a source stops matching, its copy stays as it is and shows in
+    /// [`problems`](super::Syncer::problems), unless [`remove_unselected`](Self::remove_unselected)
+    /// is set. The copy is still deleted with its source, and related objects still follow it.
+    /// Tenants write these labels, so a filter is no access control.
+    pub fn labels(self, selector: impl TryInto<Selector, Error: Into<Error>>) -> Self {
+        let selector = selector.try_into().map_err(Into::into);
+        self.edit(|config| selector.map(|it| config.filter.labels = it))
+    }
+
+    /// As [`labels`](Self::labels), for those of a source's namespace. Cluster-scoped sources pass.
+    ///
+    /// Through an export this takes an accepted claim on `namespaces`. A source whose namespace
+    /// cannot be read is not synced and shows in [`problems`](super::Syncer::problems).
+    pub fn namespace_labels(self, selector: impl TryInto<Selector, Error: Into<Error>>) -> Self {
+        let selector = selector.try_into().map_err(Into::into);
+        self.edit(|config| selector.map(|it| config.filter.namespace_labels = it))
+    }
+
+    /// Deletes a copy, and releases its source, once a live read shows that the source does not
+    /// match the filter. A mistyped filter would do the same, so the [brake](super::DeletionBrake)
+    /// counts these deletions. Under [`DeletionPolicy::Retain`] the copy stays.
+    pub fn remove_unselected(self) -> Self {
+        self.edit(|config| {
+            config.filter.removes_unselected = true;
             Ok(())
         })
     }
@@ -168,6 +270,10 @@ impl fmt::Debug for SyncedResource {
 /// The names are read from the copy, at the version that the target prefers, through a JSON
 /// pointer in which `*` stands for every item or field: `/spec/volumes/*/secretName`. They resolve
 /// only in the object's own namespace. A name that no object has is no error.
+///
+/// Related objects keep their names, and arrive just after the object that names them. Their copies
+/// go when the original is gone or nothing names them. Those that come up belong to the sources
+/// that name them.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Related(Result<RelatedField>);

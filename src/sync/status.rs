@@ -38,6 +38,12 @@ pub(super) async fn report(
         source.object().key(),
         digest(json!([source.object().uid(), status])),
     );
+    if target
+        .dry_run
+        .skips("update", &key, "give it its copy's status")
+    {
+        return Ok(());
+    }
     target.throttle.check(&key, Write::Status, &sent)?;
     let update = || {
         let update = client.update(source, |json, _| {

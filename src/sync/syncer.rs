@@ -2,13 +2,18 @@ use super::{
     bindings::Bindings,
     brake::{DeletionBrake, DeletionBudget},
     controller,
+    dry_run::DryRun,
     endpoints::SourceEndpoints,
     format::{DELETION, StoredFormat},
     informers::{DeletionOptions, RelatedInformers, SyncState, SyncedInformers},
     namespaces::NAMESPACES,
+    paths::WorkspacePaths,
+    placement::{Copies, PlacementRules},
+    plan::{self, Plan},
     problems::Problems,
     resource::{DeletionPolicy, Direction, SyncConfig, SyncedResource},
     target::TargetCluster,
+    template::{NamespaceScope, Template},
     timers::GracePeriods,
 };
 use crate::{
@@ -22,7 +27,7 @@ use std::time::Duration;
 ///
 /// A copy is deleted only on proof that its source is gone or has left. Unless it is claimed, a
 /// source gets a finalizer before its copy is made, and loses it once the copy is gone. Nothing
-/// is touched that the syncer did not create, and while nothing changes, nothing is written. It
+/// is touched that the syncer did not create or adopt, and while nothing changes, nothing is written. It
 /// can be stopped at any point: all that it must remember is in the two clusters.
 ///
 /// It assumes that no other process works on a workspace under its id: give replicas an
@@ -45,6 +50,42 @@ use std::time::Duration;
 /// assert!(problems.list().is_empty());
 /// # Ok(()) }
 /// ```
+///
+/// # What is deleted
+///
+/// A copy that stays without a source is logged once and shows in [`problems`](Self::problems) with
+/// the reason, unless [`keep_departed`](Self::keep_departed) is why it stays.
+///
+/// | Case | Result |
+/// | --- | --- |
+/// | The source is being deleted, which is also how a tenant unbinds. | The copy is deleted. The finalizer goes when the target says that the copy is gone. |
+/// | A live read finds no source, one with another UID, or no definition of the resource in its workspace. | The copy is deleted. |
+/// | The workspace is proven gone. Or every endpoint's list of bindings is fresh, none shows the cluster, and a confirming read does not fail. | A warning is logged, and its copies go after the [grace period](Self::grace_period). On shards without any binding only the proof counts. The proof also counts for sources that a shard still lists. |
+/// | The source is not visible, is forbidden, or is on a dead shard. | The copy stays. |
+/// | The URL that the copy came through is no longer listed. | The copy stays and health is degraded, until that URL is back or itself shows no binding of the workspace. The URL is asked only if this process has seen it listed, or if it is on the client's own server. |
+/// | The export has another identity now. | The copy stays, even beside a new source of its name, and health is degraded. |
+/// | The copy came from another export. | It is left alone. Give each syncer on a target its own id. |
+/// | The copy is in stored format 1, and only its export, identity or URL could tell. | It stays until you delete it. |
+/// | A namespace that the syncer made for a tenant was unused for the grace period. | It is deleted if live lists show only events, the `default` ServiceAccount and `kube-root-ca.crt` in it. Once it is empty the syncer finalizes it, in case no controller does. |
+/// | An object or namespace that the syncer did not create is in the way. | It stays as it is and the source has an error, unless it is [adopted](SyncedResource::adopt_existing). |
+///
+/// # Claimed objects
+///
+/// A source that is in view only through a permission claim gets no finalizer, since the tenant can
+/// take it out of view at any time. A finalizer from an earlier release comes off while the object
+/// is in view. From an object that is not, the tenant has to remove it.
+///
+/// The copy of such a source goes when the tenant deletes the source or takes it out of the claim's
+/// selector, while the claim is in force. If the tenant rejects the claim, the copy goes only with
+/// [`remove_revoked`](Self::remove_revoked). Under [`DeletionPolicy::Retain`] it stays in these cases.
+/// The copy of a related object that is still named needs `remove_revoked` in all of them.
+///
+/// # Rights
+///
+/// Upstream, the syncer also reads APIBindings, which an export's virtual workspace always allows.
+/// On the target it needs `get`, `list`, `watch`, `create`, `patch` and `delete` on the synced and
+/// related resources and on namespaces. Without `list` on every namespaced resource it cannot tell
+/// that a namespace is empty, and keeps it. Finalizing one takes `update` on `namespaces/finalize`.
 #[derive(Debug)]
 #[must_use = "a syncer does nothing until it is run"]
 pub struct Syncer {
@@ -52,6 +93,7 @@ pub struct Syncer {
     source: Client,
     target: Client,
     resources: Vec<SyncedResource>,
+    namespace_template: Option<String>,
     grace_period: Duration,
     deletion: DeletionOptions,
     brake: DeletionBrake,
@@ -72,6 +114,7 @@ impl Syncer {
             source: source.clone(),
             target: target.clone(),
             resources: Vec::new(),
+            namespace_template: None,
             grace_period: Duration::from_secs(600),
             deletion: DeletionOptions::default(),
             brake: DeletionBrake::default(),
@@ -85,6 +128,26 @@ impl Syncer {
     /// Syncs one more resource. Copies from one namespace share a namespace downstream.
     pub fn resource(mut self, resource: SyncedResource) -> Self {
         self.resources.push(resource);
+        self
+    }
+
+    /// Names the namespaces on the target by `template`, with the placeholders `{cluster}`,
+    /// `{namespace}` and `{hash}` of a [name template](SyncedResource::name_template). Here the hash
+    /// leaves out the source's name. The default is `kcp-{hash}`.
+    ///
+    /// | Template | A namespace holds the copies from |
+    /// | --- | --- |
+    /// | `{cluster}-{namespace}`, or any with `{hash}` | One namespace of one workspace. Only this allows [related](super::Related) objects, since a tenant could otherwise name those of another namespace. |
+    /// | `tenant-{cluster}` | One workspace. |
+    /// | `tenants` | All workspaces, so each resource needs `{cluster}` or `{hash}` in its name template. The namespace may exist already, and is never deleted. |
+    ///
+    /// `{namespace}` without `{cluster}` or `{hash}` is refused, since tenants would collide. Except
+    /// for a fixed one, a namespace belongs to one syncer, so two syncers need different templates.
+    ///
+    /// When the template changes, no copy moves. An upstream namespace that has a namespace to itself
+    /// also keeps that for its new copies, for as long as it exists.
+    pub fn namespace_template(mut self, template: impl Into<String>) -> Self {
+        self.namespace_template = Some(template.into());
         self
     }
 
@@ -172,12 +235,50 @@ impl Syncer {
         self.graceful_shutdown_on(shutdown).run().await
     }
 
-    async fn start(self) -> Result<()> {
+    /// Reads both sides once, and tells what [`run`](Self::run) would write now. It writes nothing,
+    /// so it cannot tell whether a server would refuse a write, and it covers all workspaces
+    /// whatever the [`ownership`](Self::ownership). It fails only on bad input.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), kcp_kube::BoxError> {
+    /// # use kcp_kube::sync::{SyncedResource, Syncer};
+    /// # let (kcp, other) = (kcp_kube::testing::Kcp::start().await?, kcp_kube::testing::Kcp::start().await?);
+    /// # let (client, target) = (kcp.client()?, kcp_kube::Client::from_config(other.root().config())?);
+    /// # kcp.create_workspace("team")?.create(serde_json::json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}}))?;
+    /// let syncer = Syncer::new("settings", &client, &target).resource(SyncedResource::new("configmaps"));
+    /// let plan = syncer.plan().await?;
+    /// assert!(plan.unseen().is_empty() && plan.to_string().contains("create  configmaps"));
+    /// # Ok(()) }
+    /// ```
+    pub async fn plan(mut self) -> Result<Plan> {
+        Ok(plan::plan(&self.start_informers(DryRun::on())?).await)
+    }
+
+    async fn start(mut self) -> Result<()> {
+        let state = self.start_informers(DryRun::default())?;
+        let name = format!("sync-{}", self.id);
+        let mut controller = Controller::keyed(&name).lifecycle(&self.lifecycle);
+        if let Some(objects) = self.concurrency {
+            controller = controller.concurrency(objects);
+        }
+        controller::run(state, controller, self.problems, self.ownership).await
+    }
+
+    fn start_informers(&mut self, dry_run: DryRun) -> Result<SyncState> {
         let format = StoredFormat::new(&self.id)?;
-        let resources: Vec<_> = Result::from_iter(self.resources.into_iter().map(|it| it.0))?;
+        let resources: Vec<_> = Result::from_iter(self.resources.drain(..).map(|it| it.0))?;
         let related = related_resources(&resources)?;
-        let (source, target) = (self.source, self.target.with_source(Source::single())?);
-        let target = TargetCluster::start(target, format, GracePeriods::new(self.grace_period))?;
+        let namespace = self.namespace_template.as_deref();
+        let namespace = namespace.map(Template::for_namespaces).transpose()?;
+        if let Some(template) = &namespace {
+            check_sharing(template.scope(), &resources)?;
+        }
+        let (source, target) = (
+            self.source.clone(),
+            self.target.with_source(Source::single())?,
+        );
+        let idle = GracePeriods::new(self.grace_period);
+        let mut target = TargetCluster::start(target, format, namespace, idle, dry_run)?;
 
         let start = |config| SyncedInformers::start(&source, &target, config);
         let start_related = |(resource, travels_up): &(Resource, bool)| {
@@ -185,13 +286,18 @@ impl Syncer {
         };
         let synced: Vec<_> = resources.into_iter().map(start).collect::<Result<_>>()?;
         let related: Vec<_> = related.iter().map(start_related).collect::<Result<_>>()?;
-        let copies = synced
-            .iter()
-            .map(|it| &it.copies)
-            .chain(related.iter().map(|it| &it.downstream));
+        let synced_copies = (synced.iter()).map(|it| (&it.copies, it.config.placement.clone()));
+        let related_copies = (related.iter()).map(|it| (&it.downstream, PlacementRules::default()));
+        let copies = synced_copies.chain(related_copies);
+        for (informer, rules) in copies.clone() {
+            target
+                .copies
+                .push(Copies::new(informer, &target.format, rules));
+        }
         let by_label = |copy: &Object| copy.label(DELETION).map(str::to_owned);
-        let state = SyncState {
-            held: copies.map(|it| it.store().index(by_label)).collect(),
+        Ok(SyncState {
+            paths: WorkspacePaths::new(),
+            held: copies.map(|(it, _)| it.store().index(by_label)).collect(),
             synced,
             related,
             endpoints: SourceEndpoints::start(&source)?,
@@ -203,14 +309,25 @@ impl Syncer {
             departures: GracePeriods::new(self.grace_period),
             target,
             client: source,
-        };
-        let name = format!("sync-{}", self.id);
-        let mut controller = Controller::keyed(&name).lifecycle(&self.lifecycle);
-        if let Some(objects) = self.concurrency {
-            controller = controller.concurrency(objects);
-        }
-        controller::run(state, controller, self.problems, self.ownership).await
+        })
     }
+}
+
+/// Fails if sharing a downstream namespace would let a tenant reach what is not its own.
+fn check_sharing(scope: NamespaceScope, synced: &[SyncConfig]) -> Result<()> {
+    for config in synced {
+        let name = config.placement.name.as_ref();
+        let fault = if scope != NamespaceScope::Namespace && !config.fields.is_empty() {
+            "has related objects, so the namespace template needs {hash}, or both {cluster} and {namespace}"
+        } else if scope == NamespaceScope::All && !name.is_some_and(Template::separates_tenants) {
+            "needs {cluster} or {hash} in its name template, or tenants would collide in their one namespace"
+        } else {
+            continue;
+        };
+        let message = format!("{} {fault}", config.resource);
+        return Err(Error::new(ErrorKind::InvalidInput, message));
+    }
+    Ok(())
 }
 
 /// Each resource of related objects, with whether any of them travel up. Fails unless every

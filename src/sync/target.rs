@@ -1,17 +1,20 @@
-//! Copies on the target: finding, writing and removing them, and nothing that is not one.
+//! Copies on the target: writing and removing them, and nothing that is not one.
 
 use super::{
+    dry_run::DryRun,
     fields,
-    format::{CopyName, DIGEST, Provenance, StoredFormat},
-    namespaces::Namespaces,
+    format::{self, CopyName, DIGEST, Provenance, StoredFormat},
+    namespaces::{DEFAULT_OBJECTS, Namespaces},
+    placement::{Copies, Search},
     problems::SyncResult,
     resource::version_of,
+    template::Template,
     throttle::{Write, WriteThrottle},
     timers::GracePeriods,
 };
 use crate::{
-    Client, Error, ErrorKind, Full, Informer, Key, Object, Outcome, Patch, Resource, Result,
-    Workspace, Written,
+    Client, Error, ErrorKind, Full, Key, Object, Outcome, Patch, Resource, Result, Workspace,
+    Written,
 };
 use kube::core::params::PropagationPolicy;
 use serde_json::{Value, json};
@@ -21,8 +24,10 @@ pub(super) struct TargetCluster {
     pub(super) cluster: Workspace,
     pub(super) format: StoredFormat,
     pub(super) namespaces: Namespaces,
-    /// For the writes to both sides.
+    pub(super) copies: Vec<Copies>,
+    /// These two are for the writes to both sides.
     pub(super) throttle: WriteThrottle,
+    pub(super) dry_run: DryRun,
 }
 
 /// A copy as it should be.
@@ -31,6 +36,10 @@ pub(super) struct DesiredCopy {
     resource: Resource,
     place: CopyName,
     body: Value,
+    /// Whether an earlier template chose the place, so that no new copy is made there.
+    is_former_place: bool,
+    /// Whether something that is no copy lies there, and is to become one.
+    is_adoption: bool,
 }
 
 /// A copy as it is.
@@ -40,7 +49,7 @@ pub(super) struct LiveCopy {
 }
 
 impl LiveCopy {
-    fn read(copy: &Full<Value>) -> Self {
+    pub(super) fn read(copy: &Full<Value>) -> Self {
         let (object, json) = (copy.object().clone(), Value::clone(copy));
         Self { object, json }
     }
@@ -56,81 +65,75 @@ impl LiveCopy {
 }
 
 impl TargetCluster {
-    pub(super) fn start(client: Client, format: StoredFormat, idle: GracePeriods) -> Result<Self> {
+    pub(super) fn start(
+        client: Client,
+        format: StoredFormat,
+        namespace: Option<Template>,
+        idle: GracePeriods,
+        dry_run: DryRun,
+    ) -> Result<Self> {
         // The target's one cluster, spelled as in the keys of its informers.
         let own = client.own_workspace()?;
         let cluster = client.workspace_at(own.endpoint(), own.cluster().clone());
         Ok(Self {
-            namespaces: Namespaces::start(&client, &cluster, &format, idle)?,
+            namespaces: Namespaces::start(&client, &cluster, &format, namespace, idle, &dry_run)?,
             client,
             cluster,
             format,
+            copies: Vec::new(),
             throttle: WriteThrottle::default(),
+            dry_run,
         })
     }
 
-    /// The copy of `source` that an informer of the target holds.
-    pub(super) fn cached(&self, copies: &Informer, source: &Key) -> Option<Object> {
-        [true, false].into_iter().find_map(|is_namespaced| {
-            let CopyName { namespace, name } = self.format.place(source, is_namespaced);
-            let copy = (copies.store()).find(self.cluster.cluster(), namespace.as_deref(), &name);
-            copy.filter(|copy| self.format.is_labelled(copy) == Some(true))
-        })
-    }
-
-    /// Gives `body`, from [`for_target`](super::body::for_target), its place and marks.
-    pub(super) async fn plan(
+    /// Gives `body`, from [`for_target`](super::body::for_target), its place and marks, and reads
+    /// the copy live. Fails if something else is in its place, or its version is not served.
+    pub(super) async fn prepare(
         &self,
         source: &Object,
         from: &Provenance,
         mut body: Value,
-    ) -> Result<DesiredCopy> {
-        let resource = source.resource().group_resource();
+        search: Search,
+    ) -> Result<(DesiredCopy, Option<LiveCopy>)> {
+        let (key, resource) = (source.key(), source.resource().group_resource());
         let resource = resource.with_version(version_of(&body))?;
-        let (place, kind) = self.locate(&resource, &source.key()).await?;
-        body["kind"] = kind.into();
+        let location = self.locate(&resource, &key, search).await?;
+        let place = match &location.copy {
+            Some(copy) => CopyName::of(&copy.object),
+            None => location.place.clone()?,
+        };
+        let occupant = location.occupant.filter(|_| location.copy.is_none());
+        if let Some(occupant) = &occupant {
+            self.expect_adoptable(&key, occupant)?;
+        }
+        body["kind"] = location.kind.into();
         self.format.mark(&mut body, source, from, &place);
-        Ok(DesiredCopy {
+        let desired = DesiredCopy {
             source: source.clone(),
+            is_former_place: !location.place.is_ok_and(|new| new == place),
+            is_adoption: occupant.is_some(),
             resource,
             place,
             body,
-        })
-    }
-
-    /// The place and kind of a copy, which depend on how the target defines the resource.
-    async fn locate(&self, resource: &Resource, source: &Key) -> Result<(CopyName, String)> {
-        let route = self.cluster.route(resource).await.map_err(on_target)?;
-        let Some(kind) = route.kind() else {
-            let message = format!("the target's discovery does not answer for {resource}");
-            return Err(Error::new(ErrorKind::Unavailable, message));
         };
-        let place = self.format.place(source, route.is_namespaced());
-        Ok((place, kind.to_owned()))
+        Ok((desired, location.copy.or(occupant)))
     }
 
-    async fn read_at(&self, resource: &Resource, place: &CopyName) -> Result<Option<LiveCopy>> {
-        let read = (self.cluster).get(resource, place.namespace.as_deref(), &place.name);
-        let found = read.await.map_err(on_target)?.found();
-        Ok(found.as_ref().map(LiveCopy::read))
-    }
-
-    /// A copy that has lost its label is known by the content that the syncer wrote.
-    fn is_ours(&self, found: &LiveCopy) -> bool {
-        let is_labelled = self.format.is_labelled(&found.object);
-        is_labelled.unwrap_or_else(|| fields::has_content_of(&found.json, &self.format.manager()))
-    }
-
-    /// Reads the copy live. Fails if something else is in its place, or its version is not served.
-    pub(super) async fn read(&self, desired: &DesiredCopy) -> Result<Option<LiveCopy>> {
-        match self.read_at(&desired.resource, &desired.place).await? {
-            Some(found) if !self.is_ours(&found) => {
-                let key = found.object.key();
-                let message = format!("the target has {key}, which is not this syncer's own");
-                Err(Error::new(ErrorKind::AlreadyExists, message))
+    fn expect_adoptable(&self, source: &Key, found: &LiveCopy) -> Result<()> {
+        let (object, resource) = (&found.object, source.resource().to_string());
+        let is_ours = self.format.is_labelled(object) == Some(true);
+        let is_controlled = object.owners().any(|owner| owner.is_controller())
+            || DEFAULT_OBJECTS.contains(&(&resource, object.name()));
+        let fault = match self.format.source_of(object).filter(|_| is_ours) {
+            Some(other) => format!("is the copy of {other}; the templates give both one name"),
+            None if !self.adopts(source) || !format::is_unmarked(object, &found.json) => {
+                "is not this syncer's own".into()
             }
-            found => Ok(found),
-        }
+            None if is_controlled => "belongs to a controller, and is not adopted".into(),
+            None => return Ok(()),
+        };
+        let message = format!("the target has {}, which {fault}", object.key());
+        Err(Error::new(ErrorKind::AlreadyExists, message))
     }
 
     /// Creates the copy or brings it in line, and writes nothing if it is. `None` means that
@@ -154,6 +157,19 @@ impl TargetCluster {
         }
         self.throttle.check(&key, Write::Copy, digest)?;
         let is_new = found.is_none();
+        if is_new && desired.is_former_place {
+            return Ok(None);
+        }
+        if let Some(namespace) = desired.place.namespace.as_ref()
+            && (is_new || desired.is_adoption)
+        {
+            let provided = self.namespaces.provide(namespace, &key, self.adopts(&key));
+            provided.await.map_err(on_target)?;
+        }
+        if self.dry_run.is_on() {
+            self.note(desired, found.as_ref())?;
+            return Ok(found);
+        }
         if is_new {
             found = self.create(desired).await.map_err(on_target)?;
         }
@@ -168,11 +184,28 @@ impl TargetCluster {
         Ok(applied?)
     }
 
+    /// What a dry run does instead of writing a copy.
+    fn note(&self, desired: &DesiredCopy, found: Option<&LiveCopy>) -> Result<()> {
+        let key = desired.source.key();
+        let copy = describe(&key, &desired.place);
+        if !self.dry_run.reserve(&copy, &key.to_string()) {
+            let message = format!("the templates give another source the same name: {copy}");
+            return Err(Error::new(ErrorKind::AlreadyExists, message));
+        }
+        let (verb, why) = match found {
+            None => ("create", "a copy of"),
+            Some(_) if desired.is_adoption => ("update", "adopt it as the copy of"),
+            Some(_) => ("update", "bring it in line with"),
+        };
+        self.dry_run.skips(verb, copy, format!("{why} {key}"));
+        let mut body = desired.body.clone();
+        body["status"] = found.map_or(Value::Null, |it| it.json["status"].clone());
+        self.dry_run.set_copy(&key, Some(body));
+        Ok(())
+    }
+
     /// An apply would take over an object that got there first; a create fails.
     async fn create(&self, desired: &DesiredCopy) -> Result<Option<LiveCopy>> {
-        if desired.place.namespace.is_some() {
-            self.namespaces.provide(&desired.source.key()).await?;
-        }
         let create = self.cluster.create(&desired.resource, &desired.body);
         LiveCopy::written(&create.field_manager(self.format.manager()).await?)
     }
@@ -196,7 +229,11 @@ impl TargetCluster {
                 other => drop(other?),
             }
         }
-        let request = self.client.patch(&copy.object, Patch::apply(&desired.body));
+        let mut request = self.client.patch(&copy.object, Patch::apply(&desired.body));
+        if desired.is_adoption {
+            // Another source or syncer may be adopting it too.
+            request = request.if_unchanged();
+        }
         LiveCopy::written(&request.force().field_manager(manager).await?)
     }
 
@@ -206,9 +243,14 @@ impl TargetCluster {
         source: &Key,
         copy: &Object,
         if_unchanged: bool,
+        why: &str,
     ) -> SyncResult<Outcome> {
         if copy.is_deleting() {
             return Ok(Outcome::Deleting);
+        }
+        if (self.dry_run).skips("delete", describe(source, &CopyName::of(copy)), why) {
+            self.dry_run.set_copy(source, None);
+            return Ok(Outcome::Deleted);
         }
         // Some resources leave their dependents behind unless told otherwise.
         let mut delete = (self.client.delete(copy)).propagation(PropagationPolicy::Background);
@@ -221,27 +263,23 @@ impl TargetCluster {
         if matches!(outcome, Outcome::Deleted | Outcome::Deleting) {
             self.throttle.record(source, Write::Deletion, digest);
         }
-        tracing::info!(copy = %copy.key(), %outcome, "delete a copy");
+        tracing::info!(copy = %copy.key(), %outcome, why, "delete a copy");
         Ok(outcome)
     }
 
     /// Reads the copy of `source` live. `None` means that the target itself says there is none.
-    pub(super) async fn find(&self, source: &Key) -> Result<Option<LiveCopy>> {
+    pub(super) async fn find(&self, source: &Key, search: Search) -> Result<Option<LiveCopy>> {
         let resource = source.resource();
         let is_gone = async || self.cluster.api_presence(resource).await.is_gone();
-        let place = match self.locate(resource, source).await {
-            Err(error) if error.kind() == ErrorKind::NotServed && is_gone().await => {
-                return Ok(None);
-            }
-            located => located?.0,
-        };
-        let found = self.read_at(resource, &place).await?;
-        Ok(found.filter(|copy| self.is_ours(copy)))
+        match self.locate(resource, source, search).await {
+            Err(error) if error.kind() == ErrorKind::NotServed && is_gone().await => Ok(None),
+            located => Ok(located?.copy),
+        }
     }
 
     /// As [`find`](Self::find), at the version that the copy was last written at.
     pub(super) async fn find_as_written(&self, source: &Key) -> Result<Option<LiveCopy>> {
-        let Some(copy) = self.find(source).await? else {
+        let Some(copy) = self.find(source, Search::KnownPlaces).await? else {
             return Ok(None);
         };
         let written_at = fields::written_at(&copy.json, &self.format.manager());
@@ -259,7 +297,12 @@ impl TargetCluster {
     }
 }
 
+/// A copy, as a dry run names it.
+pub(super) fn describe(source: &Key, place: &CopyName) -> String {
+    format!("{} {place} on the target", source.resource())
+}
+
 /// The client's messages name a cluster, which leaves open which side is meant.
-fn on_target(error: Error) -> Error {
+pub(super) fn on_target(error: Error) -> Error {
     error.context("on the target")
 }

@@ -99,16 +99,24 @@ async fn the_stored_format_holds_and_tenants_cannot_forge_it(world: World) {
         .remove("kcp.io/cluster")
         .inspect(|it| assert_eq!(*it, "root"));
     let endpoint = rig.world.config().cluster_url.to_string();
+    let home = "/apis/core.kcp.io/v1alpha1/logicalclusters/cluster";
+    let home = rig.upstream(0).get(home).await.unwrap_or_default();
     let marks = |digest: Option<&str>| {
         let mut marks = json!({
             "kcp-kube.io/source-cluster": cluster, "kcp-kube.io/source-namespace": rig.world.namespace(),
             "kcp-kube.io/source-name": "a", "kcp-kube.io/source-uid": uid(&before), "mine": "yes",
             "kcp-kube.io/format": "2", "kcp-kube.io/source-endpoint": endpoint.trim_end_matches('/'),
         });
+        // Only a kcp has paths.
+        if rig.world.kcp().is_some() || rig.world.real_kcp().is_some() {
+            marks["kcp-kube.io/source-path"] =
+                text(&home["metadata"]["annotations"]["kcp.io/path"]).into();
+        }
         digest.inspect(|digest| marks["kcp-kube.io/digest"] = (*digest).into());
         marks
     };
-    let labels = json!({"kcp-kube.io/syncer": id, "mine": "yes"});
+    let labels =
+        json!({"kcp-kube.io/syncer": id, "kcp-kube.io/source-cluster": cluster, "mine": "yes"});
     let mut body = json!({
         "apiVersion": copy["apiVersion"], "kind": "Widget", "spec": {"template": {"labels": {"mine": "yes"}}},
         "metadata": {"name": "a", "namespace": rig.downstream_namespace(0), "labels": labels, "annotations": marks(None)},

@@ -29,7 +29,7 @@ async fn everything_travels_through_the_slice_and_unbinding_cleans_up(world: Wor
         .await;
         assert_eq!(
             copy["metadata"]["labels"],
-            json!({"kcp-kube.io/syncer": "id"})
+            json!({"kcp-kube.io/syncer": "id", "kcp-kube.io/source-cluster": tenant.cluster()})
         );
         target
             .create(secret(

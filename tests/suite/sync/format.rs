@@ -67,9 +67,13 @@ async fn format_1_is_taken_over_in_place(world: World) {
     expected["kcp-kube.io/source-export"] =
         format!("{}/widgets", provider.export.workspace().cluster()).into();
     expected["kcp-kube.io/source-identity"] = provider.export.identity().into();
+    expected["kcp-kube.io/source-path"] = tenant.path().into();
     expected["kcp-kube.io/digest"] = after["metadata"]["annotations"]["kcp-kube.io/digest"].clone();
     assert_eq!(after["metadata"]["annotations"], expected);
-    for field in ["uid", "generation", "labels"] {
+    let labels =
+        json!({"kcp-kube.io/syncer": "id", "kcp-kube.io/source-cluster": tenant.cluster()});
+    assert_eq!(after["metadata"]["labels"], labels);
+    for field in ["uid", "generation"] {
         assert_eq!(after["metadata"][field], before["metadata"][field]);
     }
     assert_eq!(tenant.object(WIDGETS, "a").await, Some(source));

@@ -80,6 +80,25 @@ impl Provider {
             .grace_period(Duration::from_millis(200))
     }
 
+    /// A syncer for just `resource`, through the export.
+    pub(crate) fn syncer_of(&self, resource: SyncedResource) -> Syncer {
+        self.syncer_from(consumers(&self.config, "widgets"), resource)
+    }
+
+    /// Waits until `check` accepts what the target has under `key`, which is `Null` for nothing.
+    pub(crate) async fn at(
+        &self,
+        resource: &str,
+        key: &str,
+        check: impl Fn(&Value) -> bool,
+    ) -> Value {
+        eventually(
+            &format!("a certain state of {resource} {key}"),
+            async || Some(self.target.root().get(resource, key).unwrap_or_default()).filter(&check),
+        )
+        .await
+    }
+
     pub(crate) fn key(&self, index: usize, name: &str) -> String {
         format!(
             "{}/{name}",
@@ -102,11 +121,7 @@ impl Provider {
         name: &str,
         check: impl Fn(&Value) -> bool,
     ) -> Value {
-        let what = format!("a certain state of {resource} {index} {name}");
-        eventually(&what, async || {
-            Some(self.downstream(resource, index, name).unwrap_or_default()).filter(&check)
-        })
-        .await
+        self.at(resource, &self.key(index, name), check).await
     }
 
     /// Waits until the copies have been applied, which follows their creation.
@@ -202,6 +217,22 @@ pub(crate) fn export_of(crd: Crd) -> ExportSpec {
 
 pub(crate) fn widget(name: &str) -> Value {
     json!({"apiVersion": "example.io/v1", "kind": "Widget", "metadata": {"name": name}, "spec": {"secret": "down"}})
+}
+
+pub(crate) fn widget_in(namespace: &str, name: &str) -> Value {
+    let mut widget = widget(name);
+    widget["metadata"]["namespace"] = namespace.into();
+    widget
+}
+
+pub(crate) fn widgets() -> SyncedResource {
+    SyncedResource::new(WIDGETS)
+}
+
+/// Waits until a tenant's widget is gone, which takes the syncer's finalizer off it.
+pub(crate) async fn released(tenant: &Space, key: &str) {
+    let is_gone = async || tenant.object(WIDGETS, key).await.is_none().then_some(());
+    eventually(&format!("{key} to go"), is_gone).await;
 }
 
 pub(crate) fn uids(objects: &[Value]) -> Vec<&str> {
