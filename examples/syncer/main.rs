@@ -7,10 +7,9 @@ mod demo;
 #[allow(dead_code, unused_imports, reason = "each program uses a part")]
 #[path = "../../src/bin/kcp-kube/process/mod.rs"]
 mod process;
-#[allow(dead_code, reason = "each program uses a part")]
 #[path = "../../src/bin/kcp-kube/service/mod.rs"]
 mod service;
-#[path = "../../src/bin/kcp-kube/sync.rs"]
+#[path = "../../src/bin/kcp-kube/sync/mod.rs"]
 mod sync;
 
 use clap::{Args, Command, FromArgMatches, arg};

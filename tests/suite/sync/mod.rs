@@ -3,6 +3,7 @@
 mod adoption;
 mod brake;
 mod claimed;
+mod config;
 mod copies;
 mod dry_run;
 mod endpoints;
@@ -15,6 +16,7 @@ mod naming;
 mod ownership;
 mod provider;
 mod related;
+mod replicas;
 mod restarts;
 mod rig;
 mod soak;

@@ -1,6 +1,6 @@
 //! A provider with an export, a consumer on each of two shards, and an embedded target.
 
-use crate::support::{Export, Space, World, eventually};
+use crate::support::{Export, Space, World, eventually, unique};
 use crate::sync::rig::{hashed, start};
 use kcp_kube::{
     Client, Source,
@@ -147,21 +147,30 @@ impl Provider {
 
     /// The `sync` subcommand. It gets SIGKILL when it is dropped.
     pub(crate) fn program(&self) -> tokio::process::Command {
+        let mut command = self.subcommand();
+        command.args([WIDGETS, "--id=id", "--grace-period=1"]);
+        command
+    }
+
+    /// The same with a config file.
+    pub(crate) fn configured(&self, config: impl AsRef<[u8]>) -> tokio::process::Command {
+        let file = self.files.path().join(unique("config-"));
+        std::fs::write(&file, config).unwrap();
+        let mut command = self.subcommand();
+        command.arg("--config").arg(file);
+        command
+    }
+
+    fn subcommand(&self) -> tokio::process::Command {
         let (source, target) = (
-            self.files.path().join("source"),
-            self.files.path().join("target"),
+            self.files.path().join(unique("source-")),
+            self.files.path().join(unique("target-")),
         );
         let provider = Space::new(self.config.clone());
         std::fs::copy(provider.kubeconfig(), &source).unwrap();
         self.target.root().write_kubeconfig(&target).unwrap();
         let mut command = tokio::process::Command::new(env!("CARGO_BIN_EXE_kcp-kube"));
-        command.args([
-            "sync",
-            WIDGETS,
-            "--id=id",
-            "--endpoint-slice=widgets",
-            "--grace-period=1",
-        ]);
+        command.args(["sync", "--endpoint-slice=widgets"]);
         command
             .arg("--kubeconfig")
             .arg(source)

@@ -54,10 +54,6 @@ pub(crate) struct Access {
 }
 
 impl Connection {
-    pub(crate) async fn connect(&self) -> Result<Client> {
-        Ok(self.open().await?.client)
-    }
-
     pub(crate) async fn open(&self) -> Result<Access> {
         let config = match &self.embedded {
             Some(config) => config.clone(),

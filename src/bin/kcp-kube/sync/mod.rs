@@ -1,27 +1,46 @@
-//! `sync`: copies a resource from every workspace to one cluster, and its status back.
+//! `sync`: copies resources from every workspace to one cluster, and their status back.
+
+mod config;
 
 use crate::{
     connection::Connection,
     process::{self, Status},
+    service::{self, Service},
 };
-use anyhow::{Context, Result};
-use kcp_kube::{
-    Client, ErrorKind, Resource,
-    sync::{DeletionBrake, DeletionPolicy, Related, SyncedResource, Syncer},
-};
-use std::{path::PathBuf, time::Duration};
+use anyhow::{Context, Result, ensure};
+use config::{BRAKE, Brake, Config, GRACE_PERIOD, Reference, ResourceConfig};
+use kcp_kube::{Client, ErrorKind, Resource, Selector};
+use std::{io::Write, path::PathBuf};
 
-/// Copies a resource from every workspace of a kcp to one cluster, and its status back.
+/// Copies resources from every workspace of a kcp to one cluster, and their status back.
 ///
 /// Runs until SIGTERM or Ctrl-C. Exits with 0 then, with 1 if it cannot run, and with 2 for wrong
 /// usage. Logs go to stderr, as RUST_LOG says.
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// As for kubectl: configmaps or widgets.example.io
-    resource: Resource,
+    #[arg(required_unless_present = "config")]
+    resource: Option<Resource>,
+    /// A YAML file with several resources, name templates and filters, in place of RESOURCE and
+    /// the flags from --id to --brake-period
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["resource", "Settings"])]
+    config: Option<PathBuf>,
+    /// Print what would be created, updated and deleted, write nothing, and exit
+    #[arg(long)]
+    dry_run: bool,
     /// The cluster that gets the copies
     #[arg(long, value_name = "FILE")]
     target_kubeconfig: PathBuf,
+    #[command(flatten)]
+    settings: Settings,
+    #[command(flatten)]
+    connection: Connection,
+    #[command(flatten)]
+    service: service::Flags,
+}
+
+#[derive(clap::Args)]
+struct Settings {
     /// Tells this syncer's finalizer and copies from another's [default: the resource's plural]
     #[arg(long)]
     id: Option<String>,
@@ -30,12 +49,12 @@ pub(crate) struct Args {
     pin_version: Option<String>,
     /// Copy down the objects that are named there, as in secrets=/spec/secretName
     #[arg(long, value_name = "RESOURCE=POINTER", value_parser = reference)]
-    related_down: Vec<(Resource, String)>,
+    related_down: Vec<Reference>,
     /// Copy up the objects that are named there, as in secrets=/status/credentials
     #[arg(long, value_name = "RESOURCE=POINTER", value_parser = reference)]
-    related_up: Vec<(Resource, String)>,
+    related_up: Vec<Reference>,
     /// How long empty namespaces stay, and the copies of a cluster that has left
-    #[arg(long, value_name = "SECONDS", default_value_t = 600)]
+    #[arg(long, value_name = "SECONDS", default_value_t = GRACE_PERIOD)]
     grace_period: u64,
     /// Keep the copies of a cluster that has left. A tenant that unbinds still loses them, since
     /// kcp deletes its objects first; --retain keeps those too
@@ -50,72 +69,116 @@ pub(crate) struct Args {
     remove_revoked: bool,
     /// Past this share of the copies in one period, deletions that no tenant asked for wait for
     /// the label kcp-kube.io/deletion=allowed on the copy; 100 turns the brake off
-    #[arg(long, value_name = "PERCENT", default_value_t = 20, value_parser = clap::value_parser!(u8).range(..=100))]
+    #[arg(long, value_name = "PERCENT", default_value_t = BRAKE.percent, value_parser = clap::value_parser!(u8).range(..=100))]
     brake_percent: u8,
     /// How many such deletions pass in one period, whatever their share
-    #[arg(long, value_name = "COPIES", default_value_t = 5)]
+    #[arg(long, value_name = "COPIES", default_value_t = BRAKE.minimum)]
     brake_minimum: usize,
     /// The brake's period
-    #[arg(long, value_name = "SECONDS", default_value_t = 3600)]
+    #[arg(long, value_name = "SECONDS", default_value_t = BRAKE.period_seconds)]
     brake_period: u64,
-    #[command(flatten)]
-    connection: Connection,
 }
 
-fn reference(text: &str) -> Result<(Resource, String)> {
+fn reference(text: &str) -> Result<Reference> {
     let parts = text.split_once('=');
     let (resource, pointer) = parts
         .filter(|(_, pointer)| pointer.starts_with('/'))
         .context("expected a resource and a JSON pointer, as in secrets=/spec/secretName")?;
-    Ok((resource.parse()?, pointer.to_owned()))
+    Ok(Reference {
+        resource: resource.parse()?,
+        pointer: pointer.to_owned(),
+    })
+}
+
+impl Args {
+    fn config(&self) -> Result<Config> {
+        if let Some(path) = &self.config {
+            return Config::read(path);
+        }
+        let resource = self
+            .resource
+            .clone()
+            .context("name a resource, or --config")?;
+        let flags = &self.settings;
+        Ok(Config {
+            id: flags.id.as_deref().unwrap_or(resource.plural()).to_owned(),
+            namespace_template: None,
+            grace_period_seconds: flags.grace_period,
+            keep_departed: flags.keep_departed,
+            retain: flags.retain,
+            remove_revoked: flags.remove_revoked,
+            brake: Brake {
+                percent: flags.brake_percent,
+                minimum: flags.brake_minimum,
+                period_seconds: flags.brake_period,
+            },
+            resources: vec![ResourceConfig {
+                resource,
+                pin_version: flags.pin_version.clone(),
+                name_template: None,
+                labels: Selector::default(),
+                namespace_labels: Selector::default(),
+                remove_unselected: false,
+                adopt_existing: false,
+                related_down: flags.related_down.clone(),
+                related_up: flags.related_up.clone(),
+            }],
+        })
+    }
+
+    async fn target(&self) -> Result<Client> {
+        let builder = self.service.client_builder();
+        Ok(builder.kubeconfig(&self.target_kubeconfig).await?)
+    }
 }
 
 pub(crate) async fn run(args: &Args) -> Status {
-    process::start_logs("warn");
-    let ended = process::run_until_stopped(async |shutdown| {
-        let syncer = syncer(args)
-            .await?
-            .graceful_shutdown_on(shutdown.cancelled_owned());
-        Ok(syncer.run().await?)
-    })
-    .await;
+    args.service.start_logs("warn");
+    let config = match args.config() {
+        Ok(config) => config,
+        Err(error) => {
+            Status::report(Err(error));
+            return Status::Usage;
+        }
+    };
+    let ended = if args.dry_run {
+        process::run_until_stopped(async |shutdown| {
+            let printed = shutdown.run_until_cancelled(dry_run(args, &config)).await;
+            printed.context("interrupted")?
+        })
+        .await
+    } else {
+        let name = format!("sync-{}", config.id);
+        let sync = async |service| sync(args, &config, service).await;
+        args.service.run(&args.connection, &name, sync).await
+    };
     let cause = ended.as_ref().err().and_then(|error| error.downcast_ref());
     let is_misuse = cause.map(kcp_kube::Error::kind) == Some(ErrorKind::InvalidInput);
     let status = Status::report(ended.map(|()| true));
     if is_misuse { Status::Usage } else { status }
 }
 
-async fn syncer(args: &Args) -> Result<Syncer> {
-    let source = args.connection.connect().await?;
-    let target = Client::from_kubeconfig(&args.target_kubeconfig).await?;
+async fn sync(args: &Args, config: &Config, service: Service) -> Result<()> {
+    let mut syncer = config.syncer(&service.client, &args.target().await?);
+    service.report_health(syncer.health());
+    if let Some(ownership) = service.ownership {
+        syncer = syncer.ownership(ownership);
+    }
+    let syncer = syncer.graceful_shutdown_on(service.shutdown.cancelled_owned());
+    Ok(syncer.run().await?)
+}
 
-    let mut synced = SyncedResource::new(&args.resource);
-    if let Some(version) = &args.pin_version {
-        synced = synced.pin_version(version);
+async fn dry_run(args: &Args, config: &Config) -> Result<()> {
+    let source = args.service.client(&args.connection.open().await?)?;
+    let plan = config.syncer(&source, &args.target().await?).plan().await?;
+    let text = plan.to_string();
+    let text = String::from_iter(text.lines().map(|line| process::printable(line) + "\n"));
+    if let Err(error) = std::io::stdout().write_all(text.as_bytes())
+        && error.kind() != std::io::ErrorKind::BrokenPipe
+    {
+        return Err(error.into());
     }
-    for (resource, pointer) in &args.related_down {
-        synced = synced.related(Related::down(resource, pointer));
-    }
-    for (resource, pointer) in &args.related_up {
-        synced = synced.related(Related::up(resource, pointer));
-    }
-    let id = args.id.as_deref().unwrap_or(args.resource.plural());
-    let brake = DeletionBrake::default()
-        .percent(args.brake_percent)
-        .minimum(args.brake_minimum)
-        .period(Duration::from_secs(args.brake_period));
-    let mut syncer = Syncer::new(id, &source, &target)
-        .brake(brake)
-        .resource(synced)
-        .grace_period(Duration::from_secs(args.grace_period));
-    if args.keep_departed {
-        syncer = syncer.keep_departed();
-    }
-    if args.retain {
-        syncer = syncer.deletion_policy(DeletionPolicy::Retain);
-    }
-    if args.remove_revoked {
-        syncer = syncer.remove_revoked();
-    }
-    Ok(syncer)
+    let unseen = plan.unseen();
+    ensure!(unseen.is_empty(), "the plan is incomplete: {}", unseen[0]);
+    Ok(())
 }
