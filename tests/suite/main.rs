@@ -10,6 +10,7 @@ mod claims;
 mod controllers;
 mod decode;
 mod decode_real;
+mod deploy;
 mod embedded;
 mod fidelity;
 mod gc;

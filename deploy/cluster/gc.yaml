@@ -1,0 +1,64 @@
+# Needs the Secret kcp-kube-gc, whose key `kubeconfig` is a shard admin's: kcp lets no role grant a
+# watch across workspaces. For one workspace, write --single in place of --all-shards, and use the
+# service account of ../kcp/gc.yaml. The pods need no rights in this cluster.
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: kcp-kube-gc
+  namespace: kcp-kube
+spec:
+  replicas: 2
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: kcp-kube-gc
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: kcp-kube-gc
+    spec:
+      automountServiceAccountToken: false
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: gc
+          image: kcp-kube:0.1.0
+          args:
+            - gc
+            - --all-shards
+            - --kubeconfig=/etc/kcp/kubeconfig
+            - --leader-elect
+            - --listen=:8080
+            - --log-format=json
+          ports:
+            - name: http
+              containerPort: 8080
+          readinessProbe:
+            httpGet:
+              path: /readyz
+              port: http
+          livenessProbe:
+            httpGet:
+              path: /livez
+              port: http
+          # A starting point: memory grows with the number of objects that are watched.
+          resources:
+            requests:
+              cpu: 100m
+              memory: 128Mi
+            limits:
+              memory: 1Gi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          volumeMounts:
+            - name: kcp
+              mountPath: /etc/kcp
+              readOnly: true
+      volumes:
+        - name: kcp
+          secret:
+            secretName: kcp-kube-gc
