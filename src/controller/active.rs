@@ -117,7 +117,7 @@ impl ActiveClusters {
         let is_listed = self
             .sources
             .iter()
-            .all(|source| source.status().covers(endpoint.as_ref()));
+            .all(|source| source.covers(endpoint.as_ref()));
         (is_listed && self.contains(cluster) && !self.is_filtered_out(cluster)).then_some(permit)
     }
 

@@ -130,6 +130,7 @@ pub(super) fn map_event<T>(event: &Event<T>, mapper: &dyn Fn(&T) -> Vec<Key>) ->
 pub(super) trait TriggerSource: Send + Sync {
     fn events(&self) -> BoxStream<'static, SourceEvent>;
     fn status(&self) -> Status;
+    fn covers(&self, endpoint: Option<&Endpoint>) -> bool;
     fn resource(&self) -> &Resource;
     fn client(&self) -> Client;
     fn filters_out(&self, cluster: &ClusterName) -> bool;
@@ -208,6 +209,10 @@ impl<T: Item> TriggerSource for InformerSource<T> {
 
     fn client(&self) -> Client {
         Client::new(self.trigger.informer.registry().clone())
+    }
+
+    fn covers(&self, endpoint: Option<&Endpoint>) -> bool {
+        self.trigger.informer.covers(endpoint)
     }
 
     fn status(&self) -> Status {

@@ -1,6 +1,6 @@
 //! The forms in which an object is read: its metadata alone, or in full, decoded at once or later.
 
-use crate::model::{Error, Full, Lazy, Object, Result, redact};
+use crate::model::{Error, Full, Lazy, Object, Result, redact, tight};
 use serde::de::DeserializeOwned;
 
 /// What informers hold and reads return: an [`Object`] (metadata only), a [`Full<K>`] or a [`Lazy<K>`].
@@ -13,7 +13,7 @@ impl<K: DeserializeOwned + Send + Sync + 'static> Item for Full<K> {}
 impl<K: 'static> Item for Lazy<K> {}
 
 pub(crate) mod sealed {
-    use super::{DeserializeOwned, Error, Full, Lazy, Object, Result, parse};
+    use super::{DeserializeOwned, Error, Full, Lazy, Object, Result, parse_to_keep};
 
     #[allow(unreachable_pub)]
     pub trait Decode: Sized {
@@ -48,7 +48,7 @@ pub(crate) mod sealed {
 
         fn decode(object: Object, json: &[u8]) -> Result<Self> {
             // The panic's message may quote the object.
-            let body = std::panic::catch_unwind(|| parse(json)).unwrap_or_else(|_| {
+            let body = std::panic::catch_unwind(|| parse_to_keep(json)).unwrap_or_else(|_| {
                 let why = "cannot decode the object: its type's Deserialize panicked";
                 Err(Error::decode(why))
             });
@@ -69,6 +69,11 @@ pub(crate) mod sealed {
             self.with_object(object)
         }
     }
+}
+
+/// Like [`parse`], for a value that may stay in a store.
+fn parse_to_keep<K: DeserializeOwned>(json: &[u8]) -> Result<K> {
+    tight::from_slice(json).map_or_else(|| parse(json), Ok)
 }
 
 /// Decodes JSON. The error names the field, and never its value.

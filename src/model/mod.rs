@@ -14,6 +14,7 @@ mod name;
 mod object;
 pub(crate) mod redact;
 mod retry;
+mod tight;
 
 pub use binding::Binding;
 pub(crate) use binding::BoundResource;

@@ -5,7 +5,7 @@ use super::{
 };
 use crate::{
     cache::store::{Cache, Event, EventQueue, Store},
-    model::{Item, Key, Object, Resource, Result},
+    model::{Endpoint, Item, Key, Object, Resource, Result},
 };
 use futures_util::{Stream, StreamExt, stream, stream::BoxStream};
 use std::{sync::Arc, task::Poll};
@@ -128,6 +128,11 @@ impl<T: Item> Informer<T> {
     /// How the informer is doing now.
     pub fn status(&self) -> Status {
         self.0.status.borrow().clone()
+    }
+
+    /// [`Status::covers`], without a copy of the status.
+    pub(crate) fn covers(&self, endpoint: Option<&Endpoint>) -> bool {
+        self.0.status.borrow().covers(endpoint)
     }
 
     /// The status now, and again after changes; a slow reader gets only the latest. This stream

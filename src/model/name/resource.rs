@@ -23,6 +23,8 @@ struct Inner {
     plural: Box<str>,
     version: Option<Box<str>>,
     identity: Option<Box<str>>,
+    /// Without version and identity, if it has either. Every key of an object shares it.
+    bare: Option<Resource>,
 }
 
 impl Resource {
@@ -39,6 +41,7 @@ impl Resource {
             plural,
             version: None,
             identity: None,
+            bare: None,
         })))
     }
 
@@ -49,7 +52,7 @@ impl Resource {
 
     /// The same resource at `version`.
     pub fn with_version(mut self, version: &str) -> Result<Self> {
-        Arc::make_mut(&mut self.0).version = Some(dns_label("API version", version)?.into());
+        self.qualify().version = Some(dns_label("API version", version)?.into());
         Ok(self)
     }
 
@@ -63,20 +66,20 @@ impl Resource {
                 "{hash:?} is not an APIExport's identity hash"
             )));
         }
-        Arc::make_mut(&mut self.0).identity = Some(hash.into());
+        self.qualify().identity = Some(hash.into());
         Ok(self)
+    }
+
+    fn qualify(&mut self) -> &mut Inner {
+        let bare = self.group_resource();
+        let inner = Arc::make_mut(&mut self.0);
+        inner.bare = Some(bare);
+        inner
     }
 
     /// Group and plural alone: the part that identifies objects.
     pub fn group_resource(&self) -> Self {
-        if self.0.version.is_none() && self.0.identity.is_none() {
-            return self.clone();
-        }
-        Self(Arc::new(Inner {
-            version: None,
-            identity: None,
-            ..(*self.0).clone()
-        }))
+        self.0.bare.as_ref().unwrap_or(self).clone()
     }
 
     /// The API group; empty for the core group.
