@@ -74,18 +74,7 @@ impl SyncState {
                     return Ok(None);
                 }
                 found = None;
-            } else if copy.is_deleting() {
-                return Ok(None);
-            } else if copy.label(DELETION).is_some()
-                && !self.skips_label(&source.key(), &copy, "take the brake's label off")
-            {
-                let edit = self
-                    .target
-                    .client
-                    .edit_metadata(&copy)
-                    .remove_label(DELETION);
-                edit.field_manager(self.target.format.status_manager())
-                    .await?;
+            } else if copy.is_deleting() || self.release_brake(&source.key(), &copy).await? {
                 return Ok(None);
             }
         }
@@ -209,6 +198,23 @@ impl SyncState {
     fn skips_label(&self, key: &Key, copy: &Object, why: &str) -> bool {
         let copy = describe(key, &CopyName::of(copy));
         self.target.dry_run.skips("update", copy, why)
+    }
+
+    /// For a copy that is to stay. Tells whether it has written to it.
+    pub(super) async fn release_brake(&self, key: &Key, copy: &Object) -> SyncResult<bool> {
+        if copy.label(DELETION).is_none()
+            || self.skips_label(key, copy, "take the brake's label off")
+        {
+            return Ok(false);
+        }
+        let edit = self
+            .target
+            .client
+            .edit_metadata(copy)
+            .remove_label(DELETION);
+        edit.field_manager(self.target.format.status_manager())
+            .await?;
+        Ok(true)
     }
 
     /// The label keeps the brake engaged through restarts, and for all replicas.

@@ -72,7 +72,11 @@ impl SyncState {
         if copy.is_deleting() {
             return Ok(false);
         }
-        if !filter.removes_unselected || self.retains() || !self.is_copy_of(&copy, source) {
+        let keeps = !filter.removes_unselected || self.retains();
+        if keeps {
+            self.release_brake(&key, &copy).await?;
+        }
+        if keeps || !self.is_copy_of(&copy, source) {
             return Err(SyncError::blocked(
                 ErrorKind::Conflict,
                 "the copy stays as it is, since its source does not match the filter",

@@ -132,6 +132,10 @@ impl Namespaces {
             }
             None if scope == NamespaceScope::All && !format::has_origin(object) => Ok(()),
             None if adopts && format::is_unmarked(object, &found) => {
+                if object.owners().any(|owner| owner.is_controller()) {
+                    let fault = "belongs to a controller, and is not adopted";
+                    return refuse(ErrorKind::AlreadyExists, fault);
+                }
                 self.adopt(&found, metadata, &owner).await
             }
             None => refuse(

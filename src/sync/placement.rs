@@ -193,7 +193,9 @@ impl TargetCluster {
             let listed = list.await.map_err(on_target)?;
             let is_it = |copy: &&Object| self.format.source_of(copy).as_ref() == Some(source);
             if let Some(copy) = listed.iter().find(is_it) {
-                location.copy = self.read_at(resource, &CopyName::of(copy)).await?;
+                // Another object may have taken the name since the list.
+                let found = self.read_at(resource, &CopyName::of(copy)).await?;
+                location.copy = found.filter(|it| self.is_copy(it, source));
             }
         }
         Ok(location)

@@ -64,7 +64,7 @@ use std::time::Duration;
 /// | The source is not visible, is forbidden, or is on a dead shard. | The copy stays. |
 /// | The URL that the copy came through is no longer listed. | The copy stays and health is degraded, until that URL is back or itself shows no binding of the workspace. The URL is asked only if this process has seen it listed, or if it is on the client's own server. |
 /// | The export has another identity now. | The copy stays, even beside a new source of its name, and health is degraded. |
-/// | The copy came from another export. | It is left alone. Give each syncer on a target its own id. |
+/// | The copy came from another export. | It is left alone. Syncers that share a target or a workspace need different ids. |
 /// | The copy is in stored format 1, and only its export, identity or URL could tell. | It stays until you delete it. |
 /// | A namespace that the syncer made for a tenant was unused for the grace period. | It is deleted if live lists show only events, the `default` ServiceAccount and `kube-root-ca.crt` in it. Once it is empty the syncer finalizes it, in case no controller does. |
 /// | An object or namespace that the syncer did not create is in the way. | It stays as it is and the source has an error, unless it is [adopted](SyncedResource::adopt_existing). |
@@ -140,6 +140,9 @@ impl Syncer {
     /// | `{cluster}-{namespace}`, or any with `{hash}` | One namespace of one workspace. Only this allows [related](super::Related) objects, since a tenant could otherwise name those of another namespace. |
     /// | `tenant-{cluster}` | One workspace. |
     /// | `tenants` | All workspaces, so each resource needs `{cluster}` or `{hash}` in its name template. The namespace may exist already, and is never deleted. |
+    ///
+    /// A fixed namespace keeps only the copies' names apart. A tenant's spec travels unchanged, so it
+    /// can name or select another tenant's objects there. Use one only for specs that refer to nothing.
     ///
     /// `{namespace}` without `{cluster}` or `{hash}` is refused, since tenants would collide. Except
     /// for a fixed one, a namespace belongs to one syncer, so two syncers need different templates.

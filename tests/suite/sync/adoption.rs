@@ -5,7 +5,28 @@ use crate::sync::rig::*;
 use serde_json::json;
 use std::time::Duration;
 
-scenarios!(only_what_nobody_owns_is_adopted_and_only_on_request);
+scenarios!(
+    only_what_nobody_owns_is_adopted_and_only_on_request,
+    a_namespace_of_a_controller_is_not_adopted,
+);
+
+async fn a_namespace_of_a_controller_is_not_adopted(world: World) {
+    let rig = Rig::new(world).await;
+    let tenant = rig.upstream(0);
+    let default = present(&rig.target, "/api/v1/namespaces/default").await;
+    let owner = json!({"apiVersion": "v1", "kind": "Namespace", "name": "default", "uid": uid(&default), "controller": true});
+    let name = format!("{}-{}", tenant.cluster(), rig.world.namespace());
+    let metadata = json!({"name": name, "ownerReferences": [owner]});
+    let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata});
+    rig.target.create("/api/v1/namespaces", namespace).await;
+    create(tenant, &rig.source("a"), json!({"spec": {"size": 2}})).await;
+
+    let adopting = rig.syncer_with(rig.id(), rig.widgets().adopt_existing());
+    let running = start(adopting.namespace_template("{cluster}-{namespace}"));
+    running.problem("a", "belongs to a controller").await;
+    let after = present(&rig.target, &format!("/api/v1/namespaces/{name}")).await;
+    assert!(after["metadata"]["annotations"]["kcp-kube.io/adopted"].is_null());
+}
 
 async fn only_what_nobody_owns_is_adopted_and_only_on_request(world: World) {
     let rig = Rig::new(world).await;

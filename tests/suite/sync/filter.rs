@@ -43,6 +43,14 @@ async fn a_source_that_stops_matching_keeps_its_copy_unless_told_otherwise(world
     let running = start(removing().brake(DeletionBrake::default().minimum(0)));
     running.problem("a", "the brake holds").await;
     drop(running);
+    // A copy that is to stay after all no longer keeps the brake engaged.
+    let running = start(provider.syncer_of(gold()));
+    let is_free = |copy: &Value| copy["metadata"]["labels"]["kcp-kube.io/deletion"].is_null();
+    assert_eq!(
+        uid(&provider.until(WIDGETS, 0, "a", is_free).await),
+        uid(&copy)
+    );
+    drop(running);
     let allowed = json!({"metadata": {"labels": {"kcp-kube.io/deletion": "allowed"}}});
     (provider
         .target

@@ -1,4 +1,4 @@
-//! Two `sync` processes with `--leader-elect`, of which the leader gets SIGKILL under load.
+//! Two `sync` processes, with a leader that gets SIGKILL under load, or with a split.
 
 use crate::support::*;
 use crate::sync::{provider::*, rig::uid};
@@ -11,7 +11,10 @@ use std::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-kcp_scenarios!(a_killed_leader_loses_and_doubles_nothing);
+kcp_scenarios!(
+    a_killed_leader_loses_and_doubles_nothing,
+    the_survivor_of_a_split_serves_all_tenants
+);
 
 const CONFIG: &str = "{id: id, namespaceTemplate: '{cluster}-{namespace}', brake: {percent: 100}, resources: [{resource: widgets.example.io}]}";
 const LEASES: &str = "leases.coordination.k8s.io";
@@ -126,4 +129,24 @@ async fn a_killed_leader_loses_and_doubles_nothing(world: World) {
     assert_eq!(once.len(), history.made.len(), "a source got a second copy");
     assert!(living.keys().all(|source| once.contains(source)));
     assert!(!history.deleted.is_empty() && history.deleted.is_subset(&removed));
+}
+
+async fn the_survivor_of_a_split_serves_all_tenants(world: World) {
+    let provider = Provider::start(world).await;
+    let replica = || {
+        let mut command = provider.configured(CONFIG);
+        command
+            .args(["--split", "--lease-duration=4"])
+            .spawn()
+            .unwrap()
+    };
+    let (mut first, _second) = (replica(), replica());
+    provider.copies(2).await;
+    first.kill().await.unwrap();
+    for tenant in &provider.tenants {
+        tenant.add(widget("late")).await;
+    }
+    provider.copies(4).await;
+    let leases = provider.export.workspace().objects(LEASES).await;
+    assert!(leases.len() > 1, "a split has a Lease for each slot");
 }
