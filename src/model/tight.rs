@@ -164,7 +164,11 @@ mod tests {
 
     #[test]
     fn refuses_what_serde_json_does() {
-        for bad in [r#"{"metadata": {"finalizers": "x"}}"#, r#"{"metadata": {"finalizers": [1]}}"#, "{} x"] {
+        for bad in [
+            r#"{"metadata": {"finalizers": "x"}}"#,
+            r#"{"metadata": {"finalizers": [1]}}"#,
+            "{} x",
+        ] {
             assert_eq!(from_slice::<Pod>(bad.as_bytes()), None, "{bad}");
         }
     }

@@ -21,7 +21,7 @@ use kube::{CustomResourceExt, ResourceExt};
 ///
 /// let export = Export::new("buckets").resource::<Bucket>().claim("secrets", &["get", "create", "update"]);
 /// let published = export.publish(&workspace).await?;
-/// let buckets = published.consumers().informer_for::<Bucket>().start()?;
+/// let buckets = published.consumers().informer_for::<Bucket>().drop_managed_fields().start()?;
 /// assert!(!export.publish(&workspace).await?.is_changed());
 /// # Ok(()) }
 /// ```

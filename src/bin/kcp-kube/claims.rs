@@ -35,7 +35,7 @@ fn refuse_slice(_: &str) -> Result<String, &'static str> {
 
 pub(crate) async fn run(args: &Args) -> Status {
     args.service.start_logs("warn");
-    Status::report(if args.audit {
+    Status::of_reconciler(if args.audit {
         connect_and_audit(args).await
     } else {
         let ended = args.service.run(&args.connection, "claims", repair).await;
@@ -76,7 +76,7 @@ pub(crate) async fn audit(client: &Client, paths: Option<Paths>) -> Result<bool>
             (Some(paths), Some(key)) => paths.append(problem, key.cluster()),
             _ => problem.to_string(),
         };
-        println!("{}", process::printable(&line));
+        process::print(&process::printable(&line))?;
     }
     eprintln!("{} problems", problems.len());
     Ok(problems.is_empty())

@@ -8,12 +8,11 @@ use crate::{
     process::{self, Status},
     service::{self, Service},
 };
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use kcp_kube::{
     Client, ClusterName,
     gc::{Collector, Plan},
 };
-use std::io::Write;
 
 /// Deletes objects whose owners are gone, and finishes orphan and foreground deletions.
 ///
@@ -72,7 +71,7 @@ pub(crate) async fn run(args: &Args) -> Status {
         let collect = async |service| collect(args, service).await;
         args.service.run(&args.connection, "gc", collect).await
     };
-    Status::report(ended.map(|()| true))
+    Status::of_reconciler(ended.map(|()| true))
 }
 
 fn collector(args: &Args, client: &Client) -> Collector {
@@ -109,12 +108,10 @@ async fn dry_run(args: &Args) -> Result<()> {
     } else {
         with_paths(&plan, paths).await
     };
-    let text = String::from_iter(text.lines().map(|line| process::printable(line) + "\n"));
-    match std::io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ if plan.unseen().is_empty() => Ok(()),
-        _ => bail!("the plan is incomplete: {}", plan.unseen().join("; ")),
-    }
+    process::print(&text)?;
+    let unseen = plan.unseen().join("; ");
+    ensure!(unseen.is_empty(), "the plan is incomplete: {unseen}");
+    Ok(())
 }
 
 async fn with_paths(plan: &Plan, paths: Option<Paths>) -> String {

@@ -51,7 +51,9 @@ async fn one_process_serves_the_resources_of_a_file(world: World) {
         "create  namespaces t-{cluster} on the target: for the copies from {cluster}|*\n\
          create  secrets t-{cluster}/chosen on the target: a copy of secrets {cluster}|default/chosen\n\
          create  {WIDGETS} t-{cluster}/default-a on the target: a copy of {WIDGETS} {cluster}|default/a\n\
-         update  {WIDGETS} {cluster}|default/a: add the finalizer\n"
+         update  {WIDGETS} {cluster}|default/a: add the finalizer\n\
+         path    {cluster} is {}\n",
+        tenant.path()
     );
     assert_eq!((code, plan), (Some(0), expected), "{errors}");
     assert_eq!(tenant.object(WIDGETS, "a").await, source);

@@ -1,12 +1,12 @@
 //! The paths of workspaces, which objects know only by the names of their logical clusters.
 
 use super::Access;
-use crate::process::IS_EXAMPLE;
+use crate::process::{IS_EXAMPLE, printable};
 use anyhow::Result;
 use futures_util::StreamExt;
 use kcp_kube::{ClusterName, Error, Informer, State, Status};
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
     fmt::Display,
     str::FromStr,
     time::Duration,
@@ -98,6 +98,17 @@ impl Paths {
             Some(path) => format!("{line} (in {path})"),
             None => line.to_string(),
         }
+    }
+
+    /// A line with the path of each cluster whose name stands before a `|` in `text`, as in a key.
+    pub(crate) fn legend(&self, text: &str) -> String {
+        let names = text.split_whitespace().filter_map(|it| it.split_once('|'));
+        let lines = BTreeSet::from_iter(names.map(|(name, _)| name)).into_iter();
+        let line = |name: &str| {
+            let path = self.get(&name.parse().ok()?).filter(|path| path != name)?;
+            Some(format!("path    {name} is {}\n", printable(&path)))
+        };
+        lines.filter_map(line).collect()
     }
 
     /// The known clusters that are among `workspaces`.

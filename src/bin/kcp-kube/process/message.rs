@@ -2,7 +2,11 @@
 
 use super::{IS_EXAMPLE, NAME, logs};
 use parking_lot::Mutex;
-use std::{collections::BTreeMap, fmt::Display, io::Write};
+use std::{
+    collections::BTreeMap,
+    fmt::Display,
+    io::{self, Write},
+};
 
 /// The names of the shards that this process has come across, by URL.
 static SHARDS: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
@@ -30,6 +34,15 @@ pub(crate) fn escaped(text: &str) -> String {
     escaped
 }
 
+/// Prints `text` on stdout. A reader that has left, such as `head`, is no failure.
+pub(crate) fn print(text: &str) -> io::Result<()> {
+    let text = String::from_iter(text.lines().map(|line| printable(line) + "\n"));
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written,
+    }
+}
+
 /// Prints one line on stderr.
 pub(crate) fn note(note: impl Display) {
     let note = explain(note);
@@ -37,7 +50,7 @@ pub(crate) fn note(note: impl Display) {
         return logs::write_json("WARN", &note);
     }
     // There is nowhere to report that stderr is closed.
-    let _ = writeln!(std::io::stderr(), "{NAME}: {}", printable(&note));
+    let _ = writeln!(io::stderr(), "{NAME}: {}", printable(&note));
 }
 
 /// Prints why the process ends. A parser's message has several lines.
@@ -47,7 +60,7 @@ pub(super) fn fatal(error: impl Display) {
         return logs::write_json("ERROR", &error);
     }
     let lines = Vec::from_iter(error.lines().map(printable));
-    let _ = writeln!(std::io::stderr(), "{NAME}: {}", lines.join("\n"));
+    let _ = writeln!(io::stderr(), "{NAME}: {}", lines.join("\n"));
 }
 
 /// Has messages about `url` name the shard from now on.

@@ -5,11 +5,11 @@ mod message;
 
 pub(crate) use logs::start_logs;
 pub(crate) use message::{
-    escaped, mentions, name_shard, note, printable, shard_in, with_shard_flag,
+    escaped, mentions, name_shard, note, print, printable, shard_in, with_shard_flag,
 };
 
 use anyhow::Result;
-use kcp_kube::controller::shutdown_signal;
+use kcp_kube::{ErrorKind, controller::shutdown_signal};
 use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
@@ -45,6 +45,14 @@ impl Status {
             message::fatal(error);
         }
         Self::success_if(ended.unwrap_or(false))
+    }
+
+    /// As [`report`](Self::report), for a reconciler. What the library finds invalid came from its flags.
+    pub(crate) fn of_reconciler(ended: Result<bool>) -> Self {
+        let cause = ended.as_ref().err().and_then(|error| error.downcast_ref());
+        let is_misuse = cause.map(kcp_kube::Error::kind) == Some(ErrorKind::InvalidInput);
+        let status = Self::report(ended);
+        if is_misuse { Self::Usage } else { status }
     }
 }
 

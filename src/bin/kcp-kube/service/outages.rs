@@ -77,7 +77,7 @@ fn other_servers(access: &Access) -> Result<BoxStream<'static, Vec<String>>> {
     Ok(match &access.reach {
         Reach::AllShards => {
             let root = access.client.with_source(Source::workspace("root"))?;
-            let informer = root.informer_for::<Shard>().start()?;
+            let informer = root.informer_for::<Shard>().drop_managed_fields().start()?;
             let urls = informer.subscribe().map(move |_| {
                 let named = informer.store().list().into_iter().map(|shard| {
                     let url = shards::url_of(&shard);
@@ -91,7 +91,7 @@ fn other_servers(access: &Access) -> Result<BoxStream<'static, Vec<String>>> {
         Reach::Slice(name) => {
             let own = access.client.with_source(Source::single())?;
             let informer = own.informer_for::<APIExportEndpointSlice>();
-            let informer = informer.name(name).start()?;
+            let informer = informer.name(name).drop_managed_fields().start()?;
             let urls = informer.subscribe().map(move |_| {
                 let slices = informer.store().list();
                 let statuses = slices.iter().filter_map(|slice| slice.status.as_ref());

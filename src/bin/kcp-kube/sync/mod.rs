@@ -3,14 +3,17 @@
 mod config;
 
 use crate::{
-    connection::Connection,
+    connection::{
+        Connection,
+        paths::{Paths, Workspaces},
+    },
     process::{self, Status},
     service::{self, Service},
 };
 use anyhow::{Context, Result, ensure};
 use config::{BRAKE, Brake, Config, GRACE_PERIOD, Reference, ResourceConfig};
-use kcp_kube::{Client, ErrorKind, Resource, Selector};
-use std::{io::Write, path::PathBuf};
+use kcp_kube::{Client, Resource, Selector};
+use std::path::PathBuf;
 
 /// Copies resources from every workspace of a kcp to one cluster, and their status back.
 ///
@@ -64,7 +67,7 @@ struct Settings {
     /// source that is made again adopts the old copy
     #[arg(long)]
     retain: bool,
-    /// Delete the copies of claimed objects that a tenant has deleted, or whose claim it rejects
+    /// Delete the copies of objects whose claim a tenant rejects, and of related objects that it deletes
     #[arg(long)]
     remove_revoked: bool,
     /// Past this share of the copies in one period, deletions that no tenant asked for wait for
@@ -152,10 +155,7 @@ pub(crate) async fn run(args: &Args) -> Status {
         let sync = async |service| sync(args, &config, service).await;
         args.service.run(&args.connection, &name, sync).await
     };
-    let cause = ended.as_ref().err().and_then(|error| error.downcast_ref());
-    let is_misuse = cause.map(kcp_kube::Error::kind) == Some(ErrorKind::InvalidInput);
-    let status = Status::report(ended.map(|()| true));
-    if is_misuse { Status::Usage } else { status }
+    Status::of_reconciler(ended.map(|()| true))
 }
 
 async fn sync(args: &Args, config: &Config, service: Service) -> Result<()> {
@@ -169,14 +169,15 @@ async fn sync(args: &Args, config: &Config, service: Service) -> Result<()> {
 }
 
 async fn dry_run(args: &Args, config: &Config) -> Result<()> {
-    let source = args.service.client(&args.connection.open().await?)?;
+    let access = args.connection.open().await?;
+    let source = args.service.client(&access)?;
+    let paths = Paths::start_for(&access, &Workspaces::default())?;
     let plan = config.syncer(&source, &args.target().await?).plan().await?;
     let text = plan.to_string();
-    let text = String::from_iter(text.lines().map(|line| process::printable(line) + "\n"));
-    if let Err(error) = std::io::stdout().write_all(text.as_bytes())
-        && error.kind() != std::io::ErrorKind::BrokenPipe
-    {
-        return Err(error.into());
+    process::print(&text)?;
+    if let Some(paths) = paths {
+        paths.settled().await;
+        process::print(&paths.legend(&text))?;
     }
     let unseen = plan.unseen();
     ensure!(unseen.is_empty(), "the plan is incomplete: {}", unseen[0]);
