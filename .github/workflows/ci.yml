@@ -27,7 +27,7 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
       - run: bash .ci/run
 
-  # This job has not been run yet, so it is started by hand and may need mending.
+  # This job has not been run yet, so it is started by hand.
   real-kcp:
     name: Real kcp, ${{ matrix.shards }} shard(s) (not yet run)
     if: github.event_name == 'workflow_dispatch'
