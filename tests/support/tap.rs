@@ -30,7 +30,7 @@ pub struct Request {
     pub path: String,
     /// Without the `?`.
     pub query: String,
-    /// 0 while the client has had no reply.
+    /// 0 while the client has had no reply, and 499 if it has left without one.
     pub status: u16,
 }
 
@@ -169,6 +169,17 @@ impl Drop for Tap {
     }
 }
 
+/// The server drops a request's future when its client leaves.
+struct Waiting<'a>(Option<&'a AtomicU16>);
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        if let Some(status) = self.0 {
+            status.store(499, Ordering::SeqCst);
+        }
+    }
+}
+
 impl State {
     async fn answer(
         self: Arc<Self>,
@@ -191,6 +202,7 @@ impl State {
             .iter()
             .any(|it| request.path.contains(it));
         let status = self.record(request);
+        let mut waiting = Waiting(Some(&status));
 
         let forward = async {
             let response = wire::forward(&upstream, parts, body).await.ok()?;
@@ -210,6 +222,7 @@ impl State {
             }
             None => forward.await,
         };
+        waiting.0 = None;
         let Some(response) = response else {
             return wire::hang_up();
         };

@@ -36,8 +36,9 @@ impl Stage {
             let object = json!({"apiVersion": "apis.kcp.io/v1alpha2", "kind": "APIExport", "metadata": {"name": export}});
             provider.create(&format!("{APIS}/apiexports"), object).await;
         } else {
+            // At kcp's two versions, since other tests share these servers.
             let crd = Crd::new("apis.kcp.io", "apibindings", "APIBinding")
-                .versions(["v1alpha2"])
+                .versions(["v1alpha2", "v1alpha1"])
                 .cluster_scoped();
             let install = async || {
                 world.workspace(0).install(crd.to_json()).await;

@@ -162,14 +162,14 @@ async fn all_take_the_same_connection_flags() {
             assert_eq!(ran.code, Some(2), "{verb} {flags}: {ran:?}");
         }
     }
-    let ran = stage.run("gc --dry-run --include a/b").await;
-    assert!(ran.code == Some(2) && ran.stderr.contains("a/b"), "{ran:?}");
     let ran = stage.run("claims --audit --endpoint-slice a").await;
     assert!(
         ran.code == Some(2) && ran.stderr.contains("hides"),
         "{ran:?}"
     );
     assert!(stage.kcp.requests().is_empty());
+    let ran = stage.run("gc --dry-run --include a/b").await;
+    assert!(ran.code == Some(2) && ran.stderr.contains("a/b"), "{ran:?}");
 }
 
 #[tokio::test]

@@ -142,9 +142,6 @@ async fn only_a_live_read_condemns_a_copy(world: World) {
         );
     }
     rig.world.tap().heal();
-    // A request of a dropped syncer never gets its reply, and `settle` would wait for it.
-    rig.world.clear_requests();
-    rig.tap.clear_requests();
     let running = start(rig.syncer());
     gone(&rig.target, &rig.copy(1, "vanishes")).await;
     let new = until(&rig.target, &rig.copy(0, "again"), |it| {
