@@ -48,7 +48,7 @@ pub(crate) fn rows(usual: Workload, rounds: usize, go: Option<&ClientGo>) -> Res
             ours: results.median(DEFAULT, workload, HEAP),
             other: ("kube-rs", results.median(Who::Peer, workload, HEAP)),
             second: results.client_go(Encoding::Protobuf, workload, HEAP),
-            goal: Goal::AtMostOneIn(one_in),
+            goal: Goal::OneIn(one_in),
             floor: Some(values.sum::<usize>() as f64 / workload.objects as f64),
         });
         for (encoding, one_in) in [(Encoding::Json, 4.0), (Encoding::Protobuf, 6.0)] {
@@ -58,7 +58,7 @@ pub(crate) fn rows(usual: Workload, rounds: usize, go: Option<&ClientGo>) -> Res
                 ours: results.median(Who::Ours(encoding), workload, figure),
                 other: ("kube-rs", results.median(Who::Peer, workload, figure)),
                 second: results.client_go(encoding, workload, figure),
-                goal: Goal::AtMostOneIn(one_in),
+                goal: Goal::OneIn(one_in),
                 floor: Some(results.median(Who::Floor(encoding), workload, figure)),
             }));
         }

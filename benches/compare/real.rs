@@ -175,13 +175,13 @@ pub(crate) fn rows(usual: Workload, rounds: usize, go: Option<&ClientGo>) -> Res
         row(
             format!("Real kcp: CPU to sync {objects} objects"),
             Unit::Milliseconds,
-            Goal::AtMostOneIn(6.0),
+            Goal::OneIn(6.0),
             &|costs| costs.sync.cpu_seconds,
         ),
         row(
             "Real kcp: CPU for a lone event".into(),
             Unit::Microseconds,
-            Goal::AtMostOneIn(2.0),
+            Goal::OneIn(2.0),
             &|costs| costs.then.cpu_seconds / events as f64,
         ),
         row(

@@ -34,7 +34,8 @@ impl Unit {
 /// What our figure, divided by the one that it is compared with, should be.
 #[derive(Clone, Copy)]
 pub(crate) enum Goal {
-    AtMostOneIn(f64),
+    /// At most one in so many.
+    OneIn(f64),
     AtMost(f64),
     AtLeast(f64),
 }
@@ -89,12 +90,12 @@ impl fmt::Display for Row {
         } = self;
         let ratio = ours / other;
         let shown = match goal {
-            Goal::AtMostOneIn(_) => format!("1/{:.1}", 1.0 / ratio),
+            Goal::OneIn(_) => format!("1/{:.1}", 1.0 / ratio),
             _ => format!("{ratio:.2}"),
         };
         let verdict = |met| if met { "yes" } else { "**no**" };
         let (goal, met) = match *goal {
-            Goal::AtMostOneIn(n) => (format!("≤ 1/{n}"), verdict(ratio <= 1.0 / n)),
+            Goal::OneIn(n) => (format!("≤ 1/{n}"), verdict(ratio <= 1.0 / n)),
             Goal::AtMost(most) => (
                 format!("≤ {}", (most * 100.0).round() / 100.0),
                 verdict(ratio <= most),

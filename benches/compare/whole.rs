@@ -55,11 +55,7 @@ pub(crate) fn rows(usual: Workload, rounds: usize, go: Option<&ClientGo>) -> Res
         Goal::AtMost(1.0),
         Goal::AtMost(1.0),
     ];
-    let lazy = [
-        Goal::AtMostOneIn(4.0),
-        Goal::AtMostOneIn(3.0),
-        Goal::AtMost(0.4),
-    ];
+    let lazy = [Goal::OneIn(4.0), Goal::OneIn(3.0), Goal::AtMost(0.4)];
     let mut rows = Vec::new();
     for (form, ours, peer, goals) in [
         ("Typed", Who::OursTyped, Who::PeerTyped, decoded),
@@ -105,7 +101,7 @@ pub(crate) fn controller_row(usual: Workload, rounds: usize) -> Result<Row> {
             Unit::Microseconds,
             ours,
             ("kube-rs", peer),
-            Goal::AtMostOneIn(3.0),
+            Goal::OneIn(3.0),
         )
     })
 }
