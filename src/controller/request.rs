@@ -83,7 +83,7 @@ impl<T: AsRef<Object>> Request<T> {
 
     /// The workspace's path, such as `root:org:team`. It is known for the controller's
     /// [clusters](super::Controller::clusters), in a workspace that was opened by path, and for a
-    /// LogicalCluster.
+    /// LogicalCluster. The workspace's admin can change it, so authorize by the cluster's name.
     pub fn path(&self) -> Option<String> {
         let (name, resource) = (self.key.cluster(), self.key.resource());
         if name.is_path() {

@@ -29,7 +29,7 @@ pub(super) const ALLOWED: &str = "allowed";
 
 /// The source namespace of a downstream namespace that serves all of a workspace.
 pub(super) const ANY_NAMESPACE: &str = "*";
-/// kcp's own annotation, which its admission keeps true on APIBindings.
+/// kcp copies it to APIBindings from the LogicalCluster, where the workspace's admin can change it.
 pub(super) const KCP_PATH: &str = "kcp.io/path";
 
 const MANAGER_PREFIX: &str = "kcp-kube-sync-";

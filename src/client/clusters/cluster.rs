@@ -16,7 +16,8 @@ impl Cluster {
         self.workspace.cluster()
     }
 
-    /// The workspace's path, such as `root:org:team`, if its binding tells it.
+    /// The workspace's path, such as `root:org:team`, if its binding tells it. The workspace's admin
+    /// can change it, so authorize by the [name](Self::name).
     pub fn path(&self) -> Option<&str> {
         self.path.as_deref()
     }
