@@ -413,6 +413,9 @@ impl<T: Item> Reflector<T> {
             State::Failing(error) => {
                 tracing::warn!(%error, "the informer is failing, and keeps trying")
             }
+            State::Synced if !matches!(self.report.state, State::Syncing | State::Synced) => {
+                tracing::info!(resource = %self.spec.resource, "the informer has caught up")
+            }
             _ => tracing::debug!(%state),
         }
         self.report.state = state;
