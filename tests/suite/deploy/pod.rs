@@ -48,8 +48,11 @@ impl Pod {
         let listen = format!("--listen=:{}", declared["containerPort"]);
         let args = elements(&container["args"])
             .iter()
-            .map(|arg| match text(arg) {
-                "--all-shards" => scope.to_owned(),
+            .flat_map(|arg| match text(arg) {
+                "--all-shards" => scope.split_whitespace(),
+                arg => arg.split_whitespace(),
+            })
+            .map(|arg| match arg {
                 arg if arg.starts_with("--listen") => {
                     assert_eq!(arg, listen);
                     format!("--listen=127.0.0.1:{port}")

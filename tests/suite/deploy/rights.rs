@@ -113,13 +113,9 @@ async fn gc_in_one_workspace(world: World) {
     )))
     .await;
 
-    let pod = Pod::start(
-        "gc",
-        &account(&team, "gc", "kcp-kube-gc").await,
-        None,
-        "--single",
-    )
-    .await;
+    let account = account(&team, "gc", "kcp-kube-gc").await;
+    let scope = format!("--single --allow={0}={0}", team.cluster());
+    let pod = Pod::start("gc", &account, None, &scope).await;
     team.remove("configmaps", "owner").await;
     until(&team, "configmaps", "dependent", Value::is_null).await;
     assert!(!pod.log().contains("answered 403"));
