@@ -1,17 +1,16 @@
 //! Decodes JSON so that its vectors have no spare room.
 //!
 //! `serde_json` gives no length for an array, so a `Vec` of one owner reference gets room for four.
-//! In a store that is a sixth of a typed object. This adapter counts each outermost array first.
+//! In a store that is a sixth of a typed object. This adapter splits each outermost array first.
 
-use serde::de::{
-    Deserialize, DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor,
-};
+use serde::de::{Deserialize, DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 use std::fmt;
 
 /// Like `serde_json::from_slice`, but without an error, whose position would be wrong.
 pub(super) fn from_slice<'de, K: Deserialize<'de>>(json: &'de [u8]) -> Option<K> {
-    let mut json = serde_json::Deserializer::from_slice(json);
+    // Checking all the text at once is faster than string by string.
+    let mut json = serde_json::Deserializer::from_str(str::from_utf8(json).ok()?);
     let value = K::deserialize(Tight(&mut json)).ok()?;
     json.end().ok().map(|()| value)
 }
@@ -33,11 +32,12 @@ impl<'de, D: Deserializer<'de>> Deserializer<'de> for Tight<D> {
     type Error = D::Error;
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, D::Error> {
-        let array = <&RawValue>::deserialize(self.0)?.get();
-        let counted = serde_json::from_str(array).and_then(|items: Vec<IgnoredAny>| {
-            serde_json::Deserializer::from_str(array).deserialize_seq(Counted(visitor, items.len()))
-        });
-        counted.map_err(Error::custom)
+        let mut items = Items(Vec::deserialize(self.0)?.into_iter());
+        let value = visitor.visit_seq(&mut items).map_err(Error::custom)?;
+        match items.0.len() {
+            0 => Ok(value),
+            _ => Err(Error::custom("the array is too long")),
+        }
     }
 
     forward! { Tight:
@@ -104,34 +104,24 @@ impl<'de, S: DeserializeSeed<'de>> DeserializeSeed<'de> for Tight<S> {
     }
 }
 
-/// An array's visitor or its items, and how many items are left.
-struct Counted<T>(T, usize);
+/// An array's items that are still to be decoded.
+struct Items<'de>(std::vec::IntoIter<&'de RawValue>);
 
-impl<'de, V: Visitor<'de>> Visitor<'de> for Counted<V> {
-    type Value = V::Value;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.expecting(f)
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<V::Value, A::Error> {
-        self.0.visit_seq(Counted(items, self.1))
-    }
-}
-
-impl<'de, A: SeqAccess<'de>> SeqAccess<'de> for Counted<A> {
-    type Error = A::Error;
+impl<'de> SeqAccess<'de> for Items<'de> {
+    type Error = serde_json::Error;
 
     fn next_element_seed<S: DeserializeSeed<'de>>(
         &mut self,
         seed: S,
-    ) -> Result<Option<S::Value>, A::Error> {
-        self.1 = self.1.saturating_sub(1);
-        self.0.next_element_seed(seed)
+    ) -> serde_json::Result<Option<S::Value>> {
+        let decode = |item: &'de RawValue| {
+            seed.deserialize(&mut serde_json::Deserializer::from_str(item.get()))
+        };
+        self.0.next().map(decode).transpose()
     }
 
     fn size_hint(&self) -> Option<usize> {
-        Some(self.1)
+        Some(self.0.len())
     }
 }
 
