@@ -13,7 +13,8 @@ impl<K: DeserializeOwned + Send + Sync + 'static> Item for Full<K> {}
 impl<K: 'static> Item for Lazy<K> {}
 
 pub(crate) mod sealed {
-    use super::{DeserializeOwned, Error, Full, Lazy, Object, Result, parse_to_keep};
+    use super::{DeserializeOwned, Error, Full, Lazy, Object, Result, parse, tight};
+    use std::panic::{UnwindSafe, catch_unwind};
 
     #[allow(unreachable_pub)]
     pub trait Decode: Sized {
@@ -22,6 +23,11 @@ pub(crate) mod sealed {
         const LAZY: bool = false;
 
         fn decode(object: Object, json: &[u8]) -> Result<Self>;
+
+        /// Spends more time to hold less memory.
+        fn decode_tight(object: Object, json: &[u8]) -> Result<Self> {
+            Self::decode(object, json)
+        }
 
         fn map_object(self, map: impl FnOnce(Object) -> Object) -> Self;
     }
@@ -47,13 +53,21 @@ pub(crate) mod sealed {
         }
 
         fn decode(object: Object, json: &[u8]) -> Result<Self> {
-            // The panic's message may quote the object.
-            let body = std::panic::catch_unwind(|| parse_to_keep(json)).unwrap_or_else(|_| {
-                let why = "cannot decode the object: its type's Deserialize panicked";
-                Err(Error::decode(why))
-            });
-            Ok(Full::new(object, body?))
+            Ok(Full::new(object, without_panic(|| parse(json))?))
         }
+
+        fn decode_tight(object: Object, json: &[u8]) -> Result<Self> {
+            let body = || tight::from_slice(json).map_or_else(|| parse(json), Ok);
+            Ok(Full::new(object, without_panic(body)?))
+        }
+    }
+
+    fn without_panic<K>(decode: impl FnOnce() -> Result<K> + UnwindSafe) -> Result<K> {
+        // The panic's message may quote the object.
+        catch_unwind(decode).unwrap_or_else(|_| {
+            let why = "cannot decode the object: its type's Deserialize panicked";
+            Err(Error::decode(why))
+        })
     }
 
     impl<K> Decode for Lazy<K> {
@@ -69,11 +83,6 @@ pub(crate) mod sealed {
             self.with_object(object)
         }
     }
-}
-
-/// Like [`parse`], for a value that may stay in a store.
-fn parse_to_keep<K: DeserializeOwned>(json: &[u8]) -> Result<K> {
-    tight::from_slice(json).map_or_else(|| parse(json), Ok)
 }
 
 /// Decodes JSON. The error names the field, and never its value.

@@ -48,14 +48,16 @@ pub(crate) fn accept<T: Item>(query: &Query, item: decode::Item<'_>) -> Option<L
                 metadata: object.map(Box::new),
                 error,
             };
-            let json = if T::LAZY {
-                decoded.without_metadata()
+            let item = if T::LAZY {
+                let json = decoded.without_metadata();
+                T::decode(decoded.object, &json)
             } else if T::FULL && query.filter.drop_managed_fields {
-                decoded.without_managed_fields()
+                let json = decoded.without_managed_fields();
+                T::decode_tight(decoded.object, &json)
             } else {
-                decoded.json.into()
+                T::decode(decoded.object, decoded.json)
             };
-            Some(T::decode(decoded.object, &json).map_err(undecodable))
+            Some(item.map_err(undecodable))
         }
         Err(bad) => {
             let is_wanted = |key: &Key| query.filter.admits(key.namespace(), key.name());
