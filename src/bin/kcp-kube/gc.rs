@@ -8,7 +8,7 @@ use crate::{
     process::{self, Status},
     service::{self, Service},
 };
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use kcp_kube::{
     Client, ClusterName,
     gc::{Collector, Plan},
@@ -62,11 +62,7 @@ pub(crate) async fn run(args: &Args) -> Status {
         return Status::Usage;
     }
     let ended = if args.dry_run {
-        process::run_until_stopped(async |shutdown| {
-            let printed = shutdown.run_until_cancelled(dry_run(args)).await;
-            printed.context("interrupted")?
-        })
-        .await
+        process::run_unless_interrupted(dry_run(args)).await
     } else {
         let collect = async |service| collect(args, service).await;
         args.service.run(&args.connection, "gc", collect).await

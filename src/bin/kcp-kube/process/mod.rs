@@ -8,7 +8,7 @@ pub(crate) use message::{
     escaped, mentions, name_shard, note, print, printable, shard_in, with_shard_flag,
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use kcp_kube::{ErrorKind, controller::shutdown_signal};
 use std::time::Duration;
 use tokio_util::sync::CancellationToken;
@@ -76,4 +76,13 @@ pub(crate) async fn run_until_stopped(
         ended = work(shutdown.clone()) => ended,
         () = overdue => Ok(()),
     }
+}
+
+/// Runs `work` that writes nothing, and so has nothing to finish: SIGTERM or SIGINT fails it at once.
+pub(crate) async fn run_unless_interrupted(work: impl Future<Output = Result<()>>) -> Result<()> {
+    run_until_stopped(async |shutdown| {
+        let ended = shutdown.run_until_cancelled(work).await;
+        ended.context("interrupted")?
+    })
+    .await
 }

@@ -145,11 +145,7 @@ pub(crate) async fn run(args: &Args) -> Status {
         }
     };
     let ended = if args.dry_run {
-        process::run_until_stopped(async |shutdown| {
-            let printed = shutdown.run_until_cancelled(dry_run(args, &config)).await;
-            printed.context("interrupted")?
-        })
-        .await
+        process::run_unless_interrupted(dry_run(args, &config)).await
     } else {
         let name = format!("sync-{}", config.id);
         let sync = async |service| sync(args, &config, service).await;
