@@ -82,16 +82,17 @@ async fn a_deletion_outlasts_finalizers_and_ignores_a_namesake(world: World) {
     held["metadata"]["finalizers"] = json!(["example.io/hold"]);
     space.create(&maps(&world), held).await;
     space.delete(&path).await;
-    let object = |timeout| {
-        let wait = workspace(&world).wait(timeout);
-        wait.object("configmaps", Some(world.namespace()), "a")
-    };
-    let error = object(BRIEF).deleted().await.unwrap_err();
+    let namespace = Some(world.namespace());
+    // Not through the tap, where its watch could pass for that of the next wait.
+    let brief = own(space.config()).wait(BRIEF);
+    let object = || brief.object("configmaps", namespace, "a");
+    let error = object().deleted().await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Timeout);
     assert!(error.to_string().contains("example.io/hold"), "{error}");
 
-    world.clear_requests();
-    let (deleted, ()) = tokio::join!(object(DEADLINE).deleted(), async {
+    let wait = workspace(&world).wait(DEADLINE);
+    let object = wait.object("configmaps", namespace, "a");
+    let (deleted, ()) = tokio::join!(object.deleted(), async {
         watches(world.tap(), 1).await;
         world.tap().silence_watches();
         let free = json!({"metadata": {"finalizers": null}});

@@ -89,6 +89,13 @@ impl Scene {
         self.workspace(0).merge(&self.path("v1", "a"), patch).await
     }
 
+    /// As [`World::requests`], without those of informers.
+    pub(crate) fn requests(&self) -> Vec<Request> {
+        let mut requests = self.world.requests();
+        requests.retain(|request| !is_from_informer(request));
+        requests
+    }
+
     /// Each request about widgets themselves since the log was cleared: `GET v1 200`.
     pub(crate) fn calls(&self) -> Vec<String> {
         let call = |request: &Request| {
@@ -96,8 +103,7 @@ impl Scene {
                 .path
                 .split_once(&format!("/apis/{}/", self.group()))?;
             let (version, _) = rest.split_once('/')?;
-            let is_wildcard = request.path.contains("/clusters/*");
-            (!is_wildcard).then(|| format!("{} {version} {}", request.method, request.status))
+            Some(format!("{} {version} {}", request.method, request.status))
         };
         self.requests().iter().filter_map(call).collect()
     }
@@ -105,7 +111,7 @@ impl Scene {
     /// How often a workspace has been asked for the group's versions.
     pub(crate) fn discoveries(&self) -> usize {
         let suffix = format!("/apis/{}", self.group());
-        let is_one = |r: &&Request| r.path.ends_with(&suffix) && !r.path.contains('*');
+        let is_one = |r: &&Request| r.path.ends_with(&suffix);
         self.requests().iter().filter(is_one).count()
     }
 
@@ -115,11 +121,11 @@ impl Scene {
             .inject(move |request| is_discovery(request).then(|| fault.clone()));
     }
 
-    /// The next `times` requests with this method meet `fault`.
+    /// The next `times` requests with this method meet `fault`, unless an informer sent them.
     pub(crate) fn strike(&self, method: &'static str, fault: Fault, mut times: usize) {
         self.clear_requests();
         self.tap().inject(move |request| {
-            (request.method == method).then_some(())?;
+            (request.method == method && !is_from_informer(request)).then_some(())?;
             times = times.checked_sub(1)?;
             Some(fault.clone())
         });
@@ -139,6 +145,13 @@ impl Scene {
     }
 }
 
+/// A dropped informer's requests may still arrive: its watch, and on a wildcard also its reads of
+/// the shard's CRDs.
+fn is_from_informer(request: &Request) -> bool {
+    request.is_watch() || request.path.contains("/clusters/*")
+}
+
+/// To count or fail requests after this, use a [`Scene`]: it leaves the informer's out.
 pub(crate) async fn observe(client: &Client, resource: &str, stored: &Value) -> Object {
     let informer = client.informer(resource).start().unwrap();
     let metadata = &stored["metadata"];

@@ -125,12 +125,13 @@ async fn in_a_workspace_with_a_crd(world: World) {
 }
 
 async fn one_version_costs_no_extra_request(world: World) {
-    let (client, seen) = with_crd(&world, &["v1"]).await;
-    world.clear_requests();
+    let scene = Scene::new(world);
+    let (client, seen) = with_crd(&scene, &["v1"]).await;
+    scene.clear_requests();
     let label = client.edit_metadata(&seen).label("a", "b");
     assert_eq!(outcome(label).await, Outcome::Updated);
     assert_eq!(outcome(client.delete(&seen)).await, Outcome::Deleted);
-    let methods = world.requests().into_iter().map(|request| request.method);
+    let methods = scene.requests().into_iter().map(|request| request.method);
     assert_eq!(Vec::from_iter(methods), ["PATCH", "DELETE"]);
 }
 
