@@ -86,8 +86,9 @@ async fn race(
 ) -> Ran {
     let tap = widgets.0.tap();
     tap.clear_requests();
-    // The list of Shards comes before that of the objects.
-    let is_in_workspace = |path: &str| !path.contains('*') && !path.starts_with("/clusters/root/");
+    // Requests for the Shards and for /readyz may come before the list of the objects.
+    let workspace = format!("/clusters/{}/", widgets.0.workspace(0).cluster());
+    let is_in_workspace = move |path: &str| path.starts_with(&workspace);
     tap.inject(move |request| {
         is_in_workspace(&request.path).then_some(Fault::status(429).retry_after(1))
     });
