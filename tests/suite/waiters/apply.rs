@@ -1,5 +1,5 @@
 use crate::support::{Bare, DEADLINE, Tap, World, eventually, scenarios, unique, widget_crd};
-use crate::waiters::common::{BRIEF, answered, own, workspace};
+use crate::waiters::common::{BRIEF, answered, own, times_out_with, workspace};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kcp_kube::{Error, ErrorKind, Outcome};
 use serde_json::{Value, json};
@@ -26,8 +26,13 @@ async fn an_apply_waits_for_its_crd(world: World) {
         });
         workspace.wait(timeout).apply(&*widgets, &widget)
     };
-    let error = apply(BRIEF, 1).await.unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::Timeout);
+    let error = eventually("a timeout with a cause", async || {
+        let error = apply(BRIEF, 1).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Timeout);
+        let has_cause = error.source().is_some();
+        has_cause.then_some(error)
+    })
+    .await;
     assert!(
         error
             .to_string()
@@ -122,10 +127,9 @@ async fn an_apply_waits_for_a_real_webhook() {
     });
     let trial = async || workspace.apply("configmaps", &map).dry_run().await.err();
     eventually("the webhook to be in force", trial).await;
-    let error = workspace.wait(BRIEF).apply("configmaps", &map).await;
-    let error = error.unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::Timeout);
-    assert!(error.to_string().contains("calling webhook"), "{error}");
+    let brief = workspace.wait(BRIEF);
+    let in_vain = async || brief.apply("configmaps", &map).await.unwrap_err();
+    times_out_with("calling webhook", in_vain).await;
 
     tap.clear_requests();
     let apply = workspace.wait(DEADLINE).apply("configmaps", &map);

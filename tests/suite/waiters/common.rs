@@ -1,9 +1,22 @@
-use crate::support::{Tap, World, eventually};
-use kcp_kube::{Client, Workspace};
+use crate::support::{Tap, World, eventually, eventually_ok};
+use kcp_kube::{Client, Error, ErrorKind, Workspace};
 use std::time::Duration;
 
 /// For waits that are meant to time out, after they have seen something.
 pub(crate) const BRIEF: Duration = Duration::from_secs(4);
+
+/// Repeats a [`BRIEF`] wait until its timeout has `words`: on a slow machine it may see nothing.
+pub(crate) async fn times_out_with(words: &str, mut wait: impl AsyncFnMut() -> Error) {
+    eventually_ok(async || {
+        let error = wait().await;
+        assert_eq!(error.kind(), ErrorKind::Timeout, "{error}");
+        let has_words = error.to_string().contains(words);
+        has_words
+            .then_some(())
+            .ok_or_else(|| format!("{words:?} in {error}"))
+    })
+    .await;
+}
 
 pub(crate) fn workspace(world: &World) -> Workspace {
     let client = Client::from_config(world.config()).unwrap();

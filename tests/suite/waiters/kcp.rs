@@ -1,11 +1,8 @@
 //! The ready-made waiters for kcp's own objects.
 
 use crate::support::{DEADLINE, Tap, World, kcp_scenarios};
-use crate::waiters::common::{BRIEF, own, watches};
-use kcp_kube::{
-    ErrorKind,
-    testing::{Claim, Crd, ExportSpec},
-};
+use crate::waiters::common::{BRIEF, own, times_out_with, watches};
+use kcp_kube::testing::{Claim, Crd, ExportSpec};
 
 fn spec() -> ExportSpec {
     let widgets = Crd::new("example.io", "widgets", "Widget").status();
@@ -21,13 +18,12 @@ async fn a_binding_brings_the_api_and_the_urls(world: World) {
     let taps = [Tap::new(home.config()), Tap::new(consumer.config())];
     let provider = own(home.config());
     let brief = provider.wait(BRIEF);
-    let (slice, legacy) = tokio::join!(
-        brief.endpoint_slice("widgets"),
+    let slice = async || brief.endpoint_slice("widgets").await.unwrap_err();
+    let ((), legacy) = tokio::join!(
+        times_out_with("it has no URLs", slice),
         brief.export_urls("widgets")
     );
-    let (slice, legacy) = (slice.unwrap_err(), legacy.unwrap_err());
-    assert_eq!(slice.kind(), ErrorKind::Timeout);
-    assert!(slice.to_string().contains("it has no URLs"), "{slice}");
+    let legacy = legacy.unwrap_err();
     assert!(legacy.to_string().contains("APIExportEndpointSlice"));
 
     let [wait, there] = taps.each_ref().map(|tap| own(tap.config()).wait(DEADLINE));

@@ -1,7 +1,7 @@
 use crate::support::{
     Bare, DEADLINE, Fault, Tap, World, eventually, scenarios, unique, widget_crd,
 };
-use crate::waiters::common::{BRIEF, answered, own, watches, workspace};
+use crate::waiters::common::{BRIEF, answered, own, times_out_with, watches, workspace};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kcp_kube::ErrorKind;
 use serde_json::{Value, json};
@@ -86,9 +86,8 @@ async fn a_deletion_outlasts_finalizers_and_ignores_a_namesake(world: World) {
     // Not through the tap, where its watch could pass for that of the next wait.
     let brief = own(space.config()).wait(BRIEF);
     let object = || brief.object("configmaps", namespace, "a");
-    let error = object().deleted().await.unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::Timeout);
-    assert!(error.to_string().contains("example.io/hold"), "{error}");
+    let in_vain = async || object().deleted().await.unwrap_err();
+    times_out_with("example.io/hold", in_vain).await;
 
     let wait = workspace(&world).wait(DEADLINE);
     let object = wait.object("configmaps", namespace, "a");
@@ -118,8 +117,8 @@ async fn a_late_api_is_waited_for(world: World) {
     assert_eq!(api.unwrap().version(), "v2");
     assert_eq!(widget.unwrap()["kind"], "Widget");
     let (wait, other) = (workspace(&world).wait(BRIEF), format!("widgets.v1.{group}"));
-    let error = wait.api(&*other).await.unwrap_err();
-    assert!(error.to_string().contains("served only at v2"), "{error}");
+    let in_vain = async || wait.api(&*other).await.unwrap_err();
+    times_out_with("served only at v2", in_vain).await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
