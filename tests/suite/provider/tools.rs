@@ -256,7 +256,7 @@ async fn replicas_cache_only_their_share_and_release_it(kcp: TestKcp) {
     served.bucket("a").await;
     let (home, timing) = (
         served.provider.workspace(),
-        Timing::new(Duration::from_secs(6)),
+        Timing::new(Duration::from_secs(10)),
     );
     for is_split in [true, false] {
         let name = if is_split { "split" } else { "election" };

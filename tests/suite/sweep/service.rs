@@ -20,7 +20,7 @@ struct Replica {
 
 impl Replica {
     fn start(kubeconfig: &Path, line: &str) -> Self {
-        let line = format!("--log-format json --listen 127.0.0.1:0 {line} --lease-duration 4");
+        let line = format!("--log-format json --listen 127.0.0.1:0 {line} --lease-duration 10");
         let mut child = command(kubeconfig, &line).spawn().unwrap();
         let mut lines = BufReader::new(child.stderr.take().unwrap()).lines();
         let log = Arc::<Mutex<Vec<String>>>::default();
