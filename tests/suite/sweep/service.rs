@@ -111,9 +111,12 @@ async fn a_leader_is_ready_and_releases_its_lease(world: World) {
     leader.reports("running").await;
     leader.logs("acquired").await;
     assert_eq!(leader.probe("/livez").await.0, 200);
-    let (status, metrics) = leader.probe("/metrics").await;
-    let has_counted = metrics.contains("kcp_kube_lease_acquisitions_total");
-    assert!(status == 200 && has_counted, "{metrics}");
+    // It is logged before it is counted.
+    eventually_ok(async || match leader.probe("/metrics").await {
+        (200, metrics) if metrics.contains("kcp_kube_lease_acquisitions_total") => Ok(()),
+        other => Err(format!("the count of acquisitions: {other:?}")),
+    })
+    .await;
     let key = format!("{}/kcp-kube-gc", world.namespace());
     let holder =
         async || home.object(LEASES, &key).await.unwrap()["spec"]["holderIdentity"].clone();
