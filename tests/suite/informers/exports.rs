@@ -286,7 +286,11 @@ async fn an_api_comes_changes_its_version_and_goes_with_its_workspace(world: Wor
 
     space.install(widget_api(&world).to_json()).await;
     space.add(named(&world, "a")).await;
-    until("the widget", || metadata.store().len() == 1).await;
+    // `Synced` is sent only after the list is in the store.
+    until("the widget", || {
+        metadata.status().has_synced() && metadata.store().len() == 1
+    })
+    .await;
     assert_eq!(sorted(replay.drain()), ["added a", "synced"]);
 
     space
