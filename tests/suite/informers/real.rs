@@ -219,13 +219,24 @@ async fn a_server_without_a_watch_cache_is_restarted_and_compacted() {
     survives_a_restart_and_a_compaction(false).await;
 }
 
+/// Whether a test defines this resource. On a shared server, those of others come and go.
+fn is_of_a_test(resource: &str) -> bool {
+    resource.ends_with(".example.io")
+}
+
 async fn crd_life_cycle(space: &Space, group: &str, factory: &Factory) {
     let status = factory.settled().await;
     assert!(
         status.state().is_synced() && status.problems().is_empty(),
         "{status:?}"
     );
-    let (before, resource) = (resources(factory), format!("widgets.{group}"));
+    let resource = format!("widgets.{group}");
+    let watched = || {
+        let mut all = resources(factory);
+        all.retain(|it| *it == resource || !is_of_a_test(it));
+        all
+    };
+    let before = watched();
     let mut replay = Replay::new(factory.subscribe());
     let create = async |version: &str, name: &str| {
         let widget = json!({"apiVersion": format!("{group}/{version}"), "kind": "Widget", "metadata": {"name": name}});
@@ -253,10 +264,10 @@ async fn crd_life_cycle(space: &Space, group: &str, factory: &Factory) {
     space.install(widget_crd(group, "v1", &["v2"])).await;
     create("v2", "new-widget").await;
     hears(&["added new-widget"]).await;
-    assert_eq!(resources(factory).len(), before.len() + 1);
+    assert_eq!(watched().len(), before.len() + 1);
     space.uninstall(&resource).await;
     hears(&["deleted new-widget", "deleted old-widget"]).await;
-    until("the informer's end", || resources(factory) == before).await;
+    until("the informer's end", || watched() == before).await;
 }
 
 async fn a_crd_comes_moves_and_goes_under_a_factory(world: World) {
@@ -280,6 +291,7 @@ async fn a_factory_covers_a_plain_cluster_as_a_crd_comes_moves_and_goes() {
     let status = factory.settled().await;
     let troubled = status
         .informers()
+        .filter(|(resource, _)| !is_of_a_test(&resource.to_string()))
         .filter(|(_, status)| !status.state().is_synced());
     assert_eq!(format!("{:?}", Vec::from_iter(troubled)), "[]");
     let all = resources(&factory);
