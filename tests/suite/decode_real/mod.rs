@@ -1,6 +1,6 @@
 //! The decoders, on the bytes of a real kube-apiserver.
 
-use crate::support::{Bare, widget_crd};
+use crate::support::{Bare, eventually_ok, widget_crd};
 use http_body_util::BodyExt;
 use kcp_kube::{
     ClusterName, Limits,
@@ -46,13 +46,20 @@ async fn list(server: &Bare, format: &str, query: &str) -> (Vec<Seen>, String, S
     (seen, end.0, end.1)
 }
 
-async fn watch(server: &Bare, format: &str, query: &str) -> Vec<Seen> {
+/// All frames of a watch. One that times out on a slow server before `least` frames is repeated.
+async fn watch(server: &Bare, format: &str, query: &str, least: usize) -> Vec<Seen> {
     let query = format!("watch=true&timeoutSeconds=3&{query}");
-    let ((content_type, body), mut seen) = (read(server, format, &query).await, Vec::new());
-    wire()
-        .watch(&content_type, body.chunks(100), |frame| seen.push(frame))
-        .unwrap();
-    seen
+    eventually_ok(async || {
+        let ((content_type, body), mut seen) = (read(server, format, &query).await, Vec::new());
+        wire()
+            .watch(&content_type, body.chunks(100), |frame| seen.push(frame))
+            .unwrap();
+        if seen.len() < least {
+            return Err(format!("{least} frames, not {seen:?}"));
+        }
+        Ok(seen)
+    })
+    .await
 }
 
 fn meta(seen: &Seen) -> ObjectMeta {
@@ -114,8 +121,8 @@ async fn both_formats_say_what_the_server_stored() {
             "sendInitialEvents=true&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true",
         );
         let (events, initial) = tokio::join!(
-            watch(&server, format, &since),
-            watch(&server, format, streamed)
+            watch(&server, format, &since, 5),
+            watch(&server, format, streamed, 3)
         );
         let [_, b, _, a, Seen::Deleted(c)] = &events[..] else {
             panic!("{events:?}")
@@ -136,7 +143,7 @@ async fn both_formats_say_what_the_server_stored() {
 
     server.compact().await;
     for format in formats {
-        let events = watch(&server, format, &format!("resourceVersion={before}")).await;
+        let events = watch(&server, format, &format!("resourceVersion={before}"), 1).await;
         let [Seen::Error(status)] = &events[..] else {
             panic!("{events:?}")
         };
