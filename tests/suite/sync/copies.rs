@@ -87,7 +87,7 @@ async fn the_stored_format_holds_and_tenants_cannot_forge_it(world: World) {
         "spec": {"template": {"labels": forged}},
     });
     let before = create(rig.upstream(0), &rig.source("a"), source).await;
-    present(&rig.target, &rig.copy(0, "a")).await;
+    rig.applied(&rig.copy(0, "a")).await;
     rig.settle().await;
 
     let copy = present(&rig.target, &rig.copy(0, "a")).await;
@@ -364,6 +364,7 @@ async fn what_the_target_normalises_is_not_drift(world: World) {
         start(syncer()),
         format!("{}/odd%3Aname_%C3%A9", roles(&rig.downstream_namespace(0))),
     );
+    rig.applied("name_%C3%A9").await;
     let copy = present(&rig.target, &path).await;
     assert_eq!(
         copy["metadata"]["annotations"]["kcp-kube.io/source-name"],
@@ -401,7 +402,7 @@ async fn items_that_others_add_to_a_merged_list_stay() {
     .await;
     let syncer = || from_first_workspace(&rig, SyncedResource::new("deployments.apps"));
     let running = start(syncer());
-    present(&rig.target, &copy).await;
+    rig.applied(&copy).await;
     rig.settle().await;
 
     let set = async |name: &str| {

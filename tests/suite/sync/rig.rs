@@ -213,9 +213,20 @@ impl Rig {
             json!({"spec": spec}),
         )
         .await;
-        present(&self.target, &self.copy(index, name)).await;
+        self.applied(&self.copy(index, name)).await;
         self.settle().await;
         present(&self.target, &self.copy(index, name)).await
+    }
+
+    /// Waits for the apply to `path`, which is the last of the writes that make a copy.
+    pub(crate) async fn applied(&self, path: &str) {
+        let is_it = |it: &Request| {
+            it.path.ends_with(path) && it.query.contains("force=true") && it.status == 200
+        };
+        eventually(&format!("an apply to {path}"), async || {
+            self.tap.requests().iter().any(is_it).then_some(())
+        })
+        .await;
     }
 
     pub(crate) async fn copies(&self) -> Vec<Value> {
