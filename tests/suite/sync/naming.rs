@@ -120,7 +120,14 @@ async fn a_new_template_neither_moves_nor_doubles_a_copy(world: World) {
         uid(&related)
     );
     assert_eq!(root.list(WIDGETS).unwrap().len(), 4);
-    assert!(running.problems.list().is_empty(), "{:?}", running.problems);
+    // A copy that is listed before its namespace is reported until its next turn.
+    eventually_ok(async || {
+        let is_clear = running.problems.list().is_empty();
+        is_clear
+            .then_some(())
+            .ok_or_else(|| format!("an end of {:?}", running.problems))
+    })
+    .await;
 
     root.delete(WIDGETS, &provider.key(0, "w-b")).unwrap();
     provider.until(WIDGETS, 0, "b", Value::is_object).await;

@@ -90,7 +90,13 @@ async fn a_killed_leader_loses_and_doubles_nothing(world: World) {
                     .await;
                 if round % 6 == 5 {
                     let name = format!("w{}", round - 4);
-                    removed.insert(uid(&tenant.object(WIDGETS, &name).await.unwrap()).to_owned());
+                    let source = uid(&tenant.object(WIDGETS, &name).await.unwrap()).to_owned();
+                    // A slow syncer might otherwise never have a copy to delete.
+                    if removed.is_empty() {
+                        let is_made = async || history.lock().made.contains(&source).then_some(());
+                        eventually("a copy to delete", is_made).await;
+                    }
+                    removed.insert(source);
                     tenant.remove(WIDGETS, &name).await;
                 }
             }
@@ -117,7 +123,8 @@ async fn a_killed_leader_loses_and_doubles_nothing(world: World) {
         let specs = copies.iter().map(|it| (source_uid(it), it["spec"].clone()));
         let history = history.lock();
         let is_settled = sources.keys().all(|it| !removed.contains(it))
-            && history.made.len() - history.deleted.len() >= copies.len();
+            && sources.keys().all(|it| history.made.contains(it))
+            && history.made.len() - history.deleted.len() == copies.len();
         (is_settled && copies.len() == sources.len() && BTreeMap::from_iter(specs) == sources)
             .then_some(sources)
     })

@@ -140,10 +140,15 @@ async fn soak(world: World) {
             give_it_time().await;
             end(&provider, outage).await;
             // As a supervisor would, if its first list was refused.
-            if syncer.try_wait().unwrap().is_some() {
+            let has_ended = tokio::select! {
+                biased;
+                _ = syncer.wait() => true,
+                () = converge(&provider, &mut first) => false,
+            };
+            if has_ended {
                 syncer = spawn();
+                converge(&provider, &mut first).await;
             }
-            converge(&provider, &mut first).await;
         }
     }
 }

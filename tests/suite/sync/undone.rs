@@ -75,7 +75,13 @@ async fn a_copy_without_a_status_leaves_that_of_another_syncer(world: World) {
             )
             .await;
     };
+    // The other syncer's finalizer comes before its copy, and would make the write conflict.
+    present(&rig.target, &copies[1]).await;
     set(0, json!({"phase": "One"})).await;
+    until(rig.upstream(0), &source, |it| {
+        it["status"]["phase"] == "One"
+    })
+    .await;
     give_it_time().await;
     assert_eq!(writes(rig.world.requests(), "/status"), 1);
     set(0, json!(null)).await;
