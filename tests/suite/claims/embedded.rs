@@ -71,7 +71,14 @@ async fn agrees_with_admission_in_both_forms() {
             claims.audit().await.is_empty().then_some(())
         })
         .await;
-        assert_eq!(patches(&kcp), 1);
+        // A second turn may come before the cache has the label, and then gets a conflict.
+        eventually("exactly one patch to count", async || {
+            let mut sent = kcp.requests();
+            sent.retain(|it| it.method == "PATCH" && it.path.contains("configmaps"));
+            sent.retain(|it| it.status != 409);
+            (sent.len() == 1).then_some(())
+        })
+        .await;
     }
 }
 

@@ -78,8 +78,9 @@ async fn what_a_tenant_takes_back_is_removed_on_request(world: World) {
     };
     let before = reads();
     give_it_time().await;
+    // A late event brings each Secret one more turn, of three reads and of two.
     assert!(
-        before > 0 && reads() <= before + 2,
+        before > 0 && reads() <= before + 5,
         "{before}, then {}",
         reads()
     );

@@ -286,7 +286,10 @@ async fn a_hanging_shard_starves_no_other(world: World) {
     provider.applied().await;
     let (tap, stuck) = (provider.world.tap(), &provider.tenants[1]);
     let cluster = stuck.cluster().to_owned();
-    tap.inject(move |it| (it.shard == 1 || it.path.contains(&cluster)).then(Fault::hang));
+    // The watch that is to bring the widgets may still be on its way.
+    tap.inject(move |it| {
+        (!it.is_watch() && (it.shard == 1 || it.path.contains(&cluster))).then(Fault::hang)
+    });
     for index in 0..40 {
         stuck.add(widget(&format!("w{index}"))).await;
     }
