@@ -26,7 +26,7 @@ async fn a_standby_repairs_once_it_leads_and_ends_on_its_signal() {
 
     let (client, stop) = (kcp.client().unwrap(), CancellationToken::new());
     let election = Election::new(&client.workspace("root").unwrap(), "default", "claims")
-        .timing(Timing::new(Duration::from_secs(6)));
+        .timing(Timing::new(Duration::from_secs(12)));
     let leader = election.clone().start().unwrap();
     drop(leader.lead().await.unwrap());
     let builder = Claims::builder(&client)

@@ -1,4 +1,4 @@
-use crate::leases::process::{Referee, connect, leases, soon, timing};
+use crate::leases::process::{LEASE_SECONDS, Referee, connect, leases, soon, timing};
 use crate::support::{Fault, Tap, World, eventually, scenarios, text};
 use kcp_kube::{
     Client, ErrorKind,
@@ -100,7 +100,7 @@ async fn lost_replies_neither_lose_nor_double_the_lease(world: World) {
     let leader = election.timing(timing()).start().unwrap();
     drop(soon(leader.lead()).await.unwrap());
     assert!(
-        started.elapsed() >= Duration::from_secs(4),
+        started.elapsed() >= Duration::from_secs(LEASE_SECONDS),
         "it was created"
     );
     let lease = format!("{}/lock", leases(&world));
@@ -130,7 +130,7 @@ async fn a_foreign_holder_expires_by_our_clock(world: World) {
         let lease = world.workspace(0).get(&path).await.unwrap();
         assert_eq!(lease["metadata"]["labels"]["kept"], "yes");
         assert_eq!(lease["spec"]["leaseTransitions"], 8);
-        assert_eq!(lease["spec"]["leaseDurationSeconds"], 4);
+        assert_eq!(lease["spec"]["leaseDurationSeconds"], LEASE_SECONDS);
         assert_ne!(lease["spec"]["acquireTime"], time);
     }
 }

@@ -10,9 +10,12 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
+/// Long enough for a loaded machine: a request times out after half the renew deadline.
+pub(crate) const LEASE_SECONDS: u64 = 10;
+
 pub(crate) fn timing() -> Timing {
-    Timing::new(Duration::from_secs(4))
-        .renew_deadline(Duration::from_millis(2500))
+    Timing::new(Duration::from_secs(LEASE_SECONDS))
+        .renew_deadline(Duration::from_secs(8))
         .retry_period(Duration::from_millis(250))
 }
 

@@ -1,4 +1,4 @@
-use crate::leases::process::{Referee, connect, leases, soon, timing};
+use crate::leases::process::{LEASE_SECONDS, Referee, connect, leases, soon, timing};
 use crate::support::{Fault, Tap, World, elements, eventually, scenarios, text};
 use kcp_kube::{
     Client, ErrorKind,
@@ -89,7 +89,7 @@ async fn the_stored_format_is_stable(world: World) {
         assert_eq!(metadata["labels"], json!({"kcp-kube.io/group": "sweep"}));
         assert_eq!(metadata["annotations"]["kcp-kube.io/slots"], "2");
         assert_eq!(spec["holderIdentity"], holder);
-        assert_eq!(spec["leaseDurationSeconds"], 4);
+        assert_eq!(spec["leaseDurationSeconds"], LEASE_SECONDS);
         assert!(spec["acquireTime"].is_string() && spec["renewTime"].is_string());
     }
 }

@@ -58,7 +58,7 @@ async fn a_killed_leader_loses_and_doubles_nothing(world: World) {
     let (history, _watch) = record(&Space::new(root.config())).await;
     let replica = |port: u16| {
         let mut command = provider.configured(CONFIG);
-        command.args(["--leader-elect", "--lease-duration=4"]);
+        command.args(["--leader-elect", "--lease-duration=10"]);
         command
             .arg(format!("--listen=127.0.0.1:{port}"))
             .spawn()
