@@ -78,6 +78,11 @@ async fn an_object_whose_deserialize_panics_is_finalized(world: World) {
         .await;
     log.sees("watched: Apply", 1).await;
     log.sees("spoilt: Apply", 1).await;
+    // The status follows the store.
+    until("a status that names all three", || {
+        informer.status().undecodable().count() >= 3
+    })
+    .await;
     let status = informer.status();
     assert!(status.state().is_synced() && !status.is_complete() && handle.health().is_ready());
     assert_eq!(
