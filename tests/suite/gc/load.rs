@@ -158,7 +158,10 @@ async fn an_undeletable_dependent_costs_no_scans(stage: Stage) {
     let count = |check: fn(&Request) -> bool| tap.requests().iter().filter(|it| check(it)).count();
     let has_retried = || count(|it| it.method == "DELETE") >= 3;
     eventually("retries", async || has_retried().then_some(())).await;
-    assert_eq!(count(|it| it.path.ends_with("/secrets")), 0);
+    assert_eq!(
+        count(|it| !it.is_watch() && it.path.ends_with("/secrets")),
+        0
+    );
     tap.heal();
     owner.goes().await;
     assert!(stubborn.metadata().await.is_none());
