@@ -72,8 +72,9 @@ async fn a_shutdown_with_hung_work_releases_the_lease(world: World) {
         "leader",
     );
     let (stop, log) = (CancellationToken::new(), Log::default());
+    // A short Lease would shorten the timeout of its release, which is not tried again.
     let controller = Controller::keyed("hung")
-        .ownership(election.timing(timing()).start().unwrap().ownership())
+        .ownership(election.start().unwrap().ownership())
         .graceful_shutdown_on(stop.clone().cancelled_owned());
     controller.handle().enqueue(key("c", "a"));
     let seen = log.clone();

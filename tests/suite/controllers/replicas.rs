@@ -13,8 +13,9 @@ use std::{
 };
 use tokio::time::sleep;
 
+/// Revoked work has a third of this to stop, even on a thread that stalls.
 fn timing() -> Timing {
-    Timing::new(Duration::from_secs(3))
+    Timing::new(Duration::from_secs(12))
 }
 
 #[derive(Default)]

@@ -16,7 +16,8 @@ async fn only_the_leader_collects() {
     let stage = Stage::new(World::embedded().await).await;
     let kcp = stage.world.kcp().unwrap();
     let home = kcp.client().unwrap().workspace("root").unwrap();
-    let timing = Timing::new(Duration::from_secs(6));
+    // A shorter Lease shortens the timeout of its release, which is not tried again.
+    let timing = Timing::default().handover(Duration::from_secs(4));
     let candidate = || Election::new(&home, "default", "gc").timing(timing);
     let first = candidate().start().unwrap().ownership();
     let _first = Running::new(stage.collector().ownership(first.clone()));
