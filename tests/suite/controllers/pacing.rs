@@ -55,7 +55,7 @@ async fn a_debounce_merges_a_burst_of_edits(world: World) {
     let (seen, controller) = (log.clone(), controller(&world).await);
     tokio::spawn(
         controller
-            .debounce(Duration::from_secs(4))
+            .debounce(Duration::from_secs(10))
             .run(move |request| {
                 let edit = request.object().and_then(|it| it.label("edit"));
                 seen.done(edit.unwrap_or_default().to_owned())

@@ -110,8 +110,12 @@ async fn an_admin_writes_once_to_what_needs_it_and_a_provider_twice_to_all(world
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn an_admin_leaves_alone_what_a_tenant_has_rewritten_since_the_list() {
     let rig = Embedded::start().await;
+    let between = names("a", 6);
+    for name in &between {
+        rig.tenant.create(widget(GROUP, name)).unwrap();
+    }
     rig.publish(v2(GROUP, &["size"]));
-    // The second turn comes a second after the first, by when the shard has told of the write.
+    // The turn of `b` comes 7 s after the first, by when the shard has told of the write.
     let migration = rig.admin().migration().rate_limit(1);
     let (_, lines) = run_interrupted(migration, async || {
         rig.tenant
@@ -119,8 +123,11 @@ async fn an_admin_leaves_alone_what_a_tenant_has_rewritten_since_the_list() {
             .unwrap();
     })
     .await;
-    assert_eq!(lines, ["a migrated", "b current"]);
-    assert_eq!(rig.patches().len(), 1);
+    let mut expected = vec!["a migrated".to_owned()];
+    expected.extend(between.iter().map(|name| format!("{name} migrated")));
+    expected.push("b current".to_owned());
+    assert_eq!(lines, expected);
+    assert_eq!(rig.patches().len(), 1 + between.len());
 }
 
 /// The most bytes that `work` holds at once, on a thread that does nothing else.

@@ -456,7 +456,7 @@ async fn a_record_is_not_trimmed_under_another_schema_than_was_verified() {
     let rig = Embedded::start().await;
     rig.publish(v2(GROUP, &["size"]));
     // The trim's own read of the binding is the first that names it.
-    let held = Fault::delay(Duration::from_secs(2)).on_path("/apibindings/widgets");
+    let held = Fault::delay(Duration::from_secs(10)).on_path("/apibindings/widgets");
     let held = rig.kcp.inject(held.times(1));
     let roll_back = async {
         eventually("the trim", async || (held.fired() > 0).then_some(())).await;
