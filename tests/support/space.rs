@@ -9,7 +9,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::polling::DEADLINE;
+use super::polling::{DEADLINE, eventually_ok};
 use super::process::scratch;
 use super::tasks::unique;
 use super::wire::{self, Events, Incoming, JSON, MERGE_PATCH, Reply};
@@ -164,6 +164,19 @@ impl Space {
     pub async fn merge(&self, path: &str, patch: impl Borrow<Value>) -> Value {
         self.succeed("PATCH", path, MERGE_PATCH, patch.borrow())
             .await
+    }
+
+    /// As [`merge`](Self::merge), just after a change of claims. kcp answers 403 if it learns of
+    /// that change between setting and checking claim labels.
+    pub async fn merge_admitted(&self, path: &str, patch: Value) -> Value {
+        eventually_ok(async || {
+            let reply = self.raw("PATCH", path, MERGE_PATCH, &patch).await;
+            if reply.status == 403 {
+                return Err(format!("{path} to be admitted: {}", reply.body));
+            }
+            Ok(reply.ok())
+        })
+        .await
     }
 
     /// Asks for an object's deletion, unless it is gone already.

@@ -1,6 +1,6 @@
 //! Beside kcp's own admission and claim labeller, on the embedded server and on kcp.
 
-use crate::claims::{claim_labels, merge_admitted, repair};
+use crate::claims::{claim_labels, repair};
 use crate::support::{Export, Space, World, eventually, kcp_scenarios, only};
 use kcp_kube::{
     Client,
@@ -99,12 +99,8 @@ async fn labels_outlive_their_binding_until_a_write_or_a_repair(world: World) {
     eventually("admission to take the label off", async || {
         writes += 1;
         let patch = json!({"data": {"writes": writes.to_string()}});
-        merge_admitted(
-            &team,
-            "/api/v1/namespaces/default/configmaps/written",
-            patch,
-        )
-        .await;
+        let path = "/api/v1/namespaces/default/configmaps/written";
+        team.merge_admitted(path, patch).await;
         label(&team, &export, "written")
             .await
             .is_none()

@@ -1,7 +1,7 @@
 //! On the embedded and the real servers. A kube-apiserver has no admission for these labels, so
 //! there the reconciler alone is what sets them.
 
-use crate::claims::{claim_labels, merge_admitted, repair};
+use crate::claims::{claim_labels, repair};
 use crate::support::{self, Space, World, eventually, unique, widget_crd};
 use kcp_kube::{
     Client,
@@ -87,7 +87,7 @@ impl Stage {
     async fn set_tier(&self, index: usize, name: &str, tier: &str) {
         let (space, path) = self.widgets(index);
         let patch = json!({"metadata": {"labels": {"tier": tier}}});
-        merge_admitted(space, &format!("{path}/{name}"), patch).await;
+        space.merge_admitted(&format!("{path}/{name}"), patch).await;
     }
 
     /// Binds, or changes the binding, with one claim on widgets.

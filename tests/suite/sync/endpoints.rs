@@ -1,6 +1,6 @@
 //! Consumers behind an endpoint slice or on several shards. The target is an embedded server.
 
-use crate::support::{MERGE_PATCH, World, eventually, eventually_ok, kcp_scenarios, widget_crd};
+use crate::support::{World, eventually, kcp_scenarios, widget_crd};
 use crate::sync::{provider::*, rig::start};
 use kcp_kube::{
     Client, Source,
@@ -126,20 +126,11 @@ async fn a_missing_slice_and_a_hidden_secret_prove_nothing(world: World) {
     provider.tenants[0]
         .patch(bindings, "widgets", rejected)
         .await;
-    // kcp answers 403 if it learns of the rejection between setting and checking claim labels.
-    let (tenant, patch) = (
-        &provider.tenants[0],
+    let (path, patch) = (
+        "/api/v1/namespaces/default/secrets/down",
         json!({"metadata": {"labels": {"a": "b"}}}),
     );
-    eventually_ok(async || {
-        let path = "/api/v1/namespaces/default/secrets/down";
-        let reply = tenant.raw("PATCH", path, MERGE_PATCH, &patch).await;
-        if reply.status == 403 {
-            return Err(format!("{path} to be admitted: {}", reply.body));
-        }
-        Ok(reply.ok())
-    })
-    .await;
+    provider.tenants[0].merge_admitted(path, patch).await;
     let home = provider.export.workspace();
     let skip =
         json!({"metadata": {"annotations": {"apiexports.apis.kcp.io/skip-endpointslice": "true"}}});
