@@ -59,7 +59,7 @@ impl SyncState {
         source: &Object,
         copy: Option<&Object>,
     ) -> Result<Option<Provenance>> {
-        if copy.is_none() && !self.target.is_listed(&source.key()).await? {
+        if !self.target.is_listed(&source.key()).await? {
             return Ok(None);
         }
         let mut from = self.bindings.provenance(source, copy)?;

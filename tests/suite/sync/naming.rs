@@ -11,6 +11,7 @@ use kcp_kube::{
     testing::{Crd, Fault, Kcp},
 };
 use serde_json::{Value, json};
+use std::time::Duration;
 
 kcp_scenarios!(
     templates_name_copies_and_a_second_of_one_name_is_refused,
@@ -100,7 +101,11 @@ async fn a_new_template_neither_moves_nor_doubles_a_copy(world: World) {
     let related = provider.at("secrets", &at("down"), Value::is_object).await;
     drop(running);
 
-    // And back to the default.
+    // And back to the default, with the copies listed well before their namespaces.
+    let late = Fault::delay(Duration::from_secs(2))
+        .on_path("/namespaces")
+        .on_query("labelSelector");
+    let _late = provider.target.inject(late);
     let running = start(provider.syncer());
     tenant.patch(WIDGETS, "new/c", size(2)).await;
     let now = provider
@@ -120,14 +125,7 @@ async fn a_new_template_neither_moves_nor_doubles_a_copy(world: World) {
         uid(&related)
     );
     assert_eq!(root.list(WIDGETS).unwrap().len(), 4);
-    // A copy that is listed before its namespace is reported until its next turn.
-    eventually_ok(async || {
-        let is_clear = running.problems.list().is_empty();
-        is_clear
-            .then_some(())
-            .ok_or_else(|| format!("an end of {:?}", running.problems))
-    })
-    .await;
+    assert!(running.problems.list().is_empty(), "{:?}", running.problems);
 
     root.delete(WIDGETS, &provider.key(0, "w-b")).unwrap();
     provider.until(WIDGETS, 0, "b", Value::is_object).await;
