@@ -61,8 +61,6 @@ async fn only_what_nobody_owns_is_adopted_and_only_on_request(world: World) {
     assert_eq!(present(&rig.target, &path("free")).await, before);
     rig.settle().await;
     drop(running);
-    rig.world.clear_requests();
-    rig.tap.clear_requests();
 
     let adopting = rig.syncer_with(rig.id(), rig.widgets().adopt_existing());
     let running = start((adopting.namespace_template(template)).grace_period(Duration::ZERO));

@@ -180,7 +180,8 @@ async fn a_real_compaction_is_followed_by_a_new_list() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_real_403_can_mean_not_yet() {
-    let Some(bare) = Bare::shared().await else {
+    // On the shared server, other tests need `nobody` to have no rights.
+    let Some(bare) = Bare::private(&[]).await else {
         return;
     };
     let (tap, name) = (Tap::new(bare.unprivileged().config()), unique("late-"));
