@@ -1,12 +1,15 @@
 //! An embedded kcp in which consumers come and go.
 
 use kcp_kube::{
-    BoxError, Client, Clusters,
+    BoxError, Client,
     controller::{Handle, Health},
     testing::{Crd, Export, ExportSpec, Kcp, Shard, Workspace},
 };
 use serde_json::json;
-use std::time::Duration;
+use std::{
+    sync::atomic::{AtomicBool, Ordering::SeqCst},
+    time::Duration,
+};
 use tokio::time::{sleep, timeout};
 
 pub(crate) const EXPORT: &str = "widgets";
@@ -34,7 +37,7 @@ impl Demo {
     pub(crate) async fn play(
         &self,
         controller: Handle,
-        clusters: Clusters,
+        has_left: &AtomicBool,
     ) -> Result<(), BoxError> {
         until(|| matches!(controller.health(), Health::Waiting(_))).await?;
         println!("{}", controller.health());
@@ -44,10 +47,7 @@ impl Demo {
 
         println!("> root:red unbinds");
         red.unbind(&self.export)?;
-        until(|| clusters.list().len() == 1).await?;
-        // Time for the clean-up hook to print.
-        sleep(Duration::from_secs(1)).await;
-        Ok(())
+        until(|| has_left.load(SeqCst)).await
     }
 
     async fn join(&self, shard: &Shard, name: &str) -> Result<Workspace, BoxError> {

@@ -18,7 +18,11 @@ use serde_json::json;
 use std::{
     net::{Ipv4Addr, SocketAddr, TcpListener},
     path::PathBuf,
+    sync::atomic::{AtomicBool, Ordering::SeqCst},
 };
+
+/// Whether a tenant has left, which ends the demo.
+static HAS_LEFT: AtomicBool = AtomicBool::new(false);
 
 /// Serves the widgets of an APIExport's consumers. Without arguments, on an embedded kcp.
 #[derive(Parser)]
@@ -52,12 +56,12 @@ async fn main() -> Result<(), BoxError> {
     let client = client.with_source(Source::endpoint_slice(&slice))?;
 
     let widgets = client.informer("widgets.example.io").start()?;
-    let clusters = client.clusters()?;
     let controller = Controller::new(Trigger::new(widgets).predicate(predicates::generation))
-        .clusters(clusters.clone())
+        .clusters(client.clusters()?)
         .on_disengage(|cluster| async move {
             let tenant = cluster.path().unwrap_or(cluster.name().as_str());
             println!("{tenant}: left");
+            HAS_LEFT.store(true, SeqCst);
             Ok(())
         })
         .graceful_shutdown_on(shutdown_signal()?);
@@ -73,7 +77,7 @@ async fn main() -> Result<(), BoxError> {
 
     let story = demo
         .as_ref()
-        .map(|demo| demo.play(controller.handle(), clusters));
+        .map(|demo| demo.play(controller.handle(), &HAS_LEFT));
     tokio::select! {
         ended = controller.run(reconcile) => Ok(ended?),
         Some(ended) = futures_util::future::OptionFuture::from(story) => ended,
