@@ -8,16 +8,26 @@ use std::sync::Arc;
 
 pub(super) type Body = UnsyncBoxBody<Bytes, kube::Error>;
 
+/// One read can bring half a megabyte, and the runtime shares a thread by polls, not by work.
+/// Subscribers there would fall behind, and their queues would hold the former states.
+const MAX_CHUNK: usize = 128 << 10;
+
 /// A reply whose body is still to be read.
 pub(crate) struct Response {
     pub(super) head: http::response::Parts,
     body: Body,
+    /// The rest of the last read.
+    unread: Bytes,
 }
 
 impl Response {
     pub(super) fn new(response: http::Response<Body>) -> Self {
         let (head, body) = response.into_parts();
-        Self { head, body }
+        Self {
+            head,
+            body,
+            unread: Bytes::new(),
+        }
     }
 
     pub(crate) fn content_type(&self) -> &str {
@@ -37,6 +47,20 @@ impl Response {
 
     /// The next piece of the body, or `None` at its end. Cancel-safe.
     pub(crate) async fn chunk(&mut self) -> Result<Option<Bytes>> {
+        if !self.unread.is_empty() {
+            tokio::task::yield_now().await;
+        } else if let Some(data) = self.read().await? {
+            self.unread = data;
+        } else {
+            return Ok(None);
+        }
+        Ok(Some(match self.unread.len() {
+            ..=MAX_CHUNK => std::mem::take(&mut self.unread),
+            _ => self.unread.split_to(MAX_CHUNK),
+        }))
+    }
+
+    async fn read(&mut self) -> Result<Option<Bytes>> {
         while let Some(frame) = self.body.frame().await {
             if let Ok(data) = frame.map_err(Error::from)?.into_data() {
                 return Ok(Some(data));
@@ -55,5 +79,26 @@ impl Response {
             body.extend_from_slice(&chunk);
         }
         Ok(body.into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use futures_util::FutureExt;
+
+    #[tokio::test]
+    async fn a_large_read_comes_whole_with_a_turn_for_others_between_its_pieces() {
+        let sent = Vec::from_iter((0..2 * MAX_CHUNK + 1).map(|at| (at % 251) as u8));
+        let body = http_body_util::Full::from(sent.clone()).map_err(|never| match never {});
+        let mut response = Response::new(http::Response::new(body.boxed_unsync()));
+        let mut received = Vec::new();
+        for length in [MAX_CHUNK, MAX_CHUNK, 1] {
+            assert!(received.is_empty() || response.chunk().now_or_never().is_none());
+            let chunk = response.chunk().await.unwrap().unwrap();
+            assert_eq!(chunk.len(), length);
+            received.extend(chunk);
+        }
+        assert!(received == sent && response.chunk().await.unwrap().is_none());
     }
 }
