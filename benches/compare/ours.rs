@@ -7,7 +7,7 @@ use crate::{
 };
 use anyhow::{Context, Result, ensure};
 use futures_util::{FutureExt, StreamExt};
-use kcp_kube::{Client, Event, Events, Informer, InformerBuilder, Item, Object};
+use kcp_kube::{Client, Event, Events, Informer, InformerBuilder, Item, Object, WatchOptions};
 
 pub(crate) struct Ours<T = Object> {
     informer: Informer<T>,
@@ -19,7 +19,16 @@ impl<T: Item> Ours<T> {
         config: kube::Config,
         form: impl FnOnce(InformerBuilder) -> InformerBuilder<T>,
     ) -> Result<Self> {
-        let informer = form(Client::from_config(config)?.informer(WIDGETS)).start()?;
+        Self::with_options(config, WatchOptions::default(), form)
+    }
+
+    pub(crate) fn with_options(
+        config: kube::Config,
+        options: WatchOptions,
+        form: impl FnOnce(InformerBuilder) -> InformerBuilder<T>,
+    ) -> Result<Self> {
+        let client = Client::builder().watch_options(options).config(config)?;
+        let informer = form(client.informer(WIDGETS)).start()?;
         Ok(Self {
             events: informer.subscribe(),
             informer,

@@ -15,7 +15,7 @@ use crate::{
 };
 use anyhow::{Result, ensure};
 use futures_util::{StreamExt, stream};
-use kcp_kube::{Client, Object, testing::RealKcp};
+use kcp_kube::{Client, Object, WatchOptions, testing::RealKcp};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -44,6 +44,7 @@ enum Who {
     Ours,
     Peer,
     Floor,
+    OursUnstreamed,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -63,6 +64,10 @@ impl Job {
     pub(crate) fn run(&self) -> Result<()> {
         match self.who {
             Who::Ours => self.follow(async |config| Ours::new(config, |it| it)),
+            Who::OursUnstreamed => {
+                let options = WatchOptions::default().streaming_lists(false);
+                self.follow(async |config| Ours::with_options(config, options, |it| it))
+            }
             Who::Peer => self.follow(async |config| Peer::<Metadata>::new(config, ())),
             Who::Floor => self.follow(RealFloor::new),
         }
@@ -135,10 +140,10 @@ pub(crate) fn rows(usual: Workload, rounds: usize, go: Option<&ClientGo>) -> Res
         })
     };
 
-    let mut runs: [Vec<Costs>; 4] = Default::default();
+    let mut runs: [Vec<Costs>; 5] = Default::default();
     for round in 1..=rounds {
         eprintln!("a real kcp, round {round} of {rounds}");
-        for (who, runs) in [Who::Ours, Who::Peer, Who::Floor]
+        for (who, runs) in [Who::Ours, Who::Peer, Who::Floor, Who::OursUnstreamed]
             .into_iter()
             .zip(&mut runs)
         {
@@ -156,36 +161,46 @@ pub(crate) fn rows(usual: Workload, rounds: usize, go: Option<&ClientGo>) -> Res
         if let Some(go) = go {
             let mut informer = go.informer(objects, events);
             informer.arg("-kubeconfig").arg(&kubeconfig);
-            runs[3].push(process::follow(informer, write)?);
+            runs[4].push(process::follow(informer, write)?);
         }
     }
 
-    let row = |measure: String, unit, goal, figure: &dyn Fn(&Costs) -> f64| {
+    let row = |measure: String, ours: Who, unit, goal, figure: &dyn Fn(&Costs) -> f64| {
         let of = |who: usize| median(runs[who].iter().map(figure));
-        let mut peers = Vec::from_iter(go.map(|_| ("client-go", of(3))));
+        let mut peers = Vec::from_iter(go.map(|_| ("client-go", of(4))));
         peers.push(("kube-rs", of(1)));
         peers.sort_by(|a, b| a.1.total_cmp(&b.1));
         Row {
             second: peers.get(1).copied(),
             floor: Some(of(2)),
-            ..Row::new(measure, unit, of(0), peers[0], goal)
+            ..Row::new(measure, unit, of(ours as usize), peers[0], goal)
         }
     };
     Ok(vec![
         row(
             format!("Real kcp: CPU to sync {objects} objects"),
+            Who::Ours,
+            Unit::Milliseconds,
+            Goal::OneIn(6.0),
+            &|costs| costs.sync.cpu_seconds,
+        ),
+        row(
+            "Real kcp: the same with `streaming_lists(false)`".into(),
+            Who::OursUnstreamed,
             Unit::Milliseconds,
             Goal::OneIn(6.0),
             &|costs| costs.sync.cpu_seconds,
         ),
         row(
             "Real kcp: CPU for a lone event".into(),
+            Who::Ours,
             Unit::Microseconds,
             Goal::OneIn(2.0),
             &|costs| costs.then.cpu_seconds / events as f64,
         ),
         row(
             "Real kcp: median delay from write to event".into(),
+            Who::Ours,
             Unit::Milliseconds,
             Goal::AtMost(1.0),
             &|costs| costs.then.delay,
