@@ -148,6 +148,9 @@ async fn requests_that_hang_on_one_shard_are_named_and_hold_no_other_up(world: W
         }
     }));
     log.sees("read far", 1).await;
+    // Only an event shows that the watch has opened, and no longer needs a request.
+    far.add(widget("watched")).await;
+    log.sees("read watched", 1).await;
 
     let cluster = far.cluster().to_owned();
     (world.tap()).inject(move |it| (it.shard == 1 || it.path.contains(&cluster)).then(Fault::hang));

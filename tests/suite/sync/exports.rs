@@ -285,11 +285,11 @@ async fn a_hanging_shard_starves_no_other(world: World) {
     let _running = start(provider.syncer_from(source, SyncedResource::new(WIDGETS)));
     provider.applied().await;
     let (tap, stuck) = (provider.world.tap(), &provider.tenants[1]);
+    // Only an event shows that the watch has opened, and no longer needs a request.
+    stuck.add(widget("seen")).await;
+    provider.until(WIDGETS, 1, "seen", Value::is_object).await;
     let cluster = stuck.cluster().to_owned();
-    // The watch that is to bring the widgets may still be on its way.
-    tap.inject(move |it| {
-        (!it.is_watch() && (it.shard == 1 || it.path.contains(&cluster))).then(Fault::hang)
-    });
+    tap.inject(move |it| (it.shard == 1 || it.path.contains(&cluster)).then(Fault::hang));
     for index in 0..40 {
         stuck.add(widget(&format!("w{index}"))).await;
     }
