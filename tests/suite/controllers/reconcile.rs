@@ -121,8 +121,11 @@ async fn owned_and_mapped_objects_trigger_in_their_own_workspace(world: World) {
 
 async fn a_finalizer_holds_until_the_clean_up_works(world: World) {
     let (client, log) = (connect(world.config()), Log::default());
+    // The namespace also holds `kube-root-ca.crt`.
+    let maps = client.informer("configmaps").namespace(world.namespace());
+    let maps = maps.fields("metadata.name=a").start().unwrap();
     let seen = log.clone();
-    let run = Controller::new(watch(&client, &world, "configmaps")).run(move |request| {
+    let run = Controller::new(maps).run(move |request| {
         let (client, log) = (client.clone(), seen.clone());
         async move {
             let Some(object) = request.object() else {
