@@ -17,9 +17,6 @@ use futures_util::{
 use hashbrown::HashSet;
 use std::{sync::Arc, time::Duration};
 
-/// A new workspace, and a kcp that has only just started, refuse for a moment.
-const REFUSAL_GRACE: Duration = Duration::from_secs(5);
-
 type ChangePredicate<T> = Arc<dyn Fn(&T, &T) -> bool + Send + Sync>;
 pub(super) type Mapper<T> = Arc<dyn Fn(&T) -> Vec<Key> + Send + Sync>;
 
@@ -221,21 +218,7 @@ impl<T: Item> TriggerSource for InformerSource<T> {
 
     fn synced(&self) -> BoxFuture<'static, Result<()>> {
         let informer = self.trigger.informer.clone();
-        let wait = async move {
-            let is_refused = |status: &Status| status.total_refusal().is_some();
-            loop {
-                informer
-                    .status_when(|status| status.has_synced() || is_refused(status))
-                    .await;
-                let passed = informer.status_when(|status| !is_refused(status));
-                let _ = tokio::time::timeout(REFUSAL_GRACE, passed).await;
-                let status = informer.status();
-                if status.has_synced() || is_refused(&status) {
-                    return status.total_refusal().cloned().map_or(Ok(()), Err);
-                }
-            }
-        };
-        wait.boxed()
+        async move { informer.synced_any().await }.boxed()
     }
 
     fn endpoint_of(&self, cluster: &ClusterName) -> Option<Endpoint> {

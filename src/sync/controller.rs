@@ -42,13 +42,7 @@ impl Watches {
         self.controller = (self.controller)
             .watches_stream(informer.subscribe(), move |item| keys(&state, item))
             .health_check(move || Health::from(&probed.status()));
-        let first_list = async move {
-            match informer.synced().await {
-                // One shard's refusal is no reason to stop serving the others.
-                Err(error) if !informer.status().has_synced() => Err(error.context(side)),
-                _ => Ok(()),
-            }
-        };
+        let first_list = async move { informer.synced_any().await.map_err(|it| it.context(side)) };
         self.first_lists.push(first_list.boxed());
         self
     }

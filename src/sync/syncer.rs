@@ -223,8 +223,8 @@ impl Syncer {
 
     /// Syncs until the future is dropped.
     ///
-    /// Fails on bad input, and if a first list fails in a way that waiting does not cure, such as
-    /// 401 or 403. Any other failure is retried, and shows in [`problems`](Self::problems).
+    /// Fails on bad input, and if all endpoints refuse a first list for 5 s, as with 401 or 403.
+    /// Any other failure is retried, and shows in [`problems`](Self::problems).
     pub async fn run(self) -> Result<()> {
         let lifecycle = self.lifecycle.clone();
         self.start().await.inspect_err(|it| lifecycle.fail(it))

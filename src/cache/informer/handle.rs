@@ -8,10 +8,14 @@ use crate::{
     model::{Endpoint, Item, Key, Object, Resource, Result},
 };
 use futures_util::{Stream, StreamExt, stream, stream::BoxStream};
-use std::{sync::Arc, task::Poll};
+use std::{sync::Arc, task::Poll, time::Duration};
 use tokio::sync::watch;
 use tokio_stream::wrappers::WatchStream;
 use tokio_util::task::AbortOnDropHandle;
+
+/// A new workspace, a kcp that has only just started, and a shard that new rights have not yet
+/// reached refuse for a moment.
+const REFUSAL_GRACE: Duration = Duration::from_secs(5);
 
 /// One resource, watched across a source's workspaces into a [`Store`].
 ///
@@ -50,12 +54,13 @@ use tokio_util::task::AbortOnDropHandle;
 /// | Wait | Returns | A shard that is down | A shard that answers 401 or 403 |
 /// | --- | --- | --- | --- |
 /// | `synced()` | once every endpoint has been tried, and one has been listed | is left out | is an error |
+/// | `synced_any()` | as `synced()` does, which suits a service | is left out | is left out, unless all answer so for 5 s |
 /// | `synced_all()` | once every endpoint is followed, or proven to lack the API | is waited for | is an error |
 /// | `settled()` | after the first attempt and the check for conflicts, which suits a one-off tool | is in the status | is in the status |
 ///
-/// The first two wait through outages and missing APIs. kcp refuses some requests while it starts,
-/// so a 401 or 403 from a server whose `/readyz` fails counts as an outage. After an error the
-/// informer goes on with the other shards.
+/// The first three wait through outages and missing APIs. kcp refuses some requests while it
+/// starts, so a 401 or 403 from a server whose `/readyz` fails counts as an outage. After an error
+/// the informer goes on with the other shards.
 ///
 /// An informer whose API is missing looks for it with the backoff, so at least every 15 s. Across
 /// workspaces it also follows the endpoint's APIBindings, and on a shard the CRDs, and looks again
@@ -153,6 +158,22 @@ impl<T: Item> Informer<T> {
         };
         let status = self.status_when(is_over).await;
         status.refusal().cloned().map_or(Ok(()), Err)
+    }
+
+    /// As [`synced`](Self::synced), but fails only if all endpoints refuse for 5 s, so that one
+    /// shard's refusal or a passing one does not end a service. A controller waits in this way.
+    pub async fn synced_any(&self) -> Result<()> {
+        let is_refused = |status: &Status| status.total_refusal().is_some();
+        loop {
+            self.status_when(|status| status.has_synced() || is_refused(status))
+                .await;
+            let passed = self.status_when(|status| !is_refused(status));
+            let _ = tokio::time::timeout(REFUSAL_GRACE, passed).await;
+            let status = self.status();
+            if status.has_synced() || is_refused(&status) {
+                return status.total_refusal().cloned().map_or(Ok(()), Err);
+            }
+        }
     }
 
     /// Waits for the first sync, and until every endpoint is known, and is followed or proven to

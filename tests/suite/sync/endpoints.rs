@@ -3,9 +3,9 @@
 use crate::support::{World, eventually, kcp_scenarios, widget_crd};
 use crate::sync::{provider::*, rig::start};
 use kcp_kube::{
-    Client, Source,
+    Client, ErrorKind, Source,
     sync::{SyncedResource, Syncer},
-    testing::{Claim, Kcp},
+    testing::{Claim, Fault, Kcp},
 };
 use serde_json::json;
 use std::time::Duration;
@@ -183,6 +183,49 @@ async fn a_live_shard_does_not_speak_for_a_dead_one() {
     .await;
     give_it_time().await;
     assert!(provider.downstream("secrets", 1, "s").is_some());
+}
+
+/// The first shard has nothing to list yet, as just after a claim was added to an export.
+#[tokio::test]
+async fn a_refusing_shard_beside_a_waiting_one_ends_no_syncer() {
+    let (kcp, target) = tokio::try_join!(Kcp::start_strict(), Kcp::start_strict()).unwrap();
+    kcp.add_shard("second").await.unwrap();
+    kcp.inject(Fault::status(403).on_shard("second"));
+    target.root().install(widget_definition()).unwrap();
+    let source = kcp.client().unwrap().with_source(Source::shards()).unwrap();
+    let target_client = Client::from_config(target.root().config()).unwrap();
+    let syncer = Syncer::new("id", &source, &target_client).resource(SyncedResource::new(WIDGETS));
+    let mut run = tokio::spawn(syncer.run());
+    // Longer than a refusal is given to pass.
+    let ended = tokio::time::timeout(Duration::from_secs(6), &mut run).await;
+    assert!(ended.is_err(), "{ended:?}");
+
+    let tenant = kcp.root_shard().create_workspace("tenant").unwrap();
+    tenant.install(widget_definition()).unwrap();
+    tenant.create(widget("a")).unwrap();
+    eventually("a copy", async || {
+        target.root().list(WIDGETS).unwrap().pop()
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_passing_403_ends_no_syncer_and_a_lasting_one_does() {
+    for times in [3, usize::MAX] {
+        let (kcp, target) = tokio::try_join!(Kcp::start_strict(), Kcp::start_strict()).unwrap();
+        kcp.inject(Fault::status(403).on_resource("secrets").times(times));
+        let source = Client::from_kube_client(kcp.kube_client()).unwrap();
+        let target = Client::from_kube_client(target.root().kube_client()).unwrap();
+        let syncer = Syncer::new("id", &source, &target).resource(SyncedResource::new("secrets"));
+        let health = syncer.health();
+        let mut run = std::pin::pin!(syncer.run());
+        let ended = tokio::time::timeout(Duration::from_secs(60), &mut run).await;
+        if times == usize::MAX {
+            assert_eq!(ended.unwrap().unwrap_err().kind(), ErrorKind::Forbidden);
+        } else {
+            assert!(ended.is_err() && health.get().is_ready(), "{ended:?}");
+        }
+    }
 }
 
 /// kcp deletes a workspace's CRDs, and leaves their objects in storage.
