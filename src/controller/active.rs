@@ -172,6 +172,13 @@ impl ActiveClusters {
         })
     }
 
+    /// Whether an informer's first list is refused everywhere, which soon ends the controller.
+    pub(super) fn is_refused(&self) -> bool {
+        self.sources
+            .iter()
+            .any(|source| source.status().total_refusal().is_some())
+    }
+
     pub(super) fn health(&self) -> Health {
         let informers = self
             .sources

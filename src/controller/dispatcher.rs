@@ -249,7 +249,12 @@ impl Dispatcher {
             .chain(stalled)
             .chain([self.active.health()])
             .chain(held_back);
-        self.handle.set_health(Health::worst(all));
+        let mut health = Health::worst(all);
+        if self.active.is_refused() {
+            // A manager would take anything else for a recovery, and call the process alive.
+            health = Health::Starting;
+        }
+        self.handle.set_health(health);
         let mut queue = self.handle.queue();
         recovered.into_iter().for_each(|key| queue.push(key));
         queue.unpark();

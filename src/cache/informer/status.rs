@@ -146,7 +146,7 @@ impl Status {
     }
 
     /// The same, if it leaves no endpoint that could ever be listed.
-    pub(super) fn total_refusal(&self) -> Option<&Error> {
+    pub(crate) fn total_refusal(&self) -> Option<&Error> {
         let is_refused = |report: &ReflectorStatus| incurable(&report.state).is_some();
         self.refusal()
             .filter(|_| !self.has_synced && self.endpoints.values().all(is_refused))

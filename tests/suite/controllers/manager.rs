@@ -21,7 +21,7 @@ async fn a_failed_start_is_reported_and_recovers_once_its_api_is_served() {
     manager.add("w", move || {
         let (client, log) = (client.clone(), seen.clone());
         async move {
-            if log.note("build") == 1 {
+            if log.note("build") < 4 {
                 return Err("no settings".into());
             }
             let (widgets, deaths) = (client.informer(WIDGETS).start()?, log.clone());
@@ -34,9 +34,17 @@ async fn a_failed_start_is_reported_and_recovers_once_its_api_is_served() {
                 .run(move |_| log.done("reconciled")))
         }
     });
-    log.sees("w Callback", 1).await;
-    log.sees("w Forbidden", 4).await;
-    until("not alive", || !manager.health().is_alive()).await;
+    log.sees("w Callback", 3).await;
+    // Each attempt waits for the refusal to pass, and must not look like a recovery meanwhile.
+    until("one more attempt after the fifth failure", || {
+        let (refusals, health) = (log.count("w Forbidden"), manager.health());
+        match refusals {
+            0 | 1 => assert!(matches!(health, Health::Restarting(_)), "{health}"),
+            _ => assert!(matches!(health, Health::Failed(_)), "{health}"),
+        }
+        refusals > 2
+    })
+    .await;
 
     refusal.clear();
     until("waiting", || {
@@ -46,7 +54,7 @@ async fn a_failed_start_is_reported_and_recovers_once_its_api_is_served() {
     let team = kcp.create_workspace("team").unwrap();
     team.install(crd()).unwrap();
     add_widget(&team, "a");
-    log.sees("w Callback", 2).await;
+    log.sees("w Callback", 4).await;
     log.sees("reconciled", 1).await;
     until("running", || matches!(manager.health(), Health::Running)).await;
 }
