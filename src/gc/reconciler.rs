@@ -178,7 +178,8 @@ impl GcReconciler {
             let stale = source::stale(&status);
             let before = std::mem::replace(&mut self.context.cache.write().stale, stale.clone());
             for (resource, endpoint) in stale.difference(&before) {
-                tracing::warn!(%resource, %endpoint, "cannot be watched; the others go on");
+                // The informer warns itself. When a shard returns, all but the first pass here.
+                tracing::debug!(%resource, %endpoint, "cannot be watched; the others go on");
                 let informer = self.context.factory.informer(resource);
                 let owners = informer.map(|it| it.store().list()).unwrap_or_default();
                 let cache = self.context.cache.read();

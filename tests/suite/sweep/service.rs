@@ -2,10 +2,10 @@
 
 use crate::support::{Space, World, eventually, eventually_ok, kcp_scenarios, text};
 use crate::sweep::program::{Ran, command};
-use kcp_kube::testing::{Fault, Kcp, Workspace};
+use kcp_kube::testing::{Fault, Kcp, Verb, Workspace};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use std::{path::Path, sync::Arc};
+use std::{path::Path, sync::Arc, time::Duration};
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     process::Child,
@@ -226,6 +226,9 @@ async fn a_dead_shard_is_one_line() {
     second.create_workspace("far").unwrap();
     let revive = async {
         collected(&near, "meanwhile").await;
+        // As after a long outage, the informers return one by one, and well after the shard.
+        let late = Fault::delay(Duration::from_secs(3)).on_verb(Verb::Watch);
+        world.kcp().unwrap().inject(late.on_shard("shard-1"));
         second.revive();
     };
     outage(&world, || second.kill(), revive).await;
