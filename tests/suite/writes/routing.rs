@@ -194,6 +194,9 @@ async fn a_resource_that_is_no_longer_served(world: World) {
         (scene.calls(), scene.discoveries()),
         (vec!["DELETE v1 404".into()], 1)
     );
+    // A CRD that serves nothing would hold up every later collector on a shared server.
+    scene.serve(0, "v1", &["v1"]).await;
+    assert!(scene.stored().await.is_some());
 }
 
 async fn discovery_that_is_refused_or_down(world: World) {
