@@ -78,7 +78,7 @@ impl<'a> Widgets<'a> {
             let space = self.world.workspace(workspace);
             let list = space.get(&self.path(workspace).await).await.unwrap();
             snapshot.extend(snapshot_of_json(
-                "widgets",
+                &self.world.widgets(),
                 space.cluster(),
                 elements(&list["items"]),
             ));

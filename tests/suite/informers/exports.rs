@@ -64,10 +64,10 @@ impl<'a> Service<'a> {
 
     /// The widgets that the server holds.
     async fn truth<const N: usize>(&self, spaces: [&Space; N]) -> Snapshot {
-        let mut all = Snapshot::new();
+        let (mut all, widgets) = (Snapshot::new(), self.world.widgets());
         for space in spaces {
-            let objects = space.objects(&self.world.widgets()).await;
-            all.extend(snapshot_of_json("widgets", space.cluster(), &objects));
+            let objects = space.objects(&widgets).await;
+            all.extend(snapshot_of_json(&widgets, space.cluster(), &objects));
         }
         all
     }
@@ -262,7 +262,8 @@ async fn the_factory_follows_an_export_that_grows_and_loses_its_consumers(world:
         .add(json!({"apiVersion": version, "kind": "Gadget", "metadata": {"name": "g"}}))
         .await;
     let mut expected = service.truth([&near, &far]).await;
-    expected.extend(snapshot_of_json("gadgets", far.cluster(), &[gadget]));
+    let gadgets = format!("gadgets.{}", world.group());
+    expected.extend(snapshot_of_json(&gadgets, far.cluster(), &[gadget]));
     all_show(expected).await;
 
     far.unbind(&export).await;

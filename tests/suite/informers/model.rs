@@ -159,13 +159,10 @@ async fn run(mut random: Rng, steps: u64) {
     }
 
     rig.kcp.clear_faults();
-    for [plural, cluster, _, name] in everything(&workspaces).keys() {
-        let (workspace, resource) = (
-            rig.kcp.workspace(cluster).unwrap(),
-            format!("{plural}.example.io"),
-        );
+    for [resource, cluster, _, name] in everything(&workspaces).keys() {
         if CORRUPTIBLE == name {
-            workspace.heal(&resource, name).unwrap();
+            let workspace = rig.kcp.workspace(cluster).unwrap();
+            workspace.heal(resource, name).unwrap();
         }
     }
     // Enough for a silent watch, a hanging request and the longest backoff.

@@ -34,7 +34,7 @@ async fn listed(space: &Space, path: &str, informer: &Informer) -> Snapshot {
         .await
         .unwrap();
     snapshot_of_json(
-        informer.resource().plural(),
+        &informer.resource().to_string(),
         &cluster,
         elements(&list["items"]),
     )
@@ -219,11 +219,6 @@ async fn a_server_without_a_watch_cache_is_restarted_and_compacted() {
     survives_a_restart_and_a_compaction(false).await;
 }
 
-/// Whether a test defines this resource. On a shared server, those of others come and go.
-fn is_of_a_test(resource: &str) -> bool {
-    resource.ends_with(".example.io")
-}
-
 async fn crd_life_cycle(space: &Space, group: &str, factory: &Factory) {
     let status = factory.settled().await;
     assert!(
@@ -231,11 +226,7 @@ async fn crd_life_cycle(space: &Space, group: &str, factory: &Factory) {
         "{status:?}"
     );
     let resource = format!("widgets.{group}");
-    let watched = || {
-        let mut all = resources(factory);
-        all.retain(|it| *it == resource || !is_of_a_test(it));
-        all
-    };
+    let watched = || resources(factory);
     let before = watched();
     let mut replay = Replay::new(factory.subscribe());
     let create = async |version: &str, name: &str| {
@@ -281,7 +272,8 @@ async fn a_crd_comes_moves_and_goes_under_a_factory(world: World) {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_factory_covers_a_plain_cluster_as_a_crd_comes_moves_and_goes() {
-    let Some(bare) = Bare::shared().await else {
+    // The factory would see the APIs of all other tests on the shared one.
+    let Some(bare) = Bare::private(&[]).await else {
         return;
     };
     let factory = connect(bare.config(), brisk(), Source::single())
@@ -291,7 +283,6 @@ async fn a_factory_covers_a_plain_cluster_as_a_crd_comes_moves_and_goes() {
     let status = factory.settled().await;
     let troubled = status
         .informers()
-        .filter(|(resource, _)| !is_of_a_test(&resource.to_string()))
         .filter(|(_, status)| !status.state().is_synced());
     assert_eq!(format!("{:?}", Vec::from_iter(troubled)), "[]");
     let all = resources(&factory);

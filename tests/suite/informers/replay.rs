@@ -3,15 +3,16 @@
 use std::collections::BTreeMap;
 
 use futures_util::{FutureExt, StreamExt};
-use kcp_kube::{Event, Events, Item, Object};
+use kcp_kube::{Event, Events, Item, Object, Resource};
 use serde_json::Value;
 
 /// UID and resourceVersion, by resource, cluster, namespace and name.
 pub(crate) type Snapshot = BTreeMap<[String; 4], (String, String)>;
 
 fn entry(object: &Object) -> ([String; 4], (String, String)) {
+    let resource = object.resource().group_resource().to_string();
     let key = [
-        object.resource().plural(),
+        resource.as_str(),
         object.cluster().as_str(),
         object.namespace().unwrap_or_default(),
         object.name(),
@@ -27,11 +28,11 @@ pub(crate) fn snapshot<T: Item>(objects: impl IntoIterator<Item = T>) -> Snapsho
 
 /// The snapshot of `objects` as a server shows them in one cluster.
 pub(crate) fn snapshot_of_json(resource: &str, cluster: &str, objects: &[Value]) -> Snapshot {
-    let plural = resource.split('.').next().unwrap();
+    let resource = resource.parse::<Resource>().unwrap().group_resource();
     let entry = |object: &Value| {
         let field = |name| object["metadata"][name].as_str().unwrap_or("").to_owned();
         let key = [
-            plural.into(),
+            resource.to_string(),
             cluster.into(),
             field("namespace"),
             field("name"),
