@@ -87,8 +87,9 @@ async fn removes_the_label_when_the_export_is_gone(world: World) {
     .await;
 }
 
-async fn labels_outlive_their_binding_until_a_write_or_a_repair(world: World) {
-    let (team, export) = stage(&world).await;
+/// A workspace that has unbound the export, and whose admission has noticed.
+async fn unbound(world: &World) -> (Space, Export) {
+    let (team, export) = stage(world).await;
     team.add(map("written", "gold")).await;
     team.bind(&export).await;
     for name in ["older", "written"] {
@@ -107,15 +108,25 @@ async fn labels_outlive_their_binding_until_a_write_or_a_repair(world: World) {
             .then_some(())
     })
     .await;
+    (team, export)
+}
 
-    let claims = start(&world, &team, &export).await;
-    let problems = claims.audit().await;
-    let mut named = problems.iter().filter_map(|it| it.object());
-    assert!(named.any(|key| key.name() == "older"), "{problems:?}");
-    assert!(label(&team, &export, "older").await.is_some());
-    let _running = repair(&claims);
-    eventually("no label", async || {
-        label(&team, &export, "older").await.is_none().then_some(())
-    })
-    .await;
+async fn labels_outlive_their_binding_until_a_write_or_a_repair(world: World) {
+    for _ in 0..3 {
+        let (team, export) = unbound(&world).await;
+        let claims = start(&world, &team, &export).await;
+        let problems = claims.audit().await;
+        // If kcp's labeller still had the object queued, it has taken the label off itself.
+        if label(&team, &export, "older").await.is_none() {
+            continue;
+        }
+        let mut named = problems.iter().filter_map(|it| it.object());
+        assert!(named.any(|key| key.name() == "older"), "{problems:?}");
+        let _running = repair(&claims);
+        return eventually("no label", async || {
+            label(&team, &export, "older").await.is_none().then_some(())
+        })
+        .await;
+    }
+    panic!("no label outlived its binding");
 }
