@@ -118,6 +118,10 @@ async fn labels_outlive_their_binding_until_a_write_or_a_repair(world: World) {
         let problems = claims.audit().await;
         // If kcp's labeller still had the object queued, it has taken the label off itself.
         if label(&team, &export, "older").await.is_none() {
+            assert!(
+                world.real_kcp().is_some(),
+                "the label is gone: {problems:?}"
+            );
             continue;
         }
         let mut named = problems.iter().filter_map(|it| it.object());
