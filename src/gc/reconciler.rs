@@ -178,7 +178,8 @@ impl GcReconciler {
             let stale = source::stale(&status);
             let before = std::mem::replace(&mut self.context.cache.write().stale, stale.clone());
             for (resource, endpoint) in stale.difference(&before) {
-                // The informer warns itself. When a shard returns, all but the first pass here.
+                // No warning: the informer gives its own, and when a shard returns, every
+                // informer that has yet to reconnect is stale for a moment.
                 tracing::debug!(%resource, %endpoint, "cannot be watched; the others go on");
                 let informer = self.context.factory.informer(resource);
                 let owners = informer.map(|it| it.store().list()).unwrap_or_default();

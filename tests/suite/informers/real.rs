@@ -226,8 +226,7 @@ async fn crd_life_cycle(space: &Space, group: &str, factory: &Factory) {
         "{status:?}"
     );
     let resource = format!("widgets.{group}");
-    let watched = || resources(factory);
-    let before = watched();
+    let before = resources(factory);
     let mut replay = Replay::new(factory.subscribe());
     let create = async |version: &str, name: &str| {
         let widget = json!({"apiVersion": format!("{group}/{version}"), "kind": "Widget", "metadata": {"name": name}});
@@ -255,10 +254,10 @@ async fn crd_life_cycle(space: &Space, group: &str, factory: &Factory) {
     space.install(widget_crd(group, "v1", &["v2"])).await;
     create("v2", "new-widget").await;
     hears(&["added new-widget"]).await;
-    assert_eq!(watched().len(), before.len() + 1);
+    assert_eq!(resources(factory).len(), before.len() + 1);
     space.uninstall(&resource).await;
     hears(&["deleted new-widget", "deleted old-widget"]).await;
-    until("the informer's end", || watched() == before).await;
+    until("the informer's end", || resources(factory) == before).await;
 }
 
 async fn a_crd_comes_moves_and_goes_under_a_factory(world: World) {
